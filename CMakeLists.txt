@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.18)
+project(espalier VERSION 0.1.0 LANGUAGES C)
+
+option(ESP_TESTS "Build the C tests (needs cmocka)" ON)
+option(ESP_WERROR "Treat compiler warnings as errors" OFF)
+set(ESP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g") # assertions stay on: they guard our own invariants
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# No implicit fused multiply-add: a value's bits must not depend on what the compiler inlined.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla -Wformat=2
+                    -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers)
+add_compile_definitions(_GNU_SOURCE ESP_VERSION="${PROJECT_VERSION}")
+if(ESP_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(ESP_SANITIZE)
+  add_compile_options(-fsanitize=${ESP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ESP_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
+                  json-c yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(libespalier STATIC ${library_sources})
+set_target_properties(libespalier PROPERTIES OUTPUT_NAME espalier)
+target_include_directories(libespalier PUBLIC include src)
+target_link_libraries(libespalier PUBLIC PkgConfig::DEPS Threads::Threads m)
+
+if(ESP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,256 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+char *esp_path(esp_arena *arena, const char *folder, const char *name) {
+    bool has_slash = esp_str_ends(esp_cstr(folder), ESP_STR("/"));
+    return esp_format(arena, "%s%s%s", folder, has_slash ? "" : "/", name);
+}
+
+esp_status esp_path_absolute(esp_arena *arena, const char *path, const char **out, esp_error *err) {
+    char resolved[PATH_MAX];
+    if (!realpath(path, resolved)) return esp_fail_errno(err, "find", path);
+    ESP_NEED(*out = esp_strdup(arena, esp_cstr(resolved)));
+    return ESP_OK;
+}
+
+bool esp_exists(const char *path) { return access(path, F_OK) == 0; }
+
+bool esp_is_folder(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static esp_status read_all(esp_arena *arena, int fd, const char *path, size_t limit, esp_str *out,
+                           esp_error *err) {
+    struct stat info;
+    if (fstat(fd, &info)) return esp_fail_errno(err, "read", path);
+    ESP_VEC(char) bytes = {0};
+    for (size_t expected = (size_t)info.st_size; ESP_MAX(expected, bytes.len) <= limit;) {
+        ESP_RESERVE(arena, bytes, ESP_MAX(expected, bytes.len) + 2);
+        ssize_t got = read(fd, bytes.items + bytes.len, bytes.cap - bytes.len - 1);
+        if (got < 0 && errno != EINTR) return esp_fail_errno(err, "read", path);
+        if (got > 0) bytes.len += (size_t)got;
+        if (got == 0) {
+            *out = (esp_str){bytes.items, bytes.len};
+            return ESP_OK;
+        }
+    }
+    return esp_fail(err, ESP_ERR_INPUT, "%s is over the limit of %zu MiB for this kind of file",
+                    path, limit >> 20);
+}
+
+esp_status esp_file_read(esp_arena *arena, const char *path, size_t limit, esp_str *out,
+                         esp_error *err) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return esp_fail_errno(err, "read", path);
+    esp_status status = read_all(arena, fd, path, limit, out, err);
+    close(fd);
+    return status;
+}
+
+static void unmap(void *object) {
+    const esp_str *mapped = object;
+    munmap((void *)mapped->ptr, mapped->len);
+}
+
+static esp_status map_all(esp_arena *arena, int fd, const char *path, esp_str *out,
+                          esp_error *err) {
+    struct stat info;
+    if (fstat(fd, &info)) return esp_fail_errno(err, "read", path);
+    if (!S_ISREG(info.st_mode))
+        return esp_fail(err, ESP_ERR_INPUT, "%s is not an ordinary file; name one", path);
+    *out = ESP_STR("");
+    if (!info.st_size) return ESP_OK;
+    esp_str *mapped;
+    ESP_ALLOC(arena, mapped, 1);
+    void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (bytes == MAP_FAILED) return esp_fail_errno(err, "map", path);
+    *out = *mapped = (esp_str){bytes, (size_t)info.st_size};
+    return esp_arena_defer(arena, unmap, mapped, err);
+}
+
+esp_status esp_file_map(esp_arena *arena, const char *path, esp_str *out, esp_error *err) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return esp_fail_errno(err, "read", path);
+    esp_status status = map_all(arena, fd, path, out, err);
+    close(fd);
+    return status;
+}
+
+void esp_file_evict(esp_str mapped) {
+    size_t offset = (uintptr_t)mapped.ptr % (size_t)sysconf(_SC_PAGESIZE);
+    if (mapped.len) madvise((void *)(mapped.ptr - offset), mapped.len + offset, MADV_DONTNEED);
+}
+
+esp_status esp_fd_write(int fd, const char *path, esp_str bytes, esp_error *err) {
+    while (bytes.len) {
+        ssize_t put = write(fd, bytes.ptr, bytes.len);
+        if (put < 0 && errno != EINTR) return esp_fail_errno(err, "write", path);
+        if (put > 0) bytes = esp_str_from(bytes, (size_t)put);
+    }
+    return ESP_OK;
+}
+
+/* Makes a rename durable. Some file systems cannot sync a folder, which is no failure. */
+static void sync_parent(const char *path) {
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    int fd = open(dirname(copy), O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return;
+    fsync(fd);
+    close(fd);
+}
+
+struct esp_writer {
+    const char *path;
+    const char *partial; /* NULL when writing straight to a device or pipe, and after commit */
+    int fd;
+};
+
+static void abandon(void *object) {
+    esp_writer *writer = object;
+    close(writer->fd);
+    if (writer->partial) unlink(writer->partial);
+}
+
+esp_status esp_writer_open(esp_arena *arena, const char *path, esp_writer **out, esp_error *err) {
+    esp_writer *writer;
+    ESP_ALLOC(arena, writer, 1);
+    ESP_NEED(writer->path = esp_strdup(arena, esp_cstr(path)));
+    struct stat info;
+    bool exists = stat(path, &info) == 0;
+    if (!exists || S_ISREG(info.st_mode)) {
+        /* Replace what a link points to, not the link. */
+        if (exists) ESP_TRY(esp_path_absolute(arena, path, &writer->path, err));
+        ESP_NEED(writer->partial = esp_format(arena, "%s.partial", writer->path));
+    }
+    writer->fd = open(writer->partial ? writer->partial : path,
+                      O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (writer->fd < 0) return esp_fail_errno(err, "write", path);
+    *out = writer;
+    return esp_arena_defer(arena, abandon, writer, err);
+}
+
+esp_status esp_writer_add(esp_writer *writer, esp_str bytes, esp_error *err) {
+    return esp_fd_write(writer->fd, writer->path, bytes, err);
+}
+
+esp_status esp_writer_commit(esp_writer *writer, esp_error *err) {
+    if (!writer->partial) return ESP_OK;
+    if (fsync(writer->fd) || rename(writer->partial, writer->path))
+        return esp_fail_errno(err, "write", writer->path);
+    writer->partial = NULL;
+    sync_parent(writer->path);
+    return ESP_OK;
+}
+
+esp_status esp_file_write(const char *path, esp_str bytes, esp_error *err) {
+    esp_arena *arena = esp_arena_new();
+    ESP_NEED(arena);
+    esp_writer *writer = NULL;
+    esp_status status = esp_writer_open(arena, path, &writer, err);
+    if (!status) status = esp_writer_add(writer, bytes, err);
+    if (!status) status = esp_writer_commit(writer, err);
+    esp_arena_free(arena);
+    return status;
+}
+
+esp_status esp_folder_make(const char *path, esp_error *err) {
+    char prefix[PATH_MAX];
+    size_t len = strlen(path);
+    if (!len || len >= sizeof prefix)
+        return esp_fail(err, ESP_ERR_INPUT, "a folder's path is empty or too long; use another");
+    for (size_t end = 1; end <= len; end++) {
+        if (end < len && path[end] != '/') continue;
+        snprintf(prefix, end + 1, "%s", path);
+        if (mkdir(prefix, 0777) == 0 || esp_is_folder(prefix)) continue;
+        if (esp_exists(prefix)) errno = ENOTDIR;
+        return esp_fail_errno(err, "make the folder", prefix);
+    }
+    return ESP_OK;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static esp_status read_names(esp_arena *arena, DIR *folder, esp_names *out, esp_error *err) {
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..")) continue;
+        const char *name = esp_strdup(arena, esp_cstr(entry->d_name));
+        ESP_NEED(name);
+        ESP_PUSH(arena, *out, name);
+    }
+    if (out->len) qsort(out->items, out->len, sizeof *out->items, compare_names);
+    return ESP_OK;
+}
+
+esp_status esp_folder_list(esp_arena *arena, const char *path, esp_names *out, esp_error *err) {
+    *out = (esp_names){0};
+    DIR *folder = opendir(path);
+    if (!folder) return esp_fail_errno(err, "list", path);
+    esp_status status = read_names(arena, folder, out, err);
+    closedir(folder);
+    return status;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
+esp_status esp_remove(const char *path, esp_error *err) {
+    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) && errno != ENOENT)
+        return esp_fail_errno(err, "remove", path);
+    return ESP_OK;
+}
+
+static int without_end_slashes(const char *path) {
+    size_t len = strlen(path);
+    while (len > 1 && path[len - 1] == '/') len--;
+    return (int)len;
+}
+
+esp_status esp_folder_stage(esp_arena *arena, const char *path, const char **staging,
+                            esp_error *err) {
+    ESP_NEED(*staging = esp_format(arena, "%.*s.partial", without_end_slashes(path), path));
+    ESP_TRY(esp_remove(*staging, err));
+    return esp_folder_make(*staging, err);
+}
+
+esp_status esp_folder_commit(const char *staging, const char *path, esp_error *err) {
+    char aside[PATH_MAX + 16];
+    snprintf(aside, sizeof aside, "%s.old", staging);
+    ESP_TRY(esp_remove(aside, err));
+    if (rename(path, aside) && errno != ENOENT) return esp_fail_errno(err, "replace", path);
+    if (rename(staging, path)) return esp_fail_errno(err, "write", path);
+    sync_parent(path);
+    return esp_remove(aside, err);
+}
+
+static void unlock(void *fd) { close(*(int *)fd); }
+
+esp_status esp_folder_lock(esp_arena *arena, const char *path, esp_error *err) {
+    int *fd;
+    ESP_ALLOC(arena, fd, 1);
+    *fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (*fd < 0) return esp_fail_errno(err, "open", path);
+    ESP_TRY(esp_arena_defer(arena, unlock, fd, err));
+    /* Any other error means a file system without locks, where we can only go on. */
+    if (flock(*fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "another process is writing %s; wait for it, or use another folder", path);
+    return ESP_OK;
+}

@@ -1,0 +1,46 @@
+/* Files and folders. Writes reach the disk before they are reported as done. */
+#pragma once
+
+#include "base/str.h"
+
+/* "folder/name"; NULL when out of memory. */
+char *esp_path(esp_arena *arena, const char *folder, const char *name);
+/* The path from the root, links resolved. It must exist. */
+esp_status esp_path_absolute(esp_arena *arena, const char *path, const char **out, esp_error *err);
+bool esp_exists(const char *path);
+bool esp_is_folder(const char *path);
+
+/* Reads a file or pipe of at most `limit` bytes. The result ends with an uncounted NUL. */
+esp_status esp_file_read(esp_arena *arena, const char *path, size_t limit, esp_str *out,
+                         esp_error *err);
+/* Maps a file read-only, for as long as the arena lives. */
+esp_status esp_file_map(esp_arena *arena, const char *path, esp_str *out, esp_error *err);
+/* Lets the system drop mapped bytes from this process's memory; they can still be read. */
+void esp_file_evict(esp_str mapped);
+
+/* A file being written. It takes its name at commit; if the arena is released first, nothing of it
+ * is left and any older file of that name stays whole. */
+typedef struct esp_writer esp_writer;
+esp_status esp_writer_open(esp_arena *arena, const char *path, esp_writer **out, esp_error *err);
+esp_status esp_writer_add(esp_writer *writer, esp_str bytes, esp_error *err);
+esp_status esp_writer_commit(esp_writer *writer, esp_error *err);
+/* Open, add and commit in one call. */
+esp_status esp_file_write(const char *path, esp_str bytes, esp_error *err);
+esp_status esp_fd_write(int fd, const char *path, esp_str bytes, esp_error *err);
+
+/* Makes the folder and its parents; one that exists is fine. */
+esp_status esp_folder_make(const char *path, esp_error *err);
+/* The names in a folder, sorted, without "." and "..". */
+typedef ESP_VEC(const char *) esp_names;
+esp_status esp_folder_list(esp_arena *arena, const char *path, esp_names *out, esp_error *err);
+/* Removes a file or a whole folder, without following links; a missing one is fine. */
+esp_status esp_remove(const char *path, esp_error *err);
+
+/* A folder that appears whole or not at all: fill `*staging`, then commit, which replaces any
+ * older folder at `path`. */
+esp_status esp_folder_stage(esp_arena *arena, const char *path, const char **staging,
+                            esp_error *err);
+esp_status esp_folder_commit(const char *staging, const char *path, esp_error *err);
+
+/* Takes the folder for this process until the arena is released; fails if another has it. */
+esp_status esp_folder_lock(esp_arena *arena, const char *path, esp_error *err);

@@ -1,0 +1,226 @@
+#include "base/json.h"
+
+#include "base/file.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MAX_JSON_FILE ((size_t)512 << 20)
+
+static void release(void *value) { json_object_put(value); }
+
+static esp_status fail_at(esp_str text, size_t offset, const char *problem, esp_error *err) {
+    size_t line = 1, column = 1;
+    for (size_t i = 0; i < offset && i < text.len; i++) {
+        line += text.ptr[i] == '\n';
+        column = text.ptr[i] == '\n' ? 1 : column + 1;
+    }
+    if (line == 1)
+        return esp_fail(err, ESP_ERR_INPUT, "bad JSON at column %zu: %s", column, problem);
+    return esp_fail(err, ESP_ERR_INPUT, "bad JSON at line %zu, column %zu: %s", line, column,
+                    problem);
+}
+
+esp_status esp_json_parse(esp_arena *arena, esp_str text, json_object **out, esp_error *err) {
+    *out = NULL;
+    if (text.len > INT_MAX) return fail_at(text, 0, "the text is over 2 GiB", err);
+    if (!esp_str_trim(text).len) return fail_at(text, 0, "it is empty", err);
+    size_t valid = esp_utf8_valid_prefix(text);
+    if (valid < text.len) return fail_at(text, valid, "not UTF-8; save the text as UTF-8", err);
+    json_tokener *tokener = json_tokener_new_ex(ESP_MAX_NESTING + 1);
+    ESP_NEED(tokener);
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
+    json_object *value = json_tokener_parse_ex(tokener, text.ptr, (int)text.len);
+    size_t end = json_tokener_get_parse_end(tokener);
+    /* A bare number is complete only once something follows it. */
+    if (json_tokener_get_error(tokener) == json_tokener_continue)
+        value = json_tokener_parse_ex(tokener, " ", 1);
+    enum json_tokener_error code = json_tokener_get_error(tokener);
+    json_tokener_free(tokener);
+    if (value) ESP_TRY(esp_arena_defer(arena, release, value, err));
+    if (code == json_tokener_continue) return fail_at(text, end, "it is cut off", err);
+    if (code == json_tokener_error_depth)
+        return fail_at(text, end, "over the limit of 128 levels of nesting", err);
+    if (code != json_tokener_success) return fail_at(text, end, json_tokener_error_desc(code), err);
+    if (esp_str_trim(esp_str_from(text, end)).len)
+        return fail_at(text, end, "more text follows the value", err);
+    *out = value;
+    return ESP_OK;
+}
+
+esp_status esp_json_load(esp_arena *arena, const char *path, json_object **out, esp_error *err) {
+    esp_str text;
+    ESP_TRY(esp_file_read(arena, path, MAX_JSON_FILE, &text, err));
+    if (esp_str_starts(text, ESP_STR("\xEF\xBB\xBF"))) text = esp_str_from(text, 3);
+    ESP_TRY_AT(esp_json_parse(arena, text, out, err), err, "%s", path);
+    if (!json_object_is_type(*out, json_type_object))
+        return esp_fail(err, ESP_ERR_INPUT, "%s must hold one JSON object", path);
+    return ESP_OK;
+}
+
+json_object *esp_json_get(const json_object *object, const char *key) {
+    json_object *value = NULL;
+    json_object_object_get_ex(object, key, &value);
+    return value;
+}
+
+esp_str esp_json_str(json_object *value) {
+    if (!json_object_is_type(value, json_type_string)) return (esp_str){0};
+    return (esp_str){json_object_get_string(value), (size_t)json_object_get_string_len(value)};
+}
+
+bool esp_json_is_number(const json_object *value) {
+    return json_object_is_type(value, json_type_int) ||
+           json_object_is_type(value, json_type_double);
+}
+
+size_t esp_json_len(const json_object *value) {
+    return json_object_is_type(value, json_type_array) ? json_object_array_length(value) : 0;
+}
+
+static esp_status wrong_value(const char *key, json_object *value, const char *wanted,
+                              esp_error *err) {
+    const char *found = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
+    return esp_fail(err, ESP_ERR_INPUT, "\"%s\" must be %s, not %.80s", key, wanted,
+                    found ? found : "this");
+}
+
+esp_status esp_json_int(const json_object *object, const char *key, int64_t min, int64_t max,
+                        int64_t *out, esp_error *err) {
+    json_object *value = esp_json_get(object, key);
+    if (!value) return ESP_OK;
+    int64_t number = json_object_get_int64(value);
+    if (!esp_json_is_number(value) || (double)number != json_object_get_double(value) ||
+        number < min || number > max) {
+        char wanted[96];
+        snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, min, max);
+        return wrong_value(key, value, wanted, err);
+    }
+    *out = number;
+    return ESP_OK;
+}
+
+esp_status esp_json_real(const json_object *object, const char *key, double *out, esp_error *err) {
+    json_object *value = esp_json_get(object, key);
+    if (!value) return ESP_OK;
+    if (!esp_json_is_number(value) || !isfinite(json_object_get_double(value)))
+        return wrong_value(key, value, "a finite number", err);
+    *out = json_object_get_double(value);
+    return ESP_OK;
+}
+
+esp_status esp_json_bool(const json_object *object, const char *key, bool *out, esp_error *err) {
+    json_object *value = esp_json_get(object, key);
+    if (!value) return ESP_OK;
+    if (!json_object_is_type(value, json_type_boolean))
+        return wrong_value(key, value, "true or false", err);
+    *out = json_object_get_boolean(value);
+    return ESP_OK;
+}
+
+esp_status esp_json_text(const json_object *object, const char *key, esp_str *out, esp_error *err) {
+    json_object *value = esp_json_get(object, key);
+    if (!value) return ESP_OK;
+    if (!json_object_is_type(value, json_type_string)) return wrong_value(key, value, "text", err);
+    *out = esp_json_str(value);
+    return ESP_OK;
+}
+
+static void put_quoted(esp_buf *b, esp_str s) {
+    esp_buf_char(b, '"');
+    size_t plain = 0;
+    for (size_t i = 0; i < s.len; i++) {
+        unsigned char c = (unsigned char)s.ptr[i];
+        if (c >= 0x20 && c != '"' && c != '\\') continue;
+        esp_buf_add_lossy(b, esp_str_slice(s, plain, i));
+        plain = i + 1;
+        if (c == '\n' || c == '\t')
+            esp_buf_text(b, c == '\n' ? "\\n" : "\\t");
+        else if (c < 0x20)
+            esp_buf_printf(b, "\\u%04x", c);
+        else
+            esp_buf_printf(b, "\\%c", c);
+    }
+    esp_buf_add_lossy(b, esp_str_from(s, plain));
+    esp_buf_char(b, '"');
+}
+
+static void put_key(esp_buf *b, const char *key) {
+    if (b->len && !strchr("{[\n ", b->ptr[b->len - 1])) esp_buf_char(b, ',');
+    if (!key) return;
+    put_quoted(b, esp_cstr(key));
+    esp_buf_char(b, ':');
+}
+
+void esp_put_raw(esp_buf *b, const char *key, esp_str json) {
+    put_key(b, key);
+    esp_buf_add(b, json);
+}
+
+void esp_put_open(esp_buf *b, const char *key, char bracket) {
+    esp_put_raw(b, key, (esp_str){&bracket, 1});
+}
+
+void esp_put_close(esp_buf *b, char bracket) { esp_buf_char(b, bracket); }
+
+void esp_put_str(esp_buf *b, const char *key, esp_str value) {
+    put_key(b, key);
+    put_quoted(b, value);
+}
+
+void esp_put_text(esp_buf *b, const char *key, const char *value) {
+    if (value)
+        esp_put_str(b, key, esp_cstr(value));
+    else
+        esp_put_raw(b, key, ESP_STR("null"));
+}
+
+void esp_put_int(esp_buf *b, const char *key, int64_t value) {
+    put_key(b, key);
+    esp_buf_printf(b, "%" PRId64, value);
+}
+
+void esp_put_real(esp_buf *b, const char *key, double value) {
+    char text[32] = "null";
+    for (int digits = 15; isfinite(value) && digits <= 17; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if (strtod(text, NULL) == value) break;
+    }
+    esp_put_raw(b, key, esp_cstr(text));
+}
+
+void esp_put_float(esp_buf *b, const char *key, float value) {
+    char text[32] = "null";
+    if (isfinite(value)) snprintf(text, sizeof text, "%.9g", (double)value);
+    esp_put_raw(b, key, esp_cstr(text));
+}
+
+void esp_put_bool(esp_buf *b, const char *key, bool value) {
+    esp_put_raw(b, key, esp_cstr(value ? "true" : "false"));
+}
+
+void esp_put_ids(esp_buf *b, const char *key, const int32_t *ids, size_t count) {
+    esp_put_open(b, key, '[');
+    for (size_t i = 0; i < count; i++) esp_put_int(b, NULL, ids[i]);
+    esp_put_close(b, ']');
+}
+
+void esp_put_floats(esp_buf *b, const char *key, const float *values, size_t count) {
+    esp_put_open(b, key, '[');
+    for (size_t i = 0; i < count; i++) esp_put_float(b, NULL, values[i]);
+    esp_put_close(b, ']');
+}
+
+esp_status esp_json_save(const esp_buf *b, const char *path, esp_error *err) {
+    esp_str text;
+    json_object *value;
+    ESP_TRY(esp_buf_finish(b, &text, err));
+    ESP_TRY_AT(esp_json_parse(b->arena, text, &value, err), err, "writing %s", path);
+    const char *indented = json_object_to_json_string_ext(
+        value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+    ESP_NEED(indented && (indented = esp_format(b->arena, "%s\n", indented)));
+    return esp_file_write(path, esp_cstr(indented), err);
+}

@@ -1,0 +1,247 @@
+#include "base/options.h"
+
+#include "base/json.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+/* The word at `index` in "a|b|c"; `ptr` is NULL past the end. */
+static esp_str choice_at(const char *choices, int index) {
+    for (; index > 0; index--) {
+        choices = strchr(choices, '|');
+        if (!choices++) return (esp_str){0};
+    }
+    return (esp_str){choices, strcspn(choices, "|")};
+}
+
+static bool same_key(esp_str a, esp_str b) {
+    if (a.len != b.len) return false;
+    for (size_t i = 0; i < a.len; i++)
+        if ((a.ptr[i] == '-' ? '_' : a.ptr[i]) != (b.ptr[i] == '-' ? '_' : b.ptr[i])) return false;
+    return true;
+}
+
+static bool parse_bool(const char *text, bool *out) {
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
+    for (size_t i = 0; i < ESP_COUNT(words); i++) {
+        if (strcasecmp(text, words[i]) != 0) continue;
+        *out = i % 2;
+        return true;
+    }
+    return false;
+}
+
+static bool parse_int(const esp_option *option, const char *text, int64_t *out) {
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(text, &end, 10);
+    if (errno || end == text || *end || (double)value < option->min || (double)value > option->max)
+        return false;
+    *out = value;
+    return true;
+}
+
+static bool parse_real(const esp_option *option, const char *text, double *out) {
+    char *end;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= option->min && value <= option->max)) return false;
+    *out = value;
+    return true;
+}
+
+static bool parse_bytes(const char *text, uint64_t *out) {
+    static const char units[] = "KMGT";
+    char *end;
+    double value = strtod(text, &end);
+    if (end == text) return false;
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        value = ldexp(value, 10 * (int)(unit - units + 1));
+        end += end[1] == 'i' ? 2 : 1;
+    }
+    if ((*end && strcasecmp(end, "B") != 0) || !(value >= 0 && value < 0x1p62)) return false;
+    *out = (uint64_t)value;
+    return true;
+}
+
+static bool parse_choice(const esp_option *option, const char *text, int *out) {
+    for (int i = 0; choice_at(option->choices, i).ptr; i++) {
+        if (!same_key(choice_at(option->choices, i), esp_cstr(text))) continue;
+        *out = i;
+        return true;
+    }
+    return false;
+}
+
+static esp_status refuse_value(esp_arena *arena, const esp_setting *setting, const char *text,
+                               esp_error *err) {
+    const esp_option *o = setting->option;
+    esp_buf b = {arena};
+    esp_setting_flag(setting, &b);
+    esp_buf_text(&b, " takes ");
+    if (o->type == ESP_OPT_INT)
+        esp_buf_printf(&b, "a whole number from %.0f to %.0f", o->min, o->max);
+    if (o->type == ESP_OPT_REAL) esp_buf_printf(&b, "a number from %g to %g", o->min, o->max);
+    if (o->type == ESP_OPT_BOOL) esp_buf_text(&b, "true or false");
+    if (o->type == ESP_OPT_BYTES) esp_buf_text(&b, "a size such as 512M or 4G");
+    if (o->type == ESP_OPT_CHOICE) esp_buf_printf(&b, "one of %s", o->choices);
+    ESP_NEED(!b.failed);
+    return esp_fail(err, ESP_ERR_INPUT, "%.*s, not \"%.120s\"", ESP_STR_ARG(b), text);
+}
+
+static esp_status assign(esp_arena *arena, const esp_setting *setting, const char *text,
+                         esp_error *err) {
+    const esp_option *option = setting->option;
+    bool ok = true;
+    switch (option->type) {
+    case ESP_OPT_INT: ok = parse_int(option, text, setting->field); break;
+    case ESP_OPT_REAL: ok = parse_real(option, text, setting->field); break;
+    case ESP_OPT_BOOL: ok = parse_bool(text, setting->field); break;
+    case ESP_OPT_BYTES: ok = parse_bytes(text, setting->field); break;
+    case ESP_OPT_CHOICE: ok = parse_choice(option, text, setting->field); break;
+    case ESP_OPT_TEXT:
+        ESP_NEED(*(const char **)setting->field = esp_strdup(arena, esp_cstr(text)));
+        break;
+    case ESP_OPT_LIST:
+        ESP_NEED(text = esp_strdup(arena, esp_cstr(text)));
+        ESP_PUSH(arena, *(esp_names *)setting->field, text);
+        break;
+    }
+    return ok ? ESP_OK : refuse_value(arena, setting, text, err);
+}
+
+esp_status esp_options_add(esp_options *options, const esp_option_group *group, esp_error *err) {
+    if (esp_options_get(options, group)) return ESP_OK;
+    char *values;
+    ESP_ALLOC(options->arena, values, group->size);
+    for (size_t i = 0; i < group->count; i++) {
+        const esp_option *option = &group->options[i];
+        esp_setting setting = {group, option, option->name, values + option->offset};
+        if (group->prefix)
+            ESP_NEED(setting.key =
+                         esp_format(options->arena, "%s.%s", group->prefix, option->name));
+        assert(!esp_options_find(options, esp_cstr(setting.key)));
+        if (option->initial) ESP_TRY(assign(options->arena, &setting, option->initial, err));
+        ESP_PUSH(options->arena, options->settings, setting);
+    }
+    return ESP_OK;
+}
+
+void *esp_options_get(const esp_options *options, const esp_option_group *group) {
+    for (size_t i = 0; i < options->settings.len; i++) {
+        const esp_setting *setting = &options->settings.items[i];
+        if (setting->group == group) return (char *)setting->field - setting->option->offset;
+    }
+    return NULL;
+}
+
+esp_setting *esp_options_find(const esp_options *options, esp_str key) {
+    for (size_t i = 0; i < options->settings.len; i++)
+        if (same_key(esp_cstr(options->settings.items[i].key), key))
+            return &options->settings.items[i];
+    return NULL;
+}
+
+static void put_flag(esp_buf *out, esp_str key) {
+    esp_buf_text(out, "--");
+    for (size_t i = 0; i < key.len; i++)
+        esp_buf_char(out, (char)(key.ptr[i] == '_' ? '-' : key.ptr[i]));
+}
+
+esp_status esp_options_require(const esp_options *options, esp_str key, esp_setting **out,
+                               esp_error *err) {
+    *out = esp_options_find(options, key);
+    if (*out) return ESP_OK;
+    const char *nearest = NULL;
+    size_t best = 3 + key.len / 5;
+    for (size_t i = 0; i < options->settings.len; i++) {
+        size_t distance = esp_str_distance(key, esp_cstr(options->settings.items[i].key));
+        if (distance >= best) continue;
+        best = distance;
+        nearest = options->settings.items[i].key;
+    }
+    esp_buf b = {options->arena};
+    put_flag(&b, key);
+    esp_buf_text(&b, nearest ? "; did you mean " : "; --help lists the options");
+    if (nearest) put_flag(&b, esp_cstr(nearest));
+    ESP_NEED(!b.failed);
+    return esp_fail(err, ESP_ERR_INPUT, "unknown option %.*s%s", ESP_STR_ARG(b),
+                    nearest ? "?" : "");
+}
+
+esp_status esp_options_set(esp_options *options, esp_str key, const char *text, esp_error *err) {
+    esp_setting *setting;
+    ESP_TRY(esp_options_require(options, key, &setting, err));
+    setting->given = true;
+    return assign(options->arena, setting, text, err);
+}
+
+esp_status esp_options_prefer(esp_options *options, const char *key, const char *text,
+                              esp_error *err) {
+    esp_setting *setting;
+    ESP_TRY(esp_options_require(options, esp_cstr(key), &setting, err));
+    return setting->given ? ESP_OK : assign(options->arena, setting, text, err);
+}
+
+static bool is_switch(const esp_setting *setting) {
+    return setting && setting->option->type == ESP_OPT_BOOL;
+}
+
+esp_status esp_options_parse(esp_options *options, int argc, char *const *argv, esp_names *words,
+                             esp_error *err) {
+    for (int i = 0; i < argc; i++) {
+        if (strncmp(argv[i], "--", 2) != 0) {
+            ESP_PUSH(options->arena, *words, argv[i]);
+            continue;
+        }
+        esp_str key = {argv[i] + 2, strcspn(argv[i] + 2, "=")};
+        const char *value = key.ptr[key.len] ? key.ptr + key.len + 1 : NULL;
+        if (!value && key.len > 3 && same_key(esp_str_slice(key, 0, 3), ESP_STR("no-")) &&
+            is_switch(esp_options_find(options, esp_str_from(key, 3)))) {
+            key = esp_str_from(key, 3);
+            value = "false";
+        }
+        esp_setting *setting;
+        ESP_TRY(esp_options_require(options, key, &setting, err));
+        const char *next = i + 1 < argc ? argv[i + 1] : NULL;
+        bool unused;
+        if (!value && is_switch(setting) && !(next && parse_bool(next, &unused))) value = "true";
+        if (!value) {
+            if (!next || (!strncmp(next, "--", 2) &&
+                          esp_options_find(options, (esp_str){next + 2, strcspn(next + 2, "=")})))
+                return esp_fail(err, ESP_ERR_INPUT, "%s needs a value", argv[i]);
+            value = argv[++i];
+        }
+        ESP_TRY(esp_options_set(options, key, value, err));
+    }
+    return ESP_OK;
+}
+
+void esp_setting_flag(const esp_setting *setting, esp_buf *out) {
+    put_flag(out, esp_cstr(setting->key));
+}
+
+void esp_setting_value(const esp_setting *setting, esp_buf *out) {
+    const void *field = setting->field;
+    switch (setting->option->type) {
+    case ESP_OPT_INT: esp_put_int(out, NULL, *(const int64_t *)field); break;
+    case ESP_OPT_BYTES: esp_put_int(out, NULL, (int64_t) * (const uint64_t *)field); break;
+    case ESP_OPT_REAL: esp_put_real(out, NULL, *(const double *)field); break;
+    case ESP_OPT_BOOL: esp_put_bool(out, NULL, *(const bool *)field); break;
+    case ESP_OPT_TEXT: esp_put_text(out, NULL, *(const char *const *)field); break;
+    case ESP_OPT_CHOICE:
+        esp_put_str(out, NULL, choice_at(setting->option->choices, *(const int *)field));
+        break;
+    case ESP_OPT_LIST: {
+        const esp_names *list = field;
+        esp_put_open(out, NULL, '[');
+        for (size_t i = 0; i < list->len; i++) esp_put_text(out, NULL, list->items[i]);
+        esp_put_close(out, ']');
+        break;
+    }
+    }
+}

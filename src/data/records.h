@@ -1,0 +1,21 @@
+/* Files of records: JSON Lines, one object to a line. */
+#pragma once
+
+#include "base/json.h"
+
+/* Immutable once open, so threads may share it. */
+typedef struct esp_records esp_records;
+
+/* Indexes a file, or a pipe such as /dev/stdin; "-" is standard input. Blank lines are skipped,
+ * and a file with no record is refused. */
+esp_status esp_records_open(esp_arena *arena, const char *path, esp_records **out, esp_error *err);
+size_t esp_records_count(const esp_records *records);
+/* The file's bytes, for fingerprints. */
+esp_str esp_records_bytes(const esp_records *records);
+/* Parses one record, which must be an object. A failure names the file and the line. */
+esp_status esp_records_get(const esp_records *records, size_t index, esp_arena *arena,
+                           json_object **out, esp_error *err);
+/* Puts a record's file and line before the message in `err`, unless `status`, which it returns, is
+ * ESP_OK. */
+esp_status esp_records_blame(const esp_records *records, size_t index, esp_status status,
+                             esp_error *err);

@@ -1,0 +1,90 @@
+/* Environments. They speak text; tokens are the engine's business. */
+#pragma once
+
+#include "base/monitor.h"
+#include "base/options.h"
+#include "base/rng.h"
+
+/* Splits share no task, where the environment can promise that. */
+typedef enum { ESP_SPLIT_TRAIN, ESP_SPLIT_DEV, ESP_SPLIT_TEST } esp_split;
+#define ESP_SPLIT_CHOICES "train|dev|test"
+const char *esp_split_name(esp_split split);
+
+typedef struct {
+    esp_split split;
+    int64_t index; /* with the split, decides the task */
+    int64_t seed;  /* for chance during the episode; below 2^31, and shared by a group */
+} esp_task;
+
+typedef struct {
+    esp_str instructions; /* optional: the rules, for a system message */
+    esp_str goal;         /* optional: the task, which the agent is never allowed to forget */
+    esp_str observation;
+} esp_opening;
+
+typedef enum { ESP_RUNNING, ESP_TERMINATED, ESP_TRUNCATED } esp_episode_state;
+
+typedef struct {
+    esp_str observation;
+    double reward;   /* finite */
+    double progress; /* of the episode so far, from 0 to 1 */
+    bool success;
+    bool rejected; /* the action was not understood or not allowed */
+    esp_episode_state state;
+} esp_step;
+
+/* An open environment serves many episodes at once, each used by one thread at a time. Results are
+ * allocated from the arena of the call. A bad move is an ordinary step. A failing status means
+ * that the environment itself broke: the episode is counted as failed, and gets no reward. */
+typedef struct esp_env esp_env;
+typedef struct {
+    size_t size; /* sizeof(esp_env_ops), so that the table can grow */
+
+    /* The number of tasks in a split, or 0 if there is no end to them. */
+    esp_status (*count)(esp_env *env, esp_split split, int64_t *out, esp_error *err);
+    /* The episode lasts until `arena` is released. */
+    esp_status (*begin)(esp_env *env, esp_task task, esp_arena *arena, void **episode,
+                        esp_opening *out, esp_error *err);
+    esp_status (*step)(void *episode, esp_str action, esp_arena *arena, esp_step *out,
+                       esp_error *err);
+
+    /* The rest are optional, and may also fail with ESP_ERR_UNSUPPORTED. */
+
+    /* An independent copy of the episode as it stands, which lasts until `arena` is released. */
+    esp_status (*snapshot)(void *episode, esp_arena *arena, void **copy, esp_error *err);
+    /* The actions that would be accepted now. */
+    esp_status (*actions)(void *episode, esp_arena *arena, esp_names *out, esp_error *err);
+    /* A good next action, from whatever state the episode is in. */
+    esp_status (*expert)(void *episode, esp_arena *arena, esp_str *action, esp_error *err);
+} esp_env_ops;
+
+/* An implementation embeds this as the first member of its own struct. */
+struct esp_env {
+    const esp_env_ops *ops;
+    const char *spec;    /* "name:argument", set by esp_env_open */
+    int64_t max_turns;   /* the usual cap on turns; 0 if it has none of its own */
+    esp_str fingerprint; /* optional: bytes that change when its tasks do, such as its file */
+};
+
+typedef struct {
+    const char *argument;
+    const void *config; /* the values of the kind's own option group */
+    double timeout;     /* seconds allowed for each call into another process */
+    const esp_monitor *monitor;
+} esp_env_args;
+
+typedef struct {
+    const char *name;
+    const char *argument; /* what help calls it, such as FILE */
+    const char *help;
+    const esp_option_group *options; /* optional */
+    esp_status (*open)(esp_arena *arena, const esp_env_args *args, esp_env **out, esp_error *err);
+} esp_env_kind;
+
+extern const esp_env_kind esp_env_babyai, esp_env_exec, esp_env_qa;
+
+/* Opens "name:argument" as one of `kinds`, a list that ends with NULL. `options` must hold the
+ * kinds' groups. The environment lasts until the arena is released. */
+esp_status esp_env_open(esp_arena *arena, const esp_env_kind *const *kinds, const char *spec,
+                        const esp_options *options, double timeout, const esp_monitor *monitor,
+                        esp_env **out, esp_error *err);

@@ -1,0 +1,19 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC libespalier PkgConfig::CMOCKA)
+
+# tests/AREA/test_NAME.c is the test AREA.NAME. tests/AREA/drive_NAME.c is a program through which
+# the Python tests reach a part of the library that no command exposes.
+file(GLOB programs CONFIGURE_DEPENDS */test_*.c */drive_*.c)
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  if(source MATCHES "/([^/]+)/test_([^/]+)\\.c$")
+    add_test(NAME ${CMAKE_MATCH_1}.${CMAKE_MATCH_2} COMMAND ${name})
+  endif()
+endforeach()

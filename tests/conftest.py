@@ -1,0 +1,33 @@
+"""Fixtures shared by the Python tests, and the rule that CI may not skip."""
+
+import os
+
+import pytest
+from support import harness
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped_in_ci((yield))
+
+
+def fail_if_skipped_in_ci(report):
+    if report.skipped and os.environ.get("CI") and harness.REFUSED not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"CI may not skip: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return harness.hub_folder("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    return harness.hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")

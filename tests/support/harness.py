@@ -1,0 +1,63 @@
+"""Finding and running the built programs, and reaching outside data."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ESPALIER_BUILD", ROOT / "build"))
+PROGRAM = BUILD / "espalier"
+REFUSED = "the Hub refuses"
+
+
+def run(*args, program=PROGRAM, status=0, stdin="", env=None, cwd=None):
+    """Runs a built program and checks its exit status."""
+    done = subprocess.run(
+        [str(program), *map(str, args)],
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+        timeout=900,
+        check=False,
+    )
+    assert done.returncode == status, f"exit status {done.returncode}\n{done.stderr[-4000:]}"
+    return done
+
+
+def driver(name):
+    """The program built from tests/*/drive_NAME.c."""
+    return BUILD / "tests" / f"drive_{name}"
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def write_records(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def shared_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs the outside data set {path}")
+    return path
+
+
+def hub_folder(repo):
+    """A real model's folder, downloaded by the reference client."""
+    hub = pytest.importorskip("huggingface_hub")
+    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
+    files += ["special_tokens_map.json", "chat_template.jinja"]
+    try:
+        return Path(hub.snapshot_download(repo, allow_patterns=files))
+    except OSError as error:
+        code = getattr(getattr(error, "response", None), "status_code", None)
+        reason = REFUSED if code in (401, 403, 404) else "cannot download"
+        pytest.skip(f"{reason} {repo}: {error}")
