@@ -207,12 +207,13 @@ esp_status esp_options_parse(esp_options *options, int argc, char *const *argv, 
         }
         esp_setting *setting;
         ESP_TRY(esp_options_require(options, key, &setting, err));
-        const char *next = i + 1 < argc ? argv[i + 1] : NULL;
+        bool is_last = i + 1 == argc;
+        const char *next = is_last ? "" : argv[i + 1];
         bool unused;
-        if (!value && is_switch(setting) && !(next && parse_bool(next, &unused))) value = "true";
+        if (!value && is_switch(setting) && !parse_bool(next, &unused)) value = "true";
         if (!value) {
-            if (!next || (!strncmp(next, "--", 2) &&
-                          esp_options_find(options, (esp_str){next + 2, strcspn(next + 2, "=")})))
+            if (is_last || (!strncmp(next, "--", 2) &&
+                            esp_options_find(options, (esp_str){next + 2, strcspn(next + 2, "=")})))
                 return esp_fail(err, ESP_ERR_INPUT, "%s needs a value", argv[i]);
             value = argv[++i];
         }
