@@ -1,0 +1,113 @@
+#include "data/records.h"
+#include "support/check.h"
+
+#include <unistd.h>
+
+static esp_records *open_records(const char *path) {
+    esp_records *records;
+    assert_ok(esp_records_open(test_arena, path, &records, &test_err));
+    return records;
+}
+
+static esp_str text_of(const esp_records *records, size_t index) {
+    json_object *record;
+    assert_ok(esp_records_get(records, index, test_arena, &record, &test_err));
+    return esp_json_str(esp_json_get(record, "text"));
+}
+
+static void assert_refused(esp_str content, const char *words) {
+    const char *path = test_path("data.jsonl");
+    esp_records *records;
+    assert_ok(esp_file_write(path, content, &test_err));
+    assert_fails(esp_records_open(test_arena, path, &records, &test_err), ESP_ERR_INPUT, words);
+    assert_non_null(strstr(test_err.message, path));
+}
+
+TEST(reads_a_bom_crlf_blank_lines_and_no_last_newline) {
+    const char *content = "\xEF\xBB\xBF{\"text\":\"a\"}\r\n\r\n \t\n{\"text\":\"b\\n\"}";
+    esp_records *records = open_records(test_file("data.jsonl", content));
+    assert_int_equal(esp_records_count(records), 2);
+    assert_str(text_of(records, 0), "a");
+    assert_str(text_of(records, 1), "b\n");
+    assert_str(esp_records_bytes(records), content);
+}
+
+TEST(failures_name_the_line_counting_blank_ones) {
+    esp_records *records = open_records(test_file("data.jsonl", "{}\n\n{\"a\":\n7\nnull\n"));
+    json_object *record;
+    assert_fails(esp_records_get(records, 1, test_arena, &record, &test_err), ESP_ERR_INPUT,
+                 "data.jsonl, line 3: bad JSON");
+    assert_fails(esp_records_get(records, 2, test_arena, &record, &test_err), ESP_ERR_INPUT,
+                 "line 4: a record must be a JSON object");
+    assert_fails(esp_records_get(records, 3, test_arena, &record, &test_err), ESP_ERR_INPUT,
+                 "line 5: a record must be a JSON object");
+    assert_fails(esp_records_get(records, 4, test_arena, &record, &test_err), ESP_ERR_INPUT,
+                 "has no record 4");
+    esp_error_set(&test_err, "too long");
+    assert_int_equal(esp_records_blame(records, 0, ESP_OK, &test_err), ESP_OK);
+    assert_fails(esp_records_blame(records, 0, ESP_ERR_UNSUPPORTED, &test_err), ESP_ERR_UNSUPPORTED,
+                 "data.jsonl, line 1: too long");
+}
+
+TEST(other_formats_are_named) {
+    assert_refused(ESP_STR(""), "no records");
+    assert_refused(ESP_STR("\xEF\xBB\xBF\n \n"), "no records");
+    assert_refused(ESP_STR("\n[{\"text\":\"a\"}]"), "JSON array");
+    assert_refused(ESP_STR("{\n  \"text\": \"a\"\n}\n"), "several lines");
+    assert_refused(ESP_STR("\xFF\xFE{\0}\0"), "UTF-16");
+    assert_refused(ESP_STR("\0{\0}"), "UTF-16");
+    assert_refused(ESP_STR("\x1F\x8B\x08\0"), "gzip");
+    assert_refused(ESP_STR("PAR1\x15"), "Parquet");
+}
+
+TEST(a_missing_file_or_a_folder_is_bad_input) {
+    esp_records *records;
+    assert_fails(esp_records_open(test_arena, test_path("none"), &records, &test_err),
+                 ESP_ERR_INPUT, "check the path");
+    assert_fails(esp_records_open(test_arena, test_path("."), &records, &test_err), ESP_ERR_INPUT,
+                 "name a file");
+}
+
+TEST(the_limit_is_64_mib_exactly) {
+    char *content = test_alloc(ESP_MAX_RECORD + 4, 1);
+    memset(content, 'x', ESP_MAX_RECORD + 4);
+    content[0] = '{', content[1] = '}', content[2] = '\n';
+    assert_refused((esp_str){content, ESP_MAX_RECORD + 4}, "line 2: over the limit of 64 MiB");
+    assert_int_equal(truncate(test_path("data.jsonl"), ESP_MAX_RECORD + 3), 0);
+    assert_int_equal(esp_records_count(open_records(test_path("data.jsonl"))), 2);
+}
+
+TEST(an_endless_line_is_refused) {
+    esp_records *records;
+    assert_fails(esp_records_open(test_arena, "/dev/zero", &records, &test_err), ESP_ERR_INPUT,
+                 "line 1: over the limit of 64 MiB");
+}
+
+TEST(a_dash_reads_standard_input) {
+    int ends[2], saved = dup(STDIN_FILENO);
+    assert_int_equal(pipe(ends), 0);
+    assert_ok(esp_fd_write(ends[1], "pipe", ESP_STR("{\"text\":\"piped\"}\n{\n"), &test_err));
+    close(ends[1]);
+    dup2(ends[0], STDIN_FILENO);
+    esp_records *records = open_records("-");
+    dup2(saved, STDIN_FILENO);
+    close(saved);
+    close(ends[0]);
+    assert_str(text_of(records, 0), "piped");
+    json_object *record;
+    assert_fails(esp_records_get(records, 1, test_arena, &record, &test_err), ESP_ERR_INPUT,
+                 "standard input, line 2");
+}
+
+TEST(emptying_the_file_does_not_disturb_a_reader) {
+    const char *path = test_file("data.jsonl", "{\"text\":\"kept\"}\n");
+    esp_records *records = open_records(path);
+    assert_int_equal(truncate(path, 0), 0);
+    assert_str(text_of(records, 0), "kept");
+}
+
+TEST_MAIN(CASE(reads_a_bom_crlf_blank_lines_and_no_last_newline),
+          CASE(failures_name_the_line_counting_blank_ones), CASE(other_formats_are_named),
+          CASE(a_missing_file_or_a_folder_is_bad_input), CASE(the_limit_is_64_mib_exactly),
+          CASE(an_endless_line_is_refused), CASE(a_dash_reads_standard_input),
+          CASE(emptying_the_file_does_not_disturb_a_reader))
