@@ -1,0 +1,229 @@
+/* qa:FILE, questions with known answers. An episode is one turn. */
+#include "data/records.h"
+#include "env/env.h"
+#include "env/number.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MATCH_AUTO, MATCH_EXACT, MATCH_NUMERIC };
+
+typedef struct {
+    int match;
+} qa_config;
+
+static const esp_option qa_options[] = {
+    {ESP_FIELD(qa_config, match), .initial = "auto", .choices = "auto|exact|numeric",
+     .help = "How a reply is compared with an answer: as trimmed text (exact), by its last number "
+             "(numeric), or by its last number when the answer is one (auto)."},
+};
+static const esp_option_group qa_group = ESP_GROUP("qa", "qa", qa_config, qa_options);
+
+typedef struct {
+    esp_env base;
+    const char *path;
+    const esp_records *records;
+    int match;
+    bool has_splits; /* without them, every split is the training list */
+    ESP_VEC(size_t) splits[ESP_SPLIT_TEST + 1];
+} qa_env;
+
+typedef struct {
+    const qa_env *env;
+    size_t record;
+    bool answered;
+} qa_episode;
+
+typedef struct {
+    esp_str text;   /* trimmed; perhaps a worked solution */
+    esp_str result; /* the number after a last "####", or else all of the text */
+    bool is_numeric;
+    esp_number number;
+} answer;
+
+typedef struct {
+    esp_str prompt;
+    ESP_VEC(answer) answers;
+    bool names_split;
+    esp_split split;
+} question;
+
+static esp_status answer_text(json_object *value, esp_str *out, esp_error *err) {
+    *out = esp_str_trim(esp_json_str(value));
+    if (esp_json_is_number(value) && isfinite(json_object_get_double(value))) {
+        /* json-c clamps whole numbers to these two. */
+        if (json_object_is_type(value, json_type_int) &&
+            (json_object_get_int64(value) == INT64_MIN ||
+             json_object_get_uint64(value) == UINT64_MAX))
+            return esp_fail(err, ESP_ERR_INPUT, "\"answer\" is over 64 bits; put it in quotes");
+        *out = esp_cstr(json_object_get_string(value));
+        ESP_NEED(out->ptr);
+    }
+    if (!out->len)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "\"answer\" must be text that is not blank, a number, or a list of those");
+    return ESP_OK;
+}
+
+static esp_status read_answer(json_object *value, int match, answer *out, esp_error *err) {
+    *out = (answer){0};
+    ESP_TRY(answer_text(value, &out->text, err));
+    size_t mark = esp_str_find_last(out->text, ESP_STR("####"));
+    esp_str last = esp_str_trim(esp_str_from(out->text, mark == ESP_NOT_FOUND ? 0 : mark + 4));
+    bool is_number = esp_number_parse(last, &out->number);
+    if (match == MATCH_NUMERIC && !is_number)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "the answer \"%.*s\" is not a number; correct it, or use --qa.match auto",
+                        ESP_STR_BRIEF(last));
+    out->result = is_number ? last : out->text;
+    out->is_numeric = is_number && match != MATCH_EXACT;
+    return ESP_OK;
+}
+
+static esp_status read_split(const json_object *record, question *out, esp_error *err) {
+    esp_str name = {0};
+    ESP_TRY(esp_json_text(record, "split", &name, err));
+    out->names_split = name.ptr != NULL;
+    if (!name.ptr) return ESP_OK;
+    if (esp_str_equal(name, ESP_STR("validation"))) name = ESP_STR("dev");
+    for (out->split = ESP_SPLIT_TRAIN; out->split <= ESP_SPLIT_TEST; out->split++)
+        if (esp_str_equal(name, esp_cstr(esp_split_name(out->split)))) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT, "\"split\" must be train, dev or test, not \"%.*s\"",
+                    ESP_STR_BRIEF(name));
+}
+
+static esp_status read_fields(esp_arena *arena, const json_object *record, int match, question *out,
+                              esp_error *err) {
+    const char *key = esp_json_get(record, "prompt") ? "prompt" : "question";
+    ESP_TRY(esp_json_text(record, key, &out->prompt, err));
+    if (!esp_str_trim(out->prompt).len)
+        return esp_fail(err, ESP_ERR_INPUT, "the record needs text in \"prompt\" or \"question\"");
+    json_object *given = esp_json_get(record, "answer");
+    if (!given) return esp_fail(err, ESP_ERR_INPUT, "the record needs an \"answer\"");
+    size_t listed = esp_json_len(given);
+    for (size_t i = 0; i < ESP_MAX(listed, 1); i++) {
+        answer one;
+        ESP_TRY(
+            read_answer(listed ? json_object_array_get_idx(given, i) : given, match, &one, err));
+        ESP_PUSH(arena, out->answers, one);
+    }
+    return read_split(record, out, err);
+}
+
+static esp_status read_question(const qa_env *env, size_t index, esp_arena *arena, question *out,
+                                esp_error *err) {
+    *out = (question){0};
+    json_object *record;
+    ESP_TRY(esp_records_get(env->records, index, arena, &record, err));
+    esp_status status = read_fields(arena, record, env->match, out, err);
+    if (status) esp_records_blame(env->records, index, status, err);
+    return status;
+}
+
+static esp_split stored_split(const qa_env *env, esp_split split) {
+    return env->has_splits ? split : ESP_SPLIT_TRAIN;
+}
+
+static esp_status qa_count(esp_env *base, esp_split split, int64_t *out, esp_error *err) {
+    const qa_env *env = (const qa_env *)base;
+    *out = (int64_t)env->splits[stored_split(env, split)].len;
+    if (*out) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%s has no record with \"split\": \"%s\"; add some, or use another split",
+                    env->path, esp_split_name(split));
+}
+
+static esp_status qa_begin(esp_env *base, esp_task task, esp_arena *arena, void **episode,
+                           esp_opening *out, esp_error *err) {
+    const qa_env *env = (const qa_env *)base;
+    int64_t count;
+    ESP_TRY(qa_count(base, task.split, &count, err));
+    if (task.index < 0 || task.index >= count)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s has no %s task %" PRId64 "; use one from 0 to %" PRId64, env->path,
+                        esp_split_name(task.split), task.index, count - 1);
+    qa_episode fresh = {env, env->splits[stored_split(env, task.split)].items[task.index]};
+    question asked;
+    ESP_TRY(read_question(env, fresh.record, arena, &asked, err));
+    ESP_NEED(*episode = esp_arena_copy(arena, &fresh, 1, sizeof fresh));
+    *out = (esp_opening){.observation = asked.prompt};
+    return ESP_OK;
+}
+
+static bool accepts(const answer *wanted, esp_str reply) {
+    esp_number number;
+    if (wanted->is_numeric)
+        return esp_number_find_last(reply, &number) && esp_number_equal(number, wanted->number);
+    return esp_str_equal(reply, wanted->result) || esp_str_equal(reply, wanted->text);
+}
+
+static esp_status qa_step(void *object, esp_str action, esp_arena *arena, esp_step *out,
+                          esp_error *err) {
+    qa_episode *episode = object;
+    if (episode->answered)
+        return esp_fail(err, ESP_ERR_INPUT, "the episode is over; begin another");
+    question asked;
+    ESP_TRY(read_question(episode->env, episode->record, arena, &asked, err));
+    bool correct = false;
+    for (size_t i = 0; i < asked.answers.len && !correct; i++)
+        correct = accepts(&asked.answers.items[i], esp_str_trim(action));
+    episode->answered = true;
+    *out = (esp_step){.observation = esp_cstr(correct ? "Correct." : "Incorrect."),
+                      .reward = correct,
+                      .progress = correct,
+                      .success = correct,
+                      .state = ESP_TERMINATED};
+    return ESP_OK;
+}
+
+static esp_status qa_snapshot(void *episode, esp_arena *arena, void **copy, esp_error *err) {
+    ESP_NEED(*copy = esp_arena_copy(arena, episode, 1, sizeof(qa_episode)));
+    return ESP_OK;
+}
+
+static esp_status qa_expert(void *object, esp_arena *arena, esp_str *action, esp_error *err) {
+    const qa_episode *episode = object;
+    question asked;
+    ESP_TRY(read_question(episode->env, episode->record, arena, &asked, err));
+    *action = asked.answers.items[0].text;
+    return ESP_OK;
+}
+
+static const esp_env_ops qa_ops = {.size = sizeof(esp_env_ops),
+                                   .count = qa_count,
+                                   .begin = qa_begin,
+                                   .step = qa_step,
+                                   .snapshot = qa_snapshot,
+                                   .expert = qa_expert};
+
+static esp_status qa_open(esp_arena *arena, const esp_env_args *args, esp_env **out,
+                          esp_error *err) {
+    esp_records *records;
+    ESP_TRY(esp_records_open(arena, args->argument, &records, err));
+    qa_env *env;
+    ESP_ALLOC(arena, env, 1);
+    env->base = (esp_env){&qa_ops, .max_turns = 1, .fingerprint = esp_records_bytes(records)};
+    env->records = records;
+    env->match = ((const qa_config *)args->config)->match;
+    ESP_NEED(env->path = esp_strdup(arena, esp_cstr(args->argument)));
+    esp_arena *scratch;
+    ESP_TRY(esp_arena_child(arena, &scratch, err));
+    for (size_t i = 0; i < esp_records_count(records); i++) {
+        ESP_TRY(esp_check_stop(args->monitor, err));
+        question asked;
+        ESP_TRY(read_question(env, i, scratch, &asked, err));
+        env->has_splits |= asked.names_split;
+        ESP_PUSH(arena, env->splits[asked.split], i);
+        esp_arena_clear(scratch);
+    }
+    *out = &env->base;
+    return ESP_OK;
+}
+
+const esp_env_kind esp_env_qa = {
+    .name = "qa",
+    .argument = "FILE",
+    .help = "Questions with known answers, from a JSON Lines file; one turn each.",
+    .options = &qa_group,
+    .open = qa_open,
+};
