@@ -24,7 +24,7 @@ WORD_PATTERN = (
 
 
 def drive(*args, texts=(), **flags):
-    stdin = "".join(json.dumps({"text": text, **flags}) + "\n" for text in texts)
+    stdin = "".join(json.dumps({"text": t, **flags}, ensure_ascii=False) + "\n" for t in texts)
     return harness.run(*args, program=harness.driver("tokenizer"), stdin=stdin).stdout
 
 

@@ -56,13 +56,30 @@ static esp_status apply_llama(json_object *settings, esp_arena *arena, json_obje
     return set_member(arena, root, "pre_tokenizer", metaspace, err);
 }
 
-static json_object *find_byte_level(json_object *root) {
+/* The steps of a stage. If it is malformed, loading it will say so. */
+static esp_parts steps_of(json_object *root, const char *stage, const char *key) {
     esp_parts parts = {0};
-    esp_error unused; /* loading the stage will report it */
-    esp_part_flatten(esp_json_get(root, "pre_tokenizer"), "pretokenizers", &parts, &unused);
+    esp_error unused;
+    esp_part_flatten(esp_json_get(root, stage), key, &parts, &unused);
+    return parts;
+}
+
+static json_object *find_byte_level(json_object *root) {
+    esp_parts parts = steps_of(root, "pre_tokenizer", "pretokenizers");
     for (size_t i = 0; i < parts.len; i++)
         if (esp_part_is(parts.items[i], "ByteLevel")) return parts.items[i];
     return NULL;
+}
+
+/* Whether the file does nothing but rewrite spaces, in either of Llama 2's two forms. */
+static bool has_llama_form(json_object *root) {
+    esp_parts steps = steps_of(root, "normalizer", "normalizers");
+    json_object *splitter = esp_json_get(root, "pre_tokenizer");
+    if (splitter) return !steps.len && esp_part_is(splitter, "Metaspace");
+    for (size_t i = 0; i < steps.len; i++)
+        if (!esp_part_is(steps.items[i], "Prepend") && !esp_part_is(steps.items[i], "Replace"))
+            return false;
+    return steps.len > 0;
 }
 
 esp_status esp_tokenizer_config_apply(const esp_tokenizer_config *config, esp_arena *arena,
@@ -72,8 +89,7 @@ esp_status esp_tokenizer_config_apply(const esp_tokenizer_config *config, esp_ar
     esp_str family = esp_json_str(esp_json_get(config->model_config, "model_type"));
     bool is_llama = has_class(config, "LlamaTokenizer") &&
                     (!family.ptr || esp_str_equal(family, ESP_STR("llama")));
-    if (is_llama && !byte_level && esp_json_get(root, "model"))
-        return apply_llama(settings, arena, root, err);
+    if (is_llama && has_llama_form(root)) return apply_llama(settings, arena, root, err);
 
     bool reads_prefix = has_class(config, "GPT2Tokenizer") || has_class(config, "Qwen2Tokenizer");
     if (!reads_prefix || !byte_level || !esp_json_get(settings, "add_prefix_space")) return ESP_OK;

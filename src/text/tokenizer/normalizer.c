@@ -120,6 +120,7 @@ static esp_status compose(composer *c, esp_str run, esp_str *out, esp_error *err
     enum { LONGEST_DECOMPOSITION = 4 };
     const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
     c->codes.len = c->text.len = 0;
+    ESP_RESERVE(c->arena, c->codes, run.len);
     for (size_t at = 0; at < run.len; at += esp_char_len(run.ptr[at])) {
         ESP_RESERVE(c->arena, c->codes, c->codes.len + LONGEST_DECOMPOSITION);
         c->codes.len +=
