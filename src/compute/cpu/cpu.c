@@ -1,0 +1,80 @@
+#include "compute/cpu/cpu.h"
+
+#include "base/memory.h"
+#include "compute/host.h"
+
+enum { WORTH_A_TASK = 8192 /* values; less is done before another core could start */ };
+
+static const esp_kernels *best_kernels(void) {
+#ifdef __x86_64__
+    /* Every processor with these two has F16C too. */
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &esp_kernels_avx2;
+#endif
+    return &esp_kernels_portable;
+}
+
+static void release_scratch(void *object) {
+    const esp_cpu *cpu = object;
+    esp_pages_unmap(cpu->shared.data, cpu->shared.bytes);
+    esp_pages_unmap(cpu->local.data, cpu->local.bytes);
+}
+
+esp_status esp_cpu_open(esp_arena *arena, bool portable, int threads, esp_device **out,
+                        esp_error *err) {
+    esp_ops *ops;
+    ESP_ALLOC(arena, ops, 1);
+    *ops = (esp_ops){ESP_HOST_OPS};
+    esp_cpu_weight_ops(ops);
+    esp_cpu_product_ops(ops);
+    esp_cpu_row_ops(ops);
+    esp_cpu_attention_ops(ops);
+    esp_cpu_vocabulary_ops(ops);
+
+    esp_cpu *cpu;
+    ESP_ALLOC(arena, cpu, 1);
+    cpu->kernels = portable ? &esp_kernels_portable : best_kernels();
+    cpu->device = (esp_device){ops, cpu->kernels->name, threads};
+    ESP_TRY(esp_arena_defer(arena, release_scratch, cpu, err));
+    ESP_TRY(esp_pool_new(arena, threads, &cpu->pool, err));
+    *out = &cpu->device;
+    return ESP_OK;
+}
+
+static bool reserve(esp_cpu *cpu, esp_scratch *scratch, size_t bytes) {
+    if (scratch->data && bytes <= scratch->bytes) return true;
+    esp_pages_unmap(scratch->data, scratch->bytes);
+    scratch->bytes = 2 * bytes; /* untouched pages are free, and growing again is not */
+    scratch->data = esp_pages_map(scratch->bytes, false);
+    if (!scratch->data) cpu->device.out_of_memory = true;
+    return scratch->data != NULL;
+}
+
+void *esp_cpu_shared(esp_cpu *cpu, size_t bytes) {
+    return reserve(cpu, &cpu->shared, bytes) ? cpu->shared.data : NULL;
+}
+
+bool esp_cpu_reserve_local(esp_cpu *cpu, size_t bytes) {
+    return reserve(cpu, &cpu->local, (bytes + 64) * (size_t)cpu->device.threads);
+}
+
+float *esp_cpu_local(const esp_cpu *cpu, int thread) {
+    size_t share = cpu->local.bytes / (size_t)cpu->device.threads / 64 * 64;
+    return (float *)(cpu->local.data + share * (size_t)thread);
+}
+
+typedef struct {
+    esp_cpu_span *span;
+    const void *job;
+    int64_t count, parts;
+} split_job;
+
+static void run_part(void *context, int64_t part, int thread) {
+    const split_job *s = context;
+    s->span(s->job, s->count * part / s->parts, s->count * (part + 1) / s->parts, thread);
+}
+
+void esp_cpu_split(esp_cpu *cpu, int64_t count, int64_t cost, esp_cpu_span *span, const void *job) {
+    int64_t parts = ESP_MIN(ESP_MIN(count, count * cost / WORTH_A_TASK), 8L * cpu->device.threads);
+    split_job s = {span, job, count, ESP_MAX(parts, 1)};
+    esp_pool_run(cpu->pool, s.parts, run_part, &s);
+}

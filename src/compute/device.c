@@ -1,0 +1,60 @@
+#include "compute/device.h"
+
+#include "base/pool.h"
+#include "compute/cpu/cpu.h"
+#include "compute/reference/reference.h"
+
+esp_status esp_device_open(esp_arena *arena, esp_device_kind kind, int threads, esp_device **out,
+                           esp_error *err) {
+    if (kind != ESP_DEVICE_REFERENCE)
+        return esp_cpu_open(arena, kind == ESP_DEVICE_PORTABLE, threads ? threads : esp_cpu_count(),
+                            out, err);
+    ESP_ALLOC(arena, *out, 1);
+    **out = (esp_device){&esp_reference_ops, "reference", 1};
+    return ESP_OK;
+}
+
+esp_status esp_device_check(esp_device *dev, esp_error *err) {
+    bool failed = dev->out_of_memory;
+    dev->out_of_memory = false;
+    return failed ? esp_no_memory(err) : ESP_OK;
+}
+
+static void release_block(void *object) {
+    esp_block *block = object;
+    if (block->data) ESP_OP(block->dev, release, block->data, block->bytes);
+    block->data = NULL;
+    block->bytes = 0;
+}
+
+esp_status esp_block_new(esp_arena *arena, esp_device *dev, size_t bytes, bool sparse,
+                         esp_block **out, esp_error *err) {
+    ESP_ALLOC(arena, *out, 1);
+    **out = (esp_block){.dev = dev, .sparse = sparse};
+    ESP_TRY(esp_arena_defer(arena, release_block, *out, err));
+    return esp_block_reserve(*out, bytes, err);
+}
+
+esp_status esp_block_reserve(esp_block *block, size_t bytes, esp_error *err) {
+    if (bytes <= block->bytes) return ESP_OK;
+    if (block->data) bytes += bytes / 4; /* what grew once will grow again */
+    release_block(block);
+    block->data = ESP_OP(block->dev, alloc, bytes, block->sparse);
+    if (!block->data)
+        return esp_fail(err, ESP_ERR_MEMORY,
+                        "cannot allocate %.2f GiB on the %s device; set --memory to what is free",
+                        (double)bytes / 0x1p30, block->dev->name);
+    block->bytes = bytes;
+    return ESP_OK;
+}
+
+void *esp_carve_bytes(esp_carver *carver, size_t bytes) {
+    void *piece = carver->data ? carver->data + carver->used : NULL;
+    carver->used += (bytes + 63) / 64 * 64;
+    return piece;
+}
+
+esp_mat esp_carve(esp_carver *carver, int64_t rows, int64_t cols) {
+    if (!cols) return ESP_NO_MAT;
+    return esp_matrix(esp_carve_bytes(carver, (size_t)(rows * cols) * sizeof(float)), rows, cols);
+}

@@ -1,0 +1,40 @@
+/* Opening a device, and owning its memory. */
+#pragma once
+
+#include "base/arena.h"
+#include "compute/ops.h"
+
+typedef enum {
+    ESP_DEVICE_CPU,       /* the fastest kernels that the processor can run */
+    ESP_DEVICE_PORTABLE,  /* the same code with no special instructions */
+    ESP_DEVICE_REFERENCE, /* plain loops in double precision, to check the others against */
+} esp_device_kind;
+#define ESP_DEVICE_CHOICES "cpu|portable|reference"
+
+/* 0 threads means one for each processor. */
+esp_status esp_device_open(esp_arena *arena, esp_device_kind kind, int threads, esp_device **out,
+                           esp_error *err);
+/* Fails if any operation since the last check did. */
+esp_status esp_device_check(esp_device *dev, esp_error *err);
+
+/* Device memory that its arena releases. */
+typedef struct {
+    esp_device *dev;
+    char *data;
+    size_t bytes;
+    bool sparse;
+} esp_block;
+
+esp_status esp_block_new(esp_arena *arena, esp_device *dev, size_t bytes, bool sparse,
+                         esp_block **out, esp_error *err);
+/* Makes room for `bytes`. A block that has to grow loses its contents. */
+esp_status esp_block_reserve(esp_block *block, size_t bytes, esp_error *err);
+
+/* Cuts a block into pieces. Run a layout once with `data` NULL to learn its size. */
+typedef struct {
+    char *data;
+    size_t used;
+} esp_carver;
+
+void *esp_carve_bytes(esp_carver *carver, size_t bytes);
+esp_mat esp_carve(esp_carver *carver, int64_t rows, int64_t cols);

@@ -1,0 +1,55 @@
+/* Number formats, and views of matrices. */
+#pragma once
+
+#include "base/status.h"
+
+#include <string.h>
+
+typedef enum { ESP_F32, ESP_BF16, ESP_F16 } esp_dtype;
+
+static inline size_t esp_dtype_size(esp_dtype dtype) { return dtype == ESP_F32 ? 4 : 2; }
+
+static inline float esp_from_bf16(uint16_t half) {
+    uint32_t bits = (uint32_t)half << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+float esp_from_f16(uint16_t half);
+/* Both round to nearest, ties to even. */
+uint16_t esp_to_bf16(float value);
+uint16_t esp_to_f16(float value);
+
+/* Element `index` of an array in host memory, which need not be aligned. */
+float esp_load(const void *array, esp_dtype dtype, int64_t index);
+void esp_store(void *array, esp_dtype dtype, int64_t index, float value);
+
+/* A row-major view. `data` is NULL for an optional matrix that is absent. */
+typedef struct {
+    void *data;
+    int64_t rows, cols;
+    int64_t stride; /* in elements */
+    esp_dtype dtype;
+} esp_mat;
+
+static inline esp_mat esp_matrix(void *data, int64_t rows, int64_t cols) {
+    return (esp_mat){data, rows, cols, cols, ESP_F32};
+}
+
+static inline esp_mat esp_mat_rows(esp_mat m, int64_t first, int64_t count) {
+    m.data = (char *)m.data + (size_t)(first * m.stride) * esp_dtype_size(m.dtype);
+    m.rows = count;
+    return m;
+}
+
+static inline esp_mat esp_mat_cols(esp_mat m, int64_t first, int64_t count) {
+    m.data = (char *)m.data + (size_t)first * esp_dtype_size(m.dtype);
+    m.cols = count;
+    return m;
+}
+
+/* A row of an fp32 matrix in host memory. Only back ends and tests look inside tensors. */
+static inline float *esp_row(esp_mat m, int64_t row) { return (float *)m.data + row * m.stride; }
+
+static inline int64_t esp_ceil_div(int64_t n, int64_t step) { return (n + step - 1) / step; }
+static inline int64_t esp_round_up(int64_t n, int64_t step) { return esp_ceil_div(n, step) * step; }
