@@ -36,6 +36,15 @@ esp_status esp_check_stop(const esp_monitor *monitor, esp_error *err) {
     return ESP_OK;
 }
 
+esp_status esp_pause(const esp_monitor *monitor, double seconds, esp_error *err) {
+    for (double end = esp_now() + seconds;;) {
+        ESP_TRY(esp_check_stop(monitor, err));
+        double left = end - esp_now();
+        if (left <= 0) return ESP_OK;
+        nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * ESP_MIN(left, 0.05))}, NULL);
+    }
+}
+
 double esp_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -25,6 +25,8 @@ void esp_warn(const esp_monitor *monitor, const char *format, ...) ESP_PRINTF(2,
 void esp_report(const esp_monitor *monitor, esp_progress progress);
 /* ESP_ERR_INTERRUPTED once a stop was asked for. */
 esp_status esp_check_stop(const esp_monitor *monitor, esp_error *err);
+/* Sleeps, but wakes and fails soon after a stop is asked for. */
+esp_status esp_pause(const esp_monitor *monitor, double seconds, esp_error *err);
 
 /* Seconds on a clock that never goes back. */
 double esp_now(void);

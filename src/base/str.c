@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 bool esp_str_equal(esp_str a, esp_str b) { return a.len == b.len && esp_str_starts(a, b); }
 
@@ -32,6 +33,11 @@ esp_str esp_str_trim(esp_str s) {
     while (s.len && is_space(s.ptr[0])) s = esp_str_from(s, 1);
     while (s.len && is_space(s.ptr[s.len - 1])) s.len--;
     return s;
+}
+
+const char *esp_variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
 }
 
 size_t esp_str_distance(esp_str a, esp_str b) {

@@ -50,11 +50,12 @@ def shared_data(name):
     return path
 
 
-def hub_folder(repo):
+def hub_folder(repo, files=None):
     """A real model's folder, downloaded by the reference client."""
     hub = pytest.importorskip("huggingface_hub")
-    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
-    files += ["special_tokens_map.json", "chat_template.jinja"]
+    if not files:
+        files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
+        files += ["special_tokens_map.json", "chat_template.jinja"]
     try:
         return Path(hub.snapshot_download(repo, allow_patterns=files))
     except OSError as error:

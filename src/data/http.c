@@ -1,0 +1,296 @@
+#include "data/http.h"
+
+#include <curl/curl.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <time.h>
+
+enum { MAX_BODY = 64 << 20, MAX_HEADER_BYTES = 1 << 20, MAX_REDIRECTS = 10, MAX_FAILURES = 5 };
+enum { TICK_MS = 100 }; /* between looks at the stop flag */
+#define FIRST_PAUSE 0.25
+#define LONGEST_PAUSE 300.0
+
+struct esp_http {
+    CURLM *multi; /* holds the open connections */
+    const esp_monitor *monitor;
+};
+
+/* One request in flight. */
+typedef struct {
+    const esp_http_request *request;
+    esp_http_response *response;
+    esp_arena *arena;
+    CURL *easy;
+    struct curl_slist *headers;
+    const char *origin;
+    esp_buf body;
+    size_t header_bytes;
+    double last_heard;
+    esp_status status; /* of the callbacks */
+    esp_error *err;
+    char detail[CURL_ERROR_SIZE];
+} transfer;
+
+static void start_libcurl(void) { curl_global_init(CURL_GLOBAL_DEFAULT); }
+
+static void release_multi(void *multi) { curl_multi_cleanup(multi); }
+
+esp_status esp_http_new(esp_arena *arena, const esp_monitor *monitor, esp_http **out,
+                        esp_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_libcurl);
+    ESP_ALLOC(arena, *out, 1);
+    **out = (esp_http){curl_multi_init(), monitor};
+    ESP_NEED((*out)->multi);
+    return esp_arena_defer(arena, release_multi, (*out)->multi, err);
+}
+
+static esp_status url_part(esp_arena *arena, CURLU *url, CURLUPart part, unsigned flags,
+                           const char **out, esp_error *err) {
+    char *text = NULL;
+    *out = curl_url_get(url, part, &text, flags) ? NULL : esp_strdup(arena, esp_cstr(text));
+    curl_free(text);
+    ESP_NEED(*out);
+    return ESP_OK;
+}
+
+typedef struct {
+    const char *url;
+    const char *origin; /* "https://host:443" */
+} address;
+
+static esp_status read_address(esp_arena *arena, CURLU *url, const char *base, const char *relative,
+                               address *out, esp_error *err) {
+    const char *scheme = "", *host, *port;
+    if (!curl_url_set(url, CURLUPART_URL, base, 0) &&
+        (!relative || !curl_url_set(url, CURLUPART_URL, relative, 0)))
+        ESP_TRY(url_part(arena, url, CURLUPART_SCHEME, 0, &scheme, err));
+    if (strcmp(scheme, "http") != 0 && strcmp(scheme, "https") != 0)
+        return relative ? esp_fail(err, ESP_ERR_IO, "the server redirects to no HTTP address")
+                        : esp_fail(err, ESP_ERR_INPUT,
+                                   "the server's address is no URL; write it as https://HOST/PATH");
+    ESP_TRY(url_part(arena, url, CURLUPART_HOST, 0, &host, err));
+    ESP_TRY(url_part(arena, url, CURLUPART_PORT, CURLU_DEFAULT_PORT, &port, err));
+    ESP_NEED(out->origin = esp_format(arena, "%s://%s:%s", scheme, host, port));
+    return url_part(arena, url, CURLUPART_URL, 0, &out->url, err);
+}
+
+/* Parses `base`, and then `relative` from there unless it is NULL. */
+static esp_status parse_address(esp_arena *arena, const char *base, const char *relative,
+                                address *out, esp_error *err) {
+    CURLU *url = curl_url();
+    ESP_NEED(url);
+    esp_status status = read_address(arena, url, base, relative, out, err);
+    curl_url_cleanup(url);
+    return status;
+}
+
+static esp_status take_header(transfer *t, esp_str line, esp_error *err) {
+    t->header_bytes += line.len;
+    if (t->header_bytes > MAX_HEADER_BYTES)
+        return esp_fail(err, ESP_ERR_IO, "%s sent over 1 MiB of headers", t->origin);
+    if (esp_str_starts(line, ESP_STR("HTTP/"))) { /* what came before was an interim reply */
+        long code = 0;
+        curl_easy_getinfo(t->easy, CURLINFO_RESPONSE_CODE, &code);
+        t->response->code = (int)code;
+        t->response->fields.len = 0;
+        return ESP_OK;
+    }
+    size_t colon = esp_str_find(line, ESP_STR(":"), 0);
+    if (colon == ESP_NOT_FOUND) return ESP_OK;
+    esp_http_field field = {esp_strdup(t->arena, esp_str_slice(line, 0, colon)),
+                            esp_strdup(t->arena, esp_str_trim(esp_str_from(line, colon + 1)))};
+    ESP_NEED(field.name && field.value);
+    ESP_PUSH(t->arena, t->response->fields, field);
+    return ESP_OK;
+}
+
+static esp_status take_body(transfer *t, esp_str bytes, esp_error *err) {
+    if (t->request->receive && t->response->code / 100 == 2)
+        return t->request->receive(t->request->context, t->response, bytes, err);
+    if (t->body.len + bytes.len > MAX_BODY)
+        return esp_fail(err, ESP_ERR_IO, "%s went over the limit of 64 MiB for a reply", t->origin);
+    esp_buf_add(&t->body, bytes);
+    ESP_NEED(!t->body.failed);
+    return ESP_OK;
+}
+
+static size_t on_header(char *bytes, size_t size, size_t count, void *object) {
+    transfer *t = object;
+    t->status = take_header(t, (esp_str){bytes, size * count}, t->err);
+    t->last_heard = esp_now();
+    return t->status ? 0 : size * count;
+}
+
+static size_t on_body(char *bytes, size_t size, size_t count, void *object) {
+    transfer *t = object;
+    t->status = take_body(t, (esp_str){bytes, size * count}, t->err);
+    t->last_heard = esp_now();
+    return t->status ? 0 : size * count;
+}
+
+static esp_status add_header(transfer *t, const char *line, esp_error *err) {
+    struct curl_slist *longer = line ? curl_slist_append(t->headers, line) : NULL;
+    ESP_NEED(longer);
+    t->headers = longer;
+    return ESP_OK;
+}
+
+static esp_status add_headers(transfer *t, esp_error *err) {
+    const char *token = t->request->token;
+    for (const char *c = token; c && *c; c++)
+        if (*c <= ' ' || *c > '~')
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "the access token holds a space or an odd character; copy it again");
+    if (token) ESP_TRY(add_header(t, esp_format(t->arena, "Authorization: Bearer %s", token), err));
+    for (const char *const *line = t->request->headers; line && *line; line++)
+        ESP_TRY(add_header(t, *line, err));
+    return add_header(t, "Expect:", err); /* or libcurl pauses before sending a large body */
+}
+
+static esp_status configure(transfer *t, esp_error *err) {
+    const esp_http_request *request = t->request;
+    CURL *easy = t->easy;
+    ESP_TRY(add_headers(t, err));
+    ESP_NEED(!curl_easy_setopt(easy, CURLOPT_URL, request->url));
+    ESP_NEED(!curl_easy_setopt(easy, CURLOPT_USERAGENT, "espalier/" ESP_VERSION));
+    const char *bundle = esp_variable("CURL_CA_BUNDLE"), *folder = esp_variable("SSL_CERT_DIR");
+    if (!bundle) bundle = esp_variable("SSL_CERT_FILE");
+    if (bundle) ESP_NEED(curl_easy_setopt(easy, CURLOPT_CAINFO, bundle) != CURLE_OUT_OF_MEMORY);
+    if (folder) ESP_NEED(curl_easy_setopt(easy, CURLOPT_CAPATH, folder) != CURLE_OUT_OF_MEMORY);
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, t->headers);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, 256L << 10);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, t->detail);
+    curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, t);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, t);
+#if LIBCURL_VERSION_NUM >= 0x075700
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* never wait for a stuck name look-up */
+#endif
+    if (request->method == ESP_HTTP_HEAD) curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+    if (request->method == ESP_HTTP_POST) {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.len);
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body.len ? request->body.ptr : "");
+    }
+    return ESP_OK;
+}
+
+static esp_status fail_transfer(const transfer *t, CURLcode code, esp_error *err) {
+    const char *remedy = "check the network";
+    switch (code) {
+    case CURLE_OUT_OF_MEMORY: return esp_no_memory(err);
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+        remedy = "set CURL_CA_BUNDLE to the certificates to trust";
+        break;
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_RESOLVE_PROXY: break;
+    default: t->response->is_transient = true;
+    }
+    return esp_fail(err, ESP_ERR_IO, "the connection to %s failed (%s); %s", t->origin,
+                    *t->detail ? t->detail : curl_easy_strerror(code), remedy);
+}
+
+static esp_status drive(const esp_http *http, transfer *t, esp_error *err) {
+    for (t->last_heard = esp_now();;) {
+        ESP_TRY(esp_check_stop(http->monitor, err));
+        int running, queued;
+        CURLMcode code = curl_multi_perform(http->multi, &running);
+        ESP_TRY(t->status);
+        const CURLMsg *done = curl_multi_info_read(http->multi, &queued);
+        if (done) return done->data.result ? fail_transfer(t, done->data.result, err) : ESP_OK;
+        if (esp_now() - t->last_heard > t->request->timeout) {
+            t->response->is_transient = true;
+            return esp_fail(err, ESP_ERR_IO, "%s was silent for %g seconds; check the network",
+                            t->origin, t->request->timeout);
+        }
+        if (!code) code = curl_multi_poll(http->multi, NULL, 0, TICK_MS, NULL);
+        if (code) return esp_fail(err, ESP_ERR_IO, "libcurl failed: %s", curl_multi_strerror(code));
+    }
+}
+
+static esp_status perform(const esp_http *http, transfer *t, esp_error *err) {
+    ESP_NEED(t->easy);
+    ESP_TRY(configure(t, err));
+    ESP_NEED(!curl_multi_add_handle(http->multi, t->easy));
+    esp_status status = drive(http, t, err);
+    curl_multi_remove_handle(http->multi, t->easy);
+    return status;
+}
+
+esp_status esp_http_send(esp_http *http, const esp_http_request *request, esp_arena *arena,
+                         esp_http_response *out, esp_error *err) {
+    *out = (esp_http_response){0};
+    address target;
+    ESP_TRY(parse_address(arena, request->url, NULL, &target, err));
+    transfer t = {request, out, arena, curl_easy_init()};
+    t.origin = target.origin;
+    t.body.arena = arena;
+    t.err = err;
+    esp_status status = perform(http, &t, err);
+    curl_easy_cleanup(t.easy);
+    curl_slist_free_all(t.headers);
+    ESP_TRY(status);
+    out->is_transient = out->code == 408 || out->code == 429 || out->code == 500 ||
+                        (out->code >= 502 && out->code <= 504);
+    return esp_buf_finish(&t.body, &out->body, err);
+}
+
+const char *esp_http_header(const esp_http_response *response, const char *name) {
+    for (size_t i = 0; i < response->fields.len; i++)
+        if (!strcasecmp(response->fields.items[i].name, name))
+            return response->fields.items[i].value;
+    return NULL;
+}
+
+bool esp_http_is_redirect(const esp_http_response *response) {
+    return response->code / 100 == 3 && esp_http_header(response, "Location");
+}
+
+esp_status esp_http_follow(esp_arena *arena, const esp_http_response *response, int *hops,
+                           esp_http_request *request, esp_error *err) {
+    address from, to;
+    ESP_TRY(parse_address(arena, request->url, NULL, &from, err));
+    if (++*hops > MAX_REDIRECTS)
+        return esp_fail(err, ESP_ERR_IO, "%s redirects without end; check the address",
+                        from.origin);
+    ESP_TRY(parse_address(arena, request->url, esp_http_header(response, "Location"), &to, err));
+    if (strcasecmp(from.origin, to.origin) != 0) request->token = NULL;
+    request->url = to.url;
+    return ESP_OK;
+}
+
+/* NaN if the server names no time. */
+static double requested_delay(const esp_http_response *response) {
+    const char *after = esp_http_header(response, "Retry-After");
+    if (after && *after && !after[strspn(after, "0123456789.")]) return strtod(after, NULL);
+    time_t date = after ? curl_getdate(after, NULL) : -1;
+    if (date >= 0) return fmax(difftime(date, time(NULL)), 0);
+    /* The Hub sends RateLimit with every reply, but it explains only a 429. */
+    const char *limit = response->code == 429 ? esp_http_header(response, "RateLimit") : NULL;
+    const char *reset = limit ? strstr(limit, "t=") : NULL;
+    return reset ? fmax(strtod(reset + 2, NULL), 0) : NAN;
+}
+
+double esp_http_retry_delay(const esp_http_response *response, int failures) {
+    if (!response->is_transient || failures >= MAX_FAILURES) return -1;
+    double delay = requested_delay(response);
+    if (isnan(delay)) return ldexp(FIRST_PAUSE, failures - 1);
+    return delay <= LONGEST_PAUSE ? delay : -1;
+}
+
+void esp_http_escape(esp_buf *out, const char *text, const char *keep) {
+    for (; *text; text++) {
+        char c = *text;
+        bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+        if (plain || strchr("-._~", c) || strchr(keep, c))
+            esp_buf_char(out, c);
+        else
+            esp_buf_printf(out, "%%%02X", (unsigned char)c);
+    }
+}
