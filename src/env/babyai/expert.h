@@ -1,0 +1,7 @@
+/* A player to imitate. It has no memory, so it can take over from any state. */
+#pragma once
+
+#include "env/babyai/macros.h"
+
+/* An allowed macro. Where the game can no longer be won, it is a turn to the left. */
+babyai_macro esp_babyai_expert(const babyai_game *game);
