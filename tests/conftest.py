@@ -23,6 +23,15 @@ def fail_if_skipped_in_ci(report):
     return report
 
 
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if any("could not import" in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(
+            "Comparisons with Python references were skipped. To install those (several GB) and"
+            " run them: make test REFERENCES=1"
+        )
+
+
 @pytest.fixture(scope="session")
 def gpt2():
     return harness.hub_folder("openai-community/gpt2")

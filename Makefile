@@ -1,0 +1,49 @@
+# Entry points for people; CMake does the building.
+#
+#   make          builds build/espalier
+#   make demo     trains a small agent, in runs/demo
+#   make test     runs the tests; REFERENCES=1 adds the comparisons with PyTorch and others (large)
+#   make lint     checks format, static analysis and layering; make format fixes the format
+#   make bench    times a training step against the Python references
+#   make clean    removes what was built
+#
+# Each installs the system packages that it lacks (scripts/packages.sh). Python tools go in a
+# private environment: .venv, or $ESPALIER_VENV.
+
+VENV := $(or $(ESPALIER_VENV),.venv)
+PYTHON_SETS := test $(if $(filter-out 0,$(REFERENCES)),references)
+CONFIGURE := cmake -S . -B build -G Ninja --log-level=WARNING
+
+.PHONY: all demo test lint format bench clean
+.NOTPARALLEL:
+
+all:
+	@scripts/packages.sh build
+	@test -f build/build.ninja || $(CONFIGURE) -DESP_TESTS=OFF
+	@ninja -C build espalier
+
+demo: all
+	rm -rf runs/demo
+	build/espalier run recipes/demo.yaml --out runs/demo
+
+test:
+	@scripts/packages.sh build test python
+	@scripts/venv.sh "$(VENV)" $(PYTHON_SETS)
+	@$(CONFIGURE) -DESP_TESTS=ON
+	@ninja -C build
+	cd build && ctest --output-on-failure --no-tests=error
+	"$(VENV)/bin/python" -m pytest
+
+lint format:
+	@scripts/packages.sh build test python lint
+	@scripts/venv.sh "$(VENV)" lint
+	@$(CONFIGURE) -DESP_TESTS=ON
+	@scripts/lint.sh $@ "$(VENV)"
+
+bench: all
+	@scripts/packages.sh python
+	@scripts/venv.sh "$(VENV)" references
+	"$(VENV)/bin/python" bench/grpo_step.py
+
+clean:
+	rm -rf build build-asan

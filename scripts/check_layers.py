@@ -1,0 +1,59 @@
+"""Checks that each folder of src/ includes only from itself and from the folders above it."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+LAYERS = [
+    "base",
+    "compute",
+    "data",
+    "text",
+    "model",
+    "engine",
+    "role",
+    "serve",
+    "retrieval",
+    "env",
+    "agent",
+    "train",
+    "methods",
+    "report",
+    "cli",
+]
+SUFFIXES = {".c", ".h", ".cu", ".cuh", ".inc"}
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+
+
+def layer_of(src: Path, includer: Path, header: str) -> str:
+    """The top folder of an included file, found as the compiler finds it."""
+    beside = includer.parent / header
+    target = beside if beside.exists() else src / header
+    return Path(os.path.relpath(target, src)).parts[0]
+
+
+def problems(src: Path) -> Iterator[str]:
+    for path in sorted(src.rglob("*")):
+        if path.suffix not in SUFFIXES:
+            continue
+        own = path.relative_to(src).parts[0]
+        if own not in LAYERS:
+            yield f"{path}: {own} is no layer; add it to LAYERS in {Path(__file__).name}"
+            continue
+        below = LAYERS[LAYERS.index(own) + 1 :]
+        for number, line in enumerate(path.read_text(encoding="utf-8").split("\n"), 1):
+            found = INCLUDE.match(line)
+            if found and layer_of(src, path, found[1]) in below:
+                yield f"{path}:{number}: {own} may not include {found[1]}, from a later layer"
+
+
+def main() -> None:
+    if len(sys.argv) != 2 or not Path(sys.argv[1]).is_dir():
+        sys.exit("usage: check_layers.py SRC_FOLDER")
+    sys.exit("\n".join(problems(Path(sys.argv[1]))) or None)
+
+
+if __name__ == "__main__":
+    main()

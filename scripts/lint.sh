@@ -1,0 +1,40 @@
+#!/bin/sh
+# Usage: lint.sh lint|format VENV
+# Run from the project's root, with build/ configured. `lint` runs every check before it fails.
+set -u
+python=$2/bin/python
+
+# Findings and layout differ between versions, so prefer the one that CI uses.
+clang_format=$(command -v clang-format-14 || echo clang-format)
+clang_tidy=$(command -v clang-tidy-14 || echo clang-tidy)
+
+# Runs a command on the project's files that match a pattern, leaving out one more top folder.
+on_files() {
+    pattern=$1 except=$2
+    shift 2
+    find . \( -path './.*' -o -path './build*' -o -path ./runs -o -path "./$except" \
+        -o -name site-packages \) -prune -o -name "$pattern" -print0 | xargs -0 "$@"
+}
+
+if [ "$1" = format ]; then
+    set -e
+    on_files '*.[ch]' '' "$clang_format" -i
+    "$python" -m ruff check --quiet --select I --fix .
+    exec "$python" -m ruff format .
+fi
+
+failed=
+check() {
+    name=$1
+    shift
+    echo "Checking: $name"
+    "$@" || failed="$failed $name"
+}
+check clang-format on_files '*.[ch]' '' "$clang_format" --dry-run --Werror
+check ruff "$python" -m ruff check .
+check ruff-format "$python" -m ruff format --check .
+check mypy on_files '*.py' tests "$python" -m mypy
+check layers "$python" scripts/check_layers.py src
+check clang-tidy on_files '*.c' '' -n 1 -P 2 "$clang_tidy" --quiet -p build \
+    --extra-arg=-fno-caret-diagnostics
+[ -z "$failed" ] || { echo "Failed:$failed" >&2; exit 1; }

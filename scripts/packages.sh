@@ -1,0 +1,58 @@
+#!/bin/sh
+# Usage: packages.sh GROUP...   (build, test, python, lint, ci)
+# Installs the system packages that these groups lack. Without apt, lists them and fails.
+set -eu
+
+# Group, Debian package, and a command that succeeds if it is there, however it was installed.
+NEEDS='
+build gcc command -v cc
+build libc6-dev has_c_headers
+build cmake command -v cmake
+build ninja-build command -v ninja
+build pkg-config command -v pkg-config
+build libjson-c-dev pkg-config --exists json-c
+build libyaml-dev pkg-config --exists yaml-0.1
+build libpcre2-dev pkg-config --exists libpcre2-8
+build libutf8proc-dev pkg-config --exists libutf8proc
+build libcurl4-openssl-dev pkg-config --exists libcurl
+build libssl-dev pkg-config --exists libcrypto
+build ca-certificates has_certificates
+test libcmocka-dev pkg-config --exists cmocka
+python python3-venv python3 -c import\ ensurepip
+lint clang-format command -v clang-format
+lint clang-tidy command -v clang-tidy
+ci make command -v make
+'
+
+has_apt() { command -v apt-get >/dev/null; }
+has_c_headers() { echo '#include <stdio.h>' | cc -E -; }
+has_certificates() { ! has_apt || [ -e /etc/ssl/certs/ca-certificates.crt ]; }
+
+missing=
+while read -r group package probe; do
+    case " $* " in
+    *" $group "*) eval "$probe" </dev/null >/dev/null 2>&1 || missing="$missing $package" ;;
+    esac
+done <<END
+$NEEDS
+END
+[ -n "$missing" ] || exit 0
+
+if ! has_apt; then
+    echo "Install your system's versions of these Debian packages, then try again:$missing" >&2
+    exit 1
+fi
+sudo=
+if [ "$(id -u)" != 0 ]; then
+    if ! command -v sudo >/dev/null; then
+        echo "Run this as root, then try again: apt-get update && apt-get install$missing" >&2
+        exit 1
+    fi
+    sudo=sudo
+fi
+echo "Installing missing system packages with ${sudo:+sudo }apt-get:$missing" >&2
+# One unreachable source fails the update, though the others may have all that is needed.
+$sudo apt-get update -qq || true
+# shellcheck disable=SC2086 # one word for each package
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    -o DPkg::Lock::Timeout=120 $missing
