@@ -18,6 +18,15 @@ void esp_arena_clear(esp_arena *arena);
 /* An arena that can be cleared on its own and is freed with its parent. */
 esp_status esp_arena_child(esp_arena *parent, esp_arena **out, esp_error *err);
 
+/* Yields function(arena, ...) for an arena that lasts only as long as that call. */
+#define ESP_WITH_ARENA(function, ...)                                                              \
+    __extension__({                                                                                \
+        esp_arena *scratch_ = esp_arena_new();                                                     \
+        esp_status result_ = scratch_ ? function(scratch_, __VA_ARGS__) : esp_no_memory(err);      \
+        esp_arena_free(scratch_);                                                                  \
+        result_;                                                                                   \
+    })
+
 #define ESP_ALLOC(arena, pointer, count)                                                           \
     do {                                                                                           \
         (pointer) = esp_arena_alloc(arena, count, sizeof(__typeof__(*(pointer))));                 \

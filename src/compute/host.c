@@ -37,5 +37,5 @@ void esp_host_zero(esp_device *dev, esp_mat y) {
 void esp_host_gather(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows) {
     (void)dev;
     for (int64_t r = 0; r < y.rows; r++)
-        memcpy(esp_row(y, r), esp_row(x, rows[r]), (size_t)y.cols * sizeof(float));
+        memcpy(esp_row(y, r), esp_row(x, rows ? rows[r] : r), (size_t)y.cols * sizeof(float));
 }

@@ -76,6 +76,7 @@ typedef struct {
 } esp_targets;
 
 typedef struct {
+    int32_t row;       /* of the hidden states; several draws may share one */
     float temperature; /* 0 takes the likeliest token, and scores it at temperature 1 */
     float top_p;       /* applied after top_k; 1 is off */
     int32_t top_k;     /* 0 is off */
@@ -101,7 +102,7 @@ typedef struct {
     /* w = scale * x, or its transpose, for x on the host or the device and of any type. */
     void (*pack)(esp_device *dev, const esp_weight *w, esp_mat x, bool transposed, float scale);
     void (*zero)(esp_device *dev, esp_mat y);
-    /* y[r] = x[rows[r]] */
+    /* y[r] = x[rows[r]], or x[r] if rows is NULL */
     void (*gather)(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows);
     /* y[rows[r]] += scale * x[r]; rows may repeat */
     void (*scatter_add)(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows, float scale);
@@ -145,14 +146,14 @@ typedef struct {
      * lse [rows] is for the backward pass. */
     void (*logprobs)(esp_device *dev, float *logp, double *lse, esp_mat h, const esp_weight *w,
                      const esp_targets *targets);
-    /* Sets dh, and adds to dw if it is present. */
+    /* Adds to dh, and to dw if it is present. */
     void (*logprobs_backward)(esp_device *dev, esp_mat dh, esp_mat dw, const float *dlogp,
                               const double *lse, esp_mat h, const esp_weight *w,
                               const esp_targets *targets);
-    /* Draws a token for each row. logp is what `logprobs` gives for it: top-k and top-p do not
+    /* Makes each draw. logp is what `logprobs` gives for it: top-k and top-p do not
      * enter. The token is -1 if the logits are not finite. */
     void (*sample)(esp_device *dev, int32_t *tokens, float *logp, esp_mat h, const esp_weight *w,
-                   const esp_draw *draws);
+                   const esp_draw *draws, int64_t count);
 
     /* These two take matrices of one row. */
     double (*sum_squares)(esp_device *dev, esp_mat x);

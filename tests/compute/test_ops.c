@@ -167,10 +167,11 @@ static void sampling(trial *t, const int *p) {
     const esp_weight *w = random_weight(t, p[1], 12, ESP_BF16);
     esp_draw *draws = test_alloc((size_t)p[0], sizeof *draws);
     for (int r = 0; r < p[0]; r++)
-        draws[r] = (esp_draw){(float)p[2] / 10, (float)p[4] / 100, p[3], esp_rng_uniform(&t->rng)};
+        draws[r] =
+            (esp_draw){r / 2, (float)p[2] / 10, (float)p[4] / 100, p[3], esp_rng_uniform(&t->rng)};
     int32_t *tokens = test_alloc((size_t)p[0], sizeof *tokens);
     esp_mat h = random_mat(t, p[0], 12), chosen = random_mat(t, 1, p[0]);
-    ESP_OP(t->dev, sample, tokens, random_mat(t, 1, p[0]).data, h, w, draws);
+    ESP_OP(t->dev, sample, tokens, random_mat(t, 1, p[0]).data, h, w, draws, p[0]);
     for (int r = 0; r < p[0]; r++) esp_row(chosen, 0)[r] = (float)tokens[r];
 }
 
@@ -281,7 +282,7 @@ TEST(worked_example_of_the_logit_gradient) {
     for (esp_device_kind kind = 0; kind <= ESP_DEVICE_REFERENCE; kind++) {
         esp_device *dev = open_device(kind, 1);
         for (int i = 0; i < 2; i++) {
-            float z[] = {2, 1, 0}, dz[3], logp, g = -1;
+            float z[] = {2, 1, 0}, dz[3] = {0}, logp, g = -1;
             double lse;
             esp_targets targets = {(int32_t[]){0, 1}, (int32_t[]){1}, want[i][0]};
             ESP_OP(dev, logprobs, &logp, &lse, esp_matrix(z, 1, 3), identity(dev), &targets);
@@ -301,7 +302,7 @@ TEST(logits_that_are_not_finite_draw_no_token) {
             float z[] = {2, bad[i], 0}, logp;
             int32_t token = 0;
             ESP_OP(dev, sample, &token, &logp, esp_matrix(z, 1, 3), identity(dev),
-                   &(esp_draw){1, 1, 0, 0.5});
+                   &(esp_draw){0, 1, 1, 0, 0.5}, 1);
             assert_int_equal(token, -1);
         }
     }

@@ -113,7 +113,7 @@ static void logprobs_backward(esp_device *dev, esp_mat dh, esp_mat dw, const flo
             esp_cpu_split(esp_cpu_of(dev), rows, 2 * block.rows, differentiate_rows, &s);
             esp_mat part = esp_mat_rows(dh, s.row, rows);
             esp_term term = {s.logits, &block};
-            ESP_OP(dev, linear_backward, part, &term, 1, s.token ? part : ESP_NO_MAT);
+            ESP_OP(dev, linear_backward, part, &term, 1, part);
             if (dw.data)
                 ESP_OP(dev, outer, esp_mat_rows(dw, s.token, block.rows), s.logits,
                        esp_mat_rows(h, s.row, rows), 1);
@@ -232,20 +232,22 @@ static void sample_rows(const void *context, int64_t begin, int64_t end, int thr
 }
 
 static void sample(esp_device *dev, int32_t *tokens, float *logp, esp_mat h, const esp_weight *w,
-                   const esp_draw *draws) {
+                   const esp_draw *draws, int64_t count) {
     esp_cpu *cpu = esp_cpu_of(dev);
-    int64_t stride = w->rows + ESP_PANEL;
-    void *logits = esp_cpu_shared(cpu, sizeof(float) * ESP_MIN(SAMPLE_ROWS, h.rows) * stride);
+    /* A row holds its logits, then the hidden state that they come from. */
+    int64_t most = ESP_MIN(SAMPLE_ROWS, count), stride = w->rows + h.cols;
+    esp_mat both = esp_matrix(esp_cpu_shared(cpu, sizeof(float) * most * stride), most, stride);
     size_t local = sizeof(int32_t) * w->rows + sizeof(double) * esp_ceil_div(w->rows, BLOCK);
-    if (!logits || !esp_cpu_reserve_local(cpu, local)) return;
-    for (int64_t row = 0; row < h.rows; row += SAMPLE_ROWS) {
-        int64_t rows = ESP_MIN(SAMPLE_ROWS, h.rows - row);
-        sample_job job = {
-            cpu, {logits, rows, w->rows, stride}, draws + row, tokens + row, logp + row};
-        esp_term term = {esp_mat_rows(h, row, rows), w};
+    if (!both.data || !esp_cpu_reserve_local(cpu, local)) return;
+    for (int64_t at = 0; at < count; at += SAMPLE_ROWS) {
+        both.rows = ESP_MIN(SAMPLE_ROWS, count - at);
+        sample_job job = {cpu, esp_mat_cols(both, 0, w->rows), draws + at, tokens + at, logp + at};
+        esp_term term = {esp_mat_cols(both, w->rows, h.cols), w};
+        for (int64_t r = 0; r < both.rows; r++)
+            memcpy(esp_row(term.x, r), esp_row(h, job.draws[r].row), sizeof(float) * h.cols);
         ESP_OP(dev, linear, job.logits, &term, 1, ESP_NO_MAT, ESP_NO_MAT);
         if (dev->out_of_memory) return;
-        esp_cpu_split(cpu, rows, 4 * w->rows, sample_rows, &job);
+        esp_cpu_split(cpu, both.rows, 4 * w->rows, sample_rows, &job);
     }
 }
 

@@ -307,10 +307,9 @@ static void logprobs(esp_device *dev UNUSED, float *logp, double *lse, esp_mat h
     }
 }
 
-static void logprobs_backward(esp_device *dev, esp_mat dh, esp_mat dw, const float *dlogp,
+static void logprobs_backward(esp_device *dev UNUSED, esp_mat dh, esp_mat dw, const float *dlogp,
                               const double *lse, esp_mat h, const esp_weight *w,
                               const esp_targets *targets) {
-    ESP_OP(dev, zero, dh);
     FOR (r, h.rows)
         FOR (t, w->rows) {
             double p = exp(project(esp_row(h, r), w, t) / targets->temperature - lse[r]),
@@ -349,17 +348,17 @@ static int64_t reach(const candidate *list, int64_t count, double share) {
 }
 
 static void sample(esp_device *dev, int32_t *tokens, float *logp, esp_mat h, const esp_weight *w,
-                   const esp_draw *draws) {
+                   const esp_draw *draws, int64_t count) {
     candidate *list = scratch(dev, w->rows, sizeof *list);
     if (!list) return;
     FOR (r, h.rows) {
         esp_draw draw = draws[r];
         double temperature = draw.temperature > 0 ? draw.temperature : 1;
-        double lse = log_divisor(esp_row(h, r), w, temperature);
+        double lse = log_divisor(state, w, temperature);
         tokens[r] = -1;
         if (!isfinite(lse)) continue;
         FOR (t, w->rows) {
-            list[t] = (candidate){project(esp_row(h, r), w, t) / temperature - lse, (int32_t)t};
+            list[t] = (candidate){project(state, w, t) / temperature - lse, (int32_t)t};
         }
         if (draw.temperature == 0) draw.top_k = 1;
         int64_t kept = draw.top_k ? ESP_MIN(draw.top_k, w->rows) : w->rows;

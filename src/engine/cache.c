@@ -1,0 +1,92 @@
+#include "engine/cache.h"
+
+esp_status esp_cache_new(esp_arena *arena, const esp_model *model, int32_t pages, esp_cache *out,
+                         esp_error *err) {
+    *out = (esp_cache){arena, .oldest = -1, .newest = -1};
+    ESP_TRY(esp_tree_new(arena, pages, &out->tree, err));
+    ESP_ALLOC(arena, out->pages, pages);
+    return esp_block_new(arena, model->params.dev, esp_cache_bytes(model, pages), true,
+                         &out->memory, err);
+}
+
+void esp_cache_clear(esp_cache *cache) {
+    esp_tree_clear(&cache->tree);
+    cache->oldest = cache->newest = -1;
+    cache->owners.len = 0;
+}
+
+esp_status esp_cache_root(esp_cache *cache, esp_policy policy, esp_node *out, esp_error *err) {
+    esp_cache_owner owner = {policy, policy.model->params.version,
+                             policy.adapter ? policy.adapter->params.version : 0};
+    size_t i = 0;
+    while (i < cache->owners.len && memcmp(&cache->owners.items[i], &owner, sizeof owner) != 0) i++;
+    if (i == cache->owners.len) ESP_PUSH(cache->arena, cache->owners, owner);
+    *out = ESP_ROOT - (esp_node)i;
+    return ESP_OK;
+}
+
+static void hold(esp_cache *cache, esp_node node) {
+    if (node < 0) return;
+    esp_cache_page *page = &cache->pages[node / ESP_PAGE];
+    if (page->holds++) return;
+    *(page->older < 0 ? &cache->oldest : &cache->pages[page->older].newer) = page->newer;
+    *(page->newer < 0 ? &cache->newest : &cache->pages[page->newer].older) = page->older;
+}
+
+void esp_cache_release(esp_cache *cache, esp_node node) {
+    if (node < 0) return;
+    int32_t chunk = node / ESP_PAGE;
+    esp_cache_page *page = &cache->pages[chunk];
+    if (--page->holds) return;
+    page->older = cache->newest;
+    page->newer = -1;
+    *(cache->newest < 0 ? &cache->oldest : &cache->pages[cache->newest].newer) = chunk;
+    cache->newest = chunk;
+}
+
+static bool evict(esp_cache *cache) {
+    int32_t chunk = cache->oldest;
+    if (chunk < 0) return false;
+    esp_node parent = cache->tree.chunks[chunk].parent;
+    hold(cache, chunk * ESP_PAGE); /* takes it off the list */
+    esp_tree_remove(&cache->tree, chunk);
+    esp_cache_release(cache, parent);
+    return true;
+}
+
+bool esp_cache_advance(esp_cache *cache, esp_node *node, int32_t token) {
+    esp_node child = esp_tree_find(&cache->tree, *node, token);
+    if (child == ESP_NO_NODE) {
+        child = esp_tree_add(&cache->tree, *node, token);
+        if (child == ESP_NO_NODE && evict(cache)) child = esp_tree_add(&cache->tree, *node, token);
+        if (child == ESP_NO_NODE) return false;
+        if (child % ESP_PAGE == 0) {
+            /* A new chunk: the hold on its parent passes to it, and the request holds the chunk. */
+            cache->pages[child / ESP_PAGE] = (esp_cache_page){.holds = 1};
+            *node = child;
+            return true;
+        }
+    }
+    hold(cache, child);
+    esp_cache_release(cache, *node);
+    *node = child;
+    return true;
+}
+
+int32_t esp_cache_missing(const esp_cache *cache, esp_node node) {
+    int32_t missing = 0;
+    for (; node >= 0; node = cache->tree.chunks[node / ESP_PAGE].parent) {
+        int32_t computed = cache->pages[node / ESP_PAGE].computed;
+        missing += ESP_MAX(0, node % ESP_PAGE + 1 - computed);
+        if (computed) break;
+    }
+    return missing;
+}
+
+void esp_cache_fill(esp_cache *cache, esp_node node) {
+    for (; node >= 0; node = cache->tree.chunks[node / ESP_PAGE].parent) {
+        int32_t *computed = &cache->pages[node / ESP_PAGE].computed;
+        if (*computed > node % ESP_PAGE) break;
+        *computed = node % ESP_PAGE + 1;
+    }
+}

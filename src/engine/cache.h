@@ -1,0 +1,42 @@
+/* The sampler's keys and values: a token tree whose unused leaves make way, oldest first. */
+#pragma once
+
+#include "engine/tree.h"
+
+typedef struct {
+    int32_t holds;        /* child chunks, and requests whose last token is here */
+    int32_t computed;     /* how many of its tokens have keys and values */
+    int32_t older, newer; /* among the chunks with no holds */
+} esp_cache_page;
+
+/* Weights that keys and values were computed with. Each has a root of its own. */
+typedef struct {
+    esp_policy policy;
+    uint64_t model_version, adapter_version;
+} esp_cache_owner;
+
+typedef struct {
+    esp_arena *arena;
+    esp_tree tree;
+    esp_cache_page *pages;
+    int32_t oldest, newest;
+    ESP_VEC(esp_cache_owner) owners;
+    esp_block *memory;
+} esp_cache;
+
+esp_status esp_cache_new(esp_arena *arena, const esp_model *model, int32_t pages, esp_cache *out,
+                         esp_error *err);
+/* Forgets everything. Nothing may be held. */
+void esp_cache_clear(esp_cache *cache);
+
+/* The root for the policy's present weights. */
+esp_status esp_cache_root(esp_cache *cache, esp_policy policy, esp_node *out, esp_error *err);
+/* Moves a hold from *node to its child with `token`. False, with nothing changed, if every page is
+ * in use. A root needs no hold. */
+bool esp_cache_advance(esp_cache *cache, esp_node *node, int32_t token);
+void esp_cache_release(esp_cache *cache, esp_node node);
+
+/* How many of the last tokens on the path to `node` have no keys and values yet. */
+int32_t esp_cache_missing(const esp_cache *cache, esp_node node);
+/* Records that the whole path to `node` has them. */
+void esp_cache_fill(esp_cache *cache, esp_node node);

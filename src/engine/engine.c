@@ -1,0 +1,180 @@
+#include "engine/engine.h"
+
+#include <pthread.h>
+#include <time.h>
+
+enum { JOB_STACK = 2 << 20 };
+/* How long a step waits for jobs that are about to ask, so that they share its batch. */
+#define GATHER_SECONDS 0.003
+#define POLL_SECONDS 0.05
+
+struct esp_engine {
+    esp_scheduler scheduler; /* the serving thread's alone */
+    const esp_monitor *monitor;
+    pthread_mutex_t lock; /* guards all below */
+    pthread_cond_t changed;
+
+    esp_job *job;
+    void *context;
+    size_t count, next;
+    size_t threads;   /* that have not ended */
+    size_t busy;      /* of those, the ones that are not waiting for a reply */
+    double last_wake; /* when jobs last got replies */
+    esp_ticket *inbox, **inbox_end;
+    esp_status status; /* the first failure */
+    esp_error error;
+};
+
+typedef struct {
+    pthread_cond_t answered;
+    bool ready;
+} waiter;
+
+static void close_engine(void *object) {
+    esp_engine *e = object;
+    pthread_cond_destroy(&e->changed);
+    pthread_mutex_destroy(&e->lock);
+}
+
+esp_status esp_engine_new(esp_arena *arena, const esp_model *model, int64_t context,
+                          int64_t cache_tokens, const esp_monitor *monitor, esp_engine **out,
+                          esp_error *err) {
+    esp_engine *e;
+    ESP_ALLOC(arena, e, 1);
+    e->monitor = monitor;
+    e->inbox_end = &e->inbox;
+    pthread_mutex_init(&e->lock, NULL);
+    pthread_cond_init(&e->changed, NULL);
+    ESP_TRY(esp_arena_defer(arena, close_engine, e, err));
+    if (model) ESP_TRY(esp_scheduler_init(&e->scheduler, arena, model, context, cache_tokens, err));
+    *out = e;
+    return ESP_OK;
+}
+
+int64_t esp_engine_rows_computed(const esp_engine *engine) {
+    return engine->scheduler.rows_computed;
+}
+
+/* The functions from here to esp_engine_generate are called with the lock held. */
+
+static void record(esp_engine *e, esp_status status, const esp_error *error) {
+    if (!status || e->status) return;
+    e->status = status;
+    e->error = *error;
+}
+
+static void wait_for_change(esp_engine *e, double seconds) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += (long)(seconds * 1e9);
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    pthread_cond_timedwait(&e->changed, &e->lock, &until);
+}
+
+static void answer(esp_engine *e, esp_ticket *done) {
+    if (done) e->last_wake = esp_now();
+    for (; done; done = done->next) {
+        waiter *w = done->owner;
+        w->ready = true;
+        e->busy++;
+        pthread_cond_signal(&w->answered);
+    }
+}
+
+static void serve(esp_engine *e) {
+    while (e->threads) {
+        esp_error error;
+        record(e, esp_check_stop(e->monitor, &error), &error);
+        double gathering = e->busy ? e->last_wake + GATHER_SECONDS - esp_now() : 0;
+        if (gathering > 0 || (!e->inbox && !e->scheduler.first)) {
+            wait_for_change(e, gathering > 0 ? gathering : POLL_SECONDS);
+            continue;
+        }
+        for (esp_ticket *t = e->inbox, *next; t; t = next) {
+            next = t->next;
+            esp_scheduler_add(&e->scheduler, t);
+        }
+        e->inbox = NULL;
+        e->inbox_end = &e->inbox;
+        if (e->status) {
+            answer(e, esp_scheduler_abort(&e->scheduler, e->status, &e->error));
+            continue;
+        }
+        pthread_mutex_unlock(&e->lock);
+        esp_ticket *done = esp_scheduler_step(&e->scheduler);
+        pthread_mutex_lock(&e->lock);
+        answer(e, done);
+    }
+}
+
+esp_status esp_engine_generate(esp_engine *e, const esp_request *request, esp_arena *arena,
+                               esp_reply *out, esp_error *err) {
+    esp_ticket ticket;
+    ESP_TRY(esp_ticket_init(&ticket, request, arena, err));
+    waiter w = {PTHREAD_COND_INITIALIZER};
+    ticket.owner = &w;
+    pthread_mutex_lock(&e->lock);
+    bool was_empty = !e->inbox;
+    *e->inbox_end = &ticket;
+    e->inbox_end = &ticket.next;
+    if (--e->busy == 0 || was_empty) pthread_cond_signal(&e->changed);
+    while (!w.ready) pthread_cond_wait(&w.answered, &e->lock);
+    pthread_mutex_unlock(&e->lock);
+    pthread_cond_destroy(&w.answered);
+    if (ticket.status) *err = ticket.error;
+    *out = ticket.reply;
+    return ticket.status;
+}
+
+static void *run_jobs(void *argument) {
+    esp_engine *e = argument;
+    pthread_mutex_lock(&e->lock);
+    while (!e->status && e->next < e->count) {
+        size_t index = e->next++;
+        pthread_mutex_unlock(&e->lock);
+        esp_error error;
+        esp_status status = e->job(e->context, index, &error);
+        pthread_mutex_lock(&e->lock);
+        record(e, status, &error);
+    }
+    e->threads--;
+    if (--e->busy == 0) pthread_cond_signal(&e->changed);
+    pthread_mutex_unlock(&e->lock);
+    return NULL;
+}
+
+static esp_status run(esp_arena *arena, esp_engine *e, size_t wanted, esp_error *err) {
+    pthread_t *threads;
+    ESP_ALLOC(arena, threads, wanted);
+    pthread_attr_t attributes;
+    ESP_NEED(pthread_attr_init(&attributes) == 0);
+    pthread_attr_setstacksize(&attributes, JOB_STACK);
+    pthread_mutex_lock(&e->lock);
+    /* With fewer threads than asked for, the results are the same and only come later. */
+    size_t started = 0;
+    while (started < wanted && !pthread_create(&threads[started], &attributes, run_jobs, e))
+        started++;
+    e->threads = e->busy = started;
+    e->last_wake = esp_now();
+    serve(e);
+    pthread_mutex_unlock(&e->lock);
+    for (size_t i = 0; i < started; i++) pthread_join(threads[i], NULL);
+    pthread_attr_destroy(&attributes);
+    if (wanted && !started)
+        return esp_fail(err, ESP_ERR_MEMORY, "cannot start a thread; raise the limit on processes");
+    if (e->status) *err = e->error;
+    return e->status;
+}
+
+esp_status esp_engine_run(esp_engine *e, size_t count, size_t concurrency, esp_job *job,
+                          void *context, esp_error *err) {
+    e->job = job;
+    e->context = context;
+    e->count = count;
+    e->next = 0;
+    e->status = ESP_OK;
+    /* Starting again from the first page keeps the touched memory to what one run needs. */
+    esp_cache_clear(&e->scheduler.cache);
+    return ESP_WITH_ARENA(run, e, ESP_MIN(count, concurrency), err);
+}

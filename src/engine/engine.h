@@ -1,0 +1,27 @@
+/* Runs jobs, such as episodes, as straight-line code on threads of their own, and batches their
+ * calls to the model. While some jobs wait on an environment, the others keep decoding. */
+#pragma once
+
+#include "base/monitor.h"
+#include "engine/scheduler.h"
+
+typedef struct esp_engine esp_engine;
+
+/* An engine for a model and any adapters on it. With no model it only runs jobs. */
+esp_status esp_engine_new(esp_arena *arena, const esp_model *model, int64_t context,
+                          int64_t cache_tokens, const esp_monitor *monitor, esp_engine **out,
+                          esp_error *err);
+
+typedef esp_status esp_job(void *context, size_t index, esp_error *err);
+
+/* Runs jobs 0 to count - 1, `concurrency` at a time, and serves them on the calling thread. The
+ * first failure stops the rest and is returned. Weights must not change meanwhile. */
+esp_status esp_engine_run(esp_engine *engine, size_t count, size_t concurrency, esp_job *job,
+                          void *context, esp_error *err);
+
+/* Called by a job; blocks until the reply is complete. */
+esp_status esp_engine_generate(esp_engine *engine, const esp_request *request, esp_arena *arena,
+                               esp_reply *out, esp_error *err);
+
+/* How many tokens have gone through the model; a shared prefix counts once. */
+int64_t esp_engine_rows_computed(const esp_engine *engine);

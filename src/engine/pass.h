@@ -1,0 +1,52 @@
+/* Scoring sequences as one tree, and sending gradients back through it. The results are those of
+ * the separate sequences; a shared prefix is computed once in each direction. */
+#pragma once
+
+#include "engine/tree.h"
+
+typedef struct {
+    const int32_t *ids;
+    size_t len;
+    const int32_t *scored; /* the positions to score, rising, from 1 */
+    size_t scored_count;
+} esp_sequence;
+
+/* Sequences merged into a tree. A token is included only if a scored one follows it. */
+typedef struct {
+    esp_arena *arena;
+    esp_tree tree;
+    ESP_VEC(esp_node) readers; /* for each scored token, in the order added: the node before it */
+    esp_ids tokens;            /* and the token itself */
+} esp_pack;
+
+/* Makes room for up to `sequences`, of `tokens` in all. */
+esp_status esp_pack_new(esp_arena *arena, size_t sequences, size_t tokens, esp_pack *out,
+                        esp_error *err);
+/* How many nodes adding the sequence would make. */
+int64_t esp_pack_cost(const esp_pack *pack, const esp_sequence *sequence);
+esp_status esp_pack_add(esp_pack *pack, const esp_sequence *sequence, esp_error *err);
+void esp_pack_clear(esp_pack *pack);
+
+typedef struct {
+    float *logp;         /* of the pack's scored tokens, in their order */
+    esp_mat hidden;      /* the final hidden states that predict them, each once */
+    int32_t *hidden_row; /* for each scored token, its row of `hidden` */
+
+    /* For the backward pass. */
+    esp_workspace *space;
+    esp_policy policy;
+    size_t count;
+    esp_targets targets; /* sorted by hidden row */
+    int32_t *sorted;     /* where each scored token is among the targets */
+    float *by_target;
+    double *lse;
+} esp_pass;
+
+/* The pack must score something. `out` lives in `arena`, until the workspace's next pass. */
+esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy policy,
+                            const esp_pack *pack, double temperature, bool learn, esp_pass *out,
+                            esp_error *err);
+/* Adds to the policy's gradients, given dLoss/dlogp and optionally dLoss/dhidden, as from a head.
+ */
+esp_status esp_pass_backward(const esp_pass *pass, const float *dlogp, esp_mat dhidden,
+                             esp_error *err);

@@ -1,0 +1,226 @@
+#include "engine/scheduler.h"
+
+#include <assert.h>
+
+enum { STEP_ROWS = 768 /* enough for full speed, while activations still fit the last cache */ };
+
+esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,
+                           esp_error *err) {
+    assert(request->prompt_len > 0 && request->max_new_tokens > 0);
+    *ticket = (esp_ticket){*request, .text = {arena}, .tip = ESP_NO_NODE};
+    ESP_ALLOC(arena, ticket->reply.ids, request->max_new_tokens);
+    ESP_ALLOC(arena, ticket->reply.logp, request->max_new_tokens);
+    return ESP_OK;
+}
+
+esp_status esp_scheduler_init(esp_scheduler *s, esp_arena *arena, const esp_model *model,
+                              int64_t context, int64_t cache_tokens, esp_error *err) {
+    *s = (esp_scheduler){.end = &s->first};
+    int64_t pages = esp_ceil_div(ESP_MIN(ESP_MAX(context, cache_tokens), 1 << 26), ESP_PAGE);
+    ESP_TRY(esp_cache_new(arena, model, (int32_t)pages, &s->cache, err));
+    ESP_TRY(esp_arena_child(arena, &s->step_arena, err));
+    return esp_workspace_new(arena, model->params.dev, &s->space, err);
+}
+
+void esp_scheduler_add(esp_scheduler *s, esp_ticket *ticket) {
+    ticket->next = NULL;
+    *s->end = ticket;
+    s->end = &ticket->next;
+}
+
+static void let_go(esp_scheduler *s, esp_ticket *t) {
+    esp_cache_release(&s->cache, t->tip);
+    t->tip = ESP_NO_NODE;
+}
+
+/* Extends the ticket's path over its prompt and its reply so far. If pages run out it gives up the
+ * path, and computes again later whatever has been evicted by then. */
+static esp_status place(esp_scheduler *s, esp_ticket *t, esp_error *err) {
+    const esp_request *r = &t->request;
+    if (t->tip == ESP_NO_NODE) ESP_TRY(esp_cache_root(&s->cache, r->policy, &t->tip, err));
+    size_t placed = (size_t)esp_tree_depth(&s->cache.tree, t->tip) + 1;
+    for (; placed < r->prompt_len + t->reply.len; placed++) {
+        int32_t token =
+            placed < r->prompt_len ? r->prompt[placed] : t->reply.ids[placed - r->prompt_len];
+        if (esp_cache_advance(&s->cache, &t->tip, token)) continue;
+        let_go(s, t);
+        s->crowded = true;
+        break;
+    }
+    return ESP_OK;
+}
+
+static esp_status place_all(esp_scheduler *s, esp_error *err) {
+    for (esp_ticket *t = s->first; t; t = t->next)
+        if (t->tip != ESP_NO_NODE) ESP_TRY(place(s, t, err));
+    bool any = false;
+    for (esp_ticket *t = s->first; t; t = t->next) {
+        if (t->tip == ESP_NO_NODE && !s->crowded) ESP_TRY(place(s, t, err));
+        any |= t->tip != ESP_NO_NODE;
+    }
+    if (any) return ESP_OK;
+    /* Forks leave pages part empty; an empty cache always has room for one context. */
+    esp_cache_clear(&s->cache);
+    ESP_TRY(place(s, s->first, err));
+    assert(s->first->tip != ESP_NO_NODE);
+    return ESP_OK;
+}
+
+static bool same_policy(esp_policy a, esp_policy b) {
+    return a.model == b.model && a.adapter == b.adapter;
+}
+
+/* Adds the rows that the ticket still needs, as far as the step has room. */
+static esp_status schedule(esp_scheduler *s, esp_ticket *t, esp_tree_rows *rows, esp_error *err) {
+    int32_t missing = esp_cache_missing(&s->cache, t->tip);
+    for (size_t r = 0; !missing && r < rows->slots.len; r++) {
+        if (rows->slots.items[r] != t->tip) continue;
+        t->row = (int32_t)r; /* another ticket is computing it in this step */
+        return ESP_OK;
+    }
+    /* Hidden states are not cached, so a path that is all there computes its last token again. */
+    missing = ESP_MAX(missing, 1);
+    int32_t count = ESP_MIN(missing, STEP_ROWS - (int32_t)rows->slots.len);
+    if (!count) return ESP_OK;
+    esp_node last = t->tip;
+    for (int32_t i = count; i < missing; i++) last = esp_tree_parent(&s->cache.tree, last);
+    ESP_TRY(esp_tree_rows_add(rows, s->step_arena, &s->cache.tree, last, count, err));
+    /* Later tickets of this step may rely on these: a layer stores all keys before it attends. */
+    esp_cache_fill(&s->cache, last);
+    if (count == missing) t->row = (int32_t)rows->slots.len - 1;
+    return ESP_OK;
+}
+
+/* Cuts the text at the earliest stop string that ends in its newest `fresh` bytes. */
+static bool cut_at_stop(esp_ticket *t, size_t fresh) {
+    esp_str text = {t->text.ptr, t->text.len};
+    size_t earliest = ESP_NOT_FOUND;
+    for (size_t i = 0; i < t->request.stop.len; i++) {
+        esp_str stop = esp_cstr(t->request.stop.items[i]);
+        size_t from = text.len - ESP_MIN(text.len, fresh + stop.len);
+        size_t at = stop.len ? esp_str_find(text, stop, from) : ESP_NOT_FOUND;
+        earliest = ESP_MIN(earliest, at);
+    }
+    if (earliest != ESP_NOT_FOUND) t->text.len = earliest;
+    return earliest != ESP_NOT_FOUND;
+}
+
+static bool is_last(esp_ticket *t, int32_t token) {
+    const esp_request *r = &t->request;
+    t->reply.finish = ESP_FINISH_END;
+    for (size_t i = 0; i < r->end_tokens.len; i++)
+        if (r->end_tokens.items[i] == token) return true;
+    t->reply.finish = ESP_FINISH_STOP;
+    if (r->tokenizer) {
+        esp_str bytes = esp_tokenizer_bytes(r->tokenizer, token);
+        esp_buf_add(&t->text, bytes);
+        if (cut_at_stop(t, bytes.len)) return true;
+    }
+    t->reply.finish = ESP_FINISH_LENGTH;
+    return (int64_t)t->reply.len == r->max_new_tokens;
+}
+
+static esp_status accept(esp_ticket *t, int32_t token, float logp, esp_error *err) {
+    if (token < 0)
+        return esp_fail(err, ESP_ERR_NUMERIC,
+                        "the model's logits are not finite; its weights are damaged or have "
+                        "diverged, so use an earlier checkpoint or a lower --lr");
+    t->reply.ids[t->reply.len] = token;
+    t->reply.logp[t->reply.len++] = logp;
+    t->done = is_last(t, token);
+    return t->done ? esp_buf_finish(&t->text, &t->reply.text, err) : ESP_OK;
+}
+
+/* Draws for the tickets whose tips were computed. `picks` are their rows of `hidden`. */
+static esp_status draw(esp_scheduler *s, esp_policy policy, esp_mat hidden, const esp_ids *picks,
+                       esp_error *err) {
+    esp_draw *draws;
+    int32_t *tokens;
+    float *logp;
+    ESP_ALLOC(s->step_arena, draws, picks->len);
+    ESP_ALLOC(s->step_arena, tokens, picks->len);
+    ESP_ALLOC(s->step_arena, logp, picks->len);
+    size_t n = 0;
+    for (esp_ticket *t = s->first; t; t = t->next) {
+        esp_request *r = &t->request;
+        if (t->row < 0) continue;
+        draws[n] = (esp_draw){picks->items[n], (float)r->temperature, (float)r->top_p,
+                              (int32_t)r->top_k, esp_rng_uniform(&r->rng)};
+        n++;
+    }
+    esp_device *dev = policy.model->params.dev;
+    ESP_OP(dev, sample, tokens, logp, hidden, &policy.model->head.weight->weight, draws,
+           (int64_t)n);
+    ESP_TRY(esp_device_check(dev, err));
+    n = 0;
+    for (esp_ticket *t = s->first; t; t = t->next) {
+        if (t->row < 0) continue;
+        ESP_TRY(accept(t, tokens[n], logp[n], err));
+        n++;
+    }
+    return ESP_OK;
+}
+
+static esp_status advance(esp_scheduler *s, esp_error *err) {
+    esp_arena_clear(s->step_arena);
+    ESP_TRY(place_all(s, err));
+    esp_policy policy = {0};
+    esp_tree_rows rows = {0};
+    esp_ids outputs = {0}, picks = {0}; /* the rows wanted, and each drawing ticket's output */
+    int32_t output_after[STEP_ROWS] = {0};
+    for (esp_ticket *t = s->first; t; t = t->next) {
+        t->row = -1;
+        if (t->tip == ESP_NO_NODE) continue;
+        if (!policy.model) policy = t->request.policy;
+        if (same_policy(policy, t->request.policy)) ESP_TRY(schedule(s, t, &rows, err));
+        if (t->row < 0) continue;
+        if (!output_after[t->row]) {
+            ESP_PUSH(s->step_arena, outputs, t->row);
+            output_after[t->row] = (int32_t)outputs.len;
+        }
+        ESP_PUSH(s->step_arena, picks, output_after[t->row] - 1);
+    }
+    assert(policy.model);
+    esp_input in = esp_tree_input(&rows, s->cache.tree.capacity);
+    in.outputs = outputs.items;
+    in.output_count = (int64_t)outputs.len;
+    s->rows_computed += in.rows;
+    esp_mat hidden;
+    ESP_TRY(
+        esp_forward(s->space, policy, ESP_PASS_CACHED, &in, s->cache.memory->data, &hidden, err));
+    return draw(s, policy, hidden, &picks, err);
+}
+
+static esp_ticket *take_done(esp_scheduler *s) {
+    esp_ticket *done = NULL;
+    for (s->end = &s->first; *s->end;) {
+        esp_ticket *t = *s->end;
+        if (!t->done) {
+            s->end = &t->next;
+            continue;
+        }
+        *s->end = t->next;
+        let_go(s, t);
+        s->crowded = false;
+        t->next = done;
+        done = t;
+    }
+    return done;
+}
+
+esp_ticket *esp_scheduler_abort(esp_scheduler *s, esp_status status, const esp_error *error) {
+    for (esp_ticket *t = s->first; t; t = t->next) {
+        t->done = true;
+        t->status = status;
+        t->error = *error;
+    }
+    esp_ticket *all = take_done(s);
+    esp_cache_clear(&s->cache); /* a failed step may have promised keys that it never computed */
+    return all;
+}
+
+esp_ticket *esp_scheduler_step(esp_scheduler *s) {
+    esp_error error;
+    esp_status status = advance(s, &error);
+    return status ? esp_scheduler_abort(s, status, &error) : take_done(s);
+}

@@ -1,0 +1,69 @@
+/* Continuous batching: each step computes some of every waiting prompt and one more token of every
+ * reply. A reply depends only on its own request, never on what it was batched with. */
+#pragma once
+
+#include "base/file.h"
+#include "base/rng.h"
+#include "engine/cache.h"
+#include "text/tokenizer.h"
+
+typedef struct {
+    esp_policy policy;
+    const int32_t *prompt;
+    size_t prompt_len;      /* at least 1 */
+    int64_t max_new_tokens; /* at least 1; with the prompt, at most the scheduler's context */
+    double temperature, top_p;
+    int64_t top_k;
+    esp_rng rng;
+    esp_ids end_tokens;
+    const esp_tokenizer *tokenizer; /* optional: gives the reply its text, and finds stop strings */
+    esp_names stop;
+} esp_request;
+
+typedef enum { ESP_FINISH_END, ESP_FINISH_STOP, ESP_FINISH_LENGTH } esp_finish;
+
+typedef struct {
+    int32_t *ids; /* all that was sampled, the end token or stop string included */
+    float *logp;
+    size_t len;
+    esp_str text; /* without them; may end inside a character */
+    esp_finish finish;
+} esp_reply;
+
+/* A request in flight. The caller owns it, and leaves it alone until `done`. */
+typedef struct esp_ticket {
+    esp_request request;
+    esp_reply reply;
+    bool done;
+    esp_status status;
+    esp_error error;
+    void *owner; /* for the caller */
+
+    struct esp_ticket *next;
+    esp_buf text;
+    esp_node tip; /* the held end of its path, or ESP_NO_NODE while it waits for pages */
+    int32_t row;  /* of its tip in this step, or -1 */
+} esp_ticket;
+
+esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,
+                           esp_error *err);
+
+typedef struct {
+    esp_cache cache;
+    esp_workspace *space;
+    esp_arena *step_arena;
+    esp_ticket *first, **end; /* in the order of arrival */
+    bool crowded;             /* pages ran out: admit no one until a reply is done */
+    int64_t rows_computed;
+} esp_scheduler;
+
+/* The cache holds about `cache_tokens`, and always one whole context. */
+esp_status esp_scheduler_init(esp_scheduler *scheduler, esp_arena *arena, const esp_model *model,
+                              int64_t context, int64_t cache_tokens, esp_error *err);
+void esp_scheduler_add(esp_scheduler *scheduler, esp_ticket *ticket);
+/* Runs one forward pass, for the policy of the oldest ticket. Gives the tickets that finished, as a
+ * list. A failure ends them all, with its status. */
+esp_ticket *esp_scheduler_step(esp_scheduler *scheduler);
+/* Ends every ticket with a failure, and gives them as a list. */
+esp_ticket *esp_scheduler_abort(esp_scheduler *scheduler, esp_status status,
+                                const esp_error *error);

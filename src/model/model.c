@@ -1,0 +1,217 @@
+#include "model/model.h"
+
+#include <assert.h>
+#include <math.h>
+
+#define HEAD "lm_head"
+
+/* A matrix, or with 0 rows a norm's gain. */
+static esp_status declare(esp_model *model, const char *module, int64_t rows, int64_t cols,
+                          bool biased, esp_module *out, esp_error *err) {
+    esp_params *params = &model->params;
+    ESP_NEED(out->module = module);
+    const char *name = esp_format(params->arena, "%s.weight", module);
+    ESP_TRY(esp_params_declare(params, name, rows, cols, &out->weight, err));
+    if (!biased) return ESP_OK;
+    name = esp_format(params->arena, "%s.bias", module);
+    return esp_params_declare(params, name, 0, rows ? rows : cols, &out->bias, err);
+}
+
+/* The full name of a part of a layer, or for layer -1 of the model. */
+static const char *name_of(const esp_model *model, int64_t layer, const char *part) {
+    const esp_naming *n = model->config.naming;
+    if (layer < 0) return esp_format(model->params.arena, "%s%s", n->prefix, part);
+    return esp_format(model->params.arena, "%s%s.%d.%s", n->prefix, n->layers, (int)layer, part);
+}
+
+static esp_status declare_norm(esp_model *model, int64_t layer, const char *part, int64_t width,
+                               esp_module *out, esp_error *err) {
+    return declare(model, name_of(model, layer, part), 0, width, model->config.layer_norm, out,
+                   err);
+}
+
+static esp_status declare_layer(esp_model *model, int64_t i, esp_error *err) {
+    const esp_config *c = &model->config;
+    const esp_naming *n = c->naming;
+    esp_layer *layer = &model->layers[i];
+    const int64_t q = esp_q_dim(c), kv = esp_kv_dim(c);
+    const int64_t shapes[ESP_PROJECTIONS][2] = {
+        [ESP_Q] = {n->projections[ESP_K] ? q : q + 2 * kv, c->dim},
+        [ESP_K] = {kv, c->dim},
+        [ESP_V] = {kv, c->dim},
+        [ESP_O] = {c->dim, q},
+        [ESP_GATE] = {c->mlp_dim, c->dim},
+        [ESP_UP] = {c->mlp_dim, c->dim},
+        [ESP_DOWN] = {c->dim, c->mlp_dim},
+    };
+    for (esp_projection p = 0; p < ESP_PROJECTIONS; p++) {
+        if (!n->projections[p]) continue;
+        ESP_TRY(declare(model, name_of(model, i, n->projections[p]), shapes[p][0], shapes[p][1],
+                        c->biased[p], &layer->projections[p], err));
+        layer->projections[p].weight->transposed = n->transposed;
+    }
+    ESP_TRY(declare_norm(model, i, n->attention_norm, c->dim, &layer->attention_norm, err));
+    ESP_TRY(declare_norm(model, i, n->mlp_norm, c->dim, &layer->mlp_norm, err));
+    if (!c->qk_norm) return ESP_OK;
+    ESP_TRY(declare_norm(model, i, "self_attn.q_norm", c->head_dim, &layer->q_norm, err));
+    return declare_norm(model, i, "self_attn.k_norm", c->head_dim, &layer->k_norm, err);
+}
+
+static esp_status declare_all(esp_model *m, esp_error *err) {
+    const esp_config *c = &m->config;
+    const esp_naming *n = c->naming;
+    ESP_TRY(declare(m, name_of(m, -1, n->tokens), c->vocab, c->dim, false, &m->tokens, err));
+    if (n->positions)
+        ESP_TRY(declare(m, name_of(m, -1, n->positions), c->max_positions, c->dim, false,
+                        &m->positions, err));
+    ESP_ALLOC(m->params.arena, m->layers, c->layers);
+    for (int64_t i = 0; i < c->layers; i++) ESP_TRY(declare_layer(m, i, err));
+    ESP_TRY(declare_norm(m, -1, n->final_norm, c->dim, &m->final_norm, err));
+    m->head = m->tokens;
+    return c->tied ? ESP_OK : declare(m, HEAD, c->vocab, c->dim, false, &m->head, err);
+}
+
+/* A checkpoint may store a tied head too. If it differs, the two were trained apart. */
+static esp_status settle_tie(esp_model *model, esp_error *err) {
+    esp_tensor *head = esp_tensors_find(&model->tensors, HEAD ".weight");
+    const esp_config *c = &model->config;
+    if (!c->tied || !head) return ESP_OK;
+    esp_mat tokens;
+    ESP_TRY(esp_param_find(model->tokens.weight, &model->tensors, c->naming->prefix, &tokens, err));
+    esp_str bytes = {tokens.data,
+                     (size_t)(tokens.rows * tokens.cols) * esp_dtype_size(tokens.dtype)};
+    head->used = model->config.tied = esp_str_equal(head->bytes, bytes);
+    esp_file_evict(head->bytes);
+    return c->tied ? ESP_OK : declare(model, HEAD, c->vocab, c->dim, false, &model->head, err);
+}
+
+/* Old checkpoints store these constants, which we compute. */
+static bool is_buffer(const char *name) {
+    static const char *const endings[] = {".inv_freq", ".attn.bias", ".attn.masked_bias"};
+    for (size_t i = 0; i < ESP_COUNT(endings); i++)
+        if (esp_str_ends(esp_cstr(name), esp_cstr(endings[i]))) return true;
+    return false;
+}
+
+static esp_status match_tensors(esp_model *model, esp_precision precision, esp_error *err) {
+    static const esp_dtype types[] = {ESP_F32, ESP_F32, ESP_BF16, ESP_F16};
+    for (size_t i = 0; i < model->params.list.len; i++) {
+        esp_param *p = model->params.list.items[i];
+        esp_mat stored;
+        ESP_TRY(esp_param_find(p, &model->tensors, model->config.naming->prefix, &stored, err));
+        /* Widening frozen weights would change no result, so they stay small. */
+        bool keep = !model->params.trainable && types[precision] == ESP_F32;
+        p->weight.dtype = keep ? stored.dtype : types[precision];
+    }
+    for (size_t i = 0; i < model->tensors.list.len; i++) {
+        const esp_tensor *t = &model->tensors.list.items[i];
+        if (!t->used && !is_buffer(t->name))
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "%s has the tensor %s, for which this %s configuration has no place; "
+                            "check that the files belong to the same language model",
+                            t->file, t->name, model->config.type);
+    }
+    return ESP_OK;
+}
+
+esp_status esp_model_open(esp_arena *arena, esp_device *dev, const char *folder,
+                          esp_precision precision, bool trainable, esp_model **out,
+                          esp_error *err) {
+    esp_model *model;
+    ESP_ALLOC(arena, model, 1);
+    model->folder = folder;
+    model->params = (esp_params){arena, dev, .trainable = trainable};
+    const char *path = esp_path(arena, folder, "config.json");
+    ESP_NEED(path);
+    ESP_TRY(esp_json_load(arena, path, &model->json, err));
+    ESP_TRY_AT(esp_config_read(arena, model->json, &model->config, err), err, "%s", path);
+    ESP_TRY(esp_tensors_open_model(arena, folder, &model->tensors, err));
+    ESP_TRY(declare_all(model, err));
+    ESP_TRY(settle_tie(model, err));
+    ESP_TRY(match_tensors(model, precision, err));
+    *out = model;
+    return ESP_OK;
+}
+
+esp_status esp_model_load(esp_model *model, esp_error *err) {
+    ESP_TRY(esp_params_allocate(&model->params, err));
+    return esp_params_load(&model->params, &model->tensors, model->config.naming->prefix, err);
+}
+
+esp_status esp_model_create(esp_arena *arena, esp_device *dev, json_object *config, esp_rng rng,
+                            esp_model **out, esp_error *err) {
+    esp_model *model;
+    ESP_ALLOC(arena, model, 1);
+    model->json = config;
+    model->params = (esp_params){arena, dev, .trainable = true};
+    ESP_TRY(esp_config_read(arena, config, &model->config, err));
+    ESP_TRY(declare_all(model, err));
+    ESP_TRY(esp_params_allocate(&model->params, err));
+    for (size_t i = 0; i < model->params.list.len; i++) {
+        esp_param *p = model->params.list.items[i];
+        /* The usual 0.02 suits widths near 1000; small models learn far sooner at their own scale.
+         */
+        if (p->rows)
+            ESP_TRY(esp_param_fill(&model->params, p, ESP_FILL_NORMAL, sqrt(0.4 / (double)p->cols),
+                                   rng, err));
+        else if (esp_str_ends(esp_cstr(p->name), ESP_STR(".weight")))
+            ESP_TRY(esp_param_fill(&model->params, p, ESP_FILL_CONSTANT,
+                                   1 - model->config.gain_offset, rng, err));
+    }
+    *out = model;
+    return ESP_OK;
+}
+
+static esp_status save(esp_arena *arena, const esp_model *model, const char *folder,
+                       esp_error *err) {
+    esp_buf config = {arena};
+    esp_put_open(&config, NULL, '{');
+    json_object_object_foreach(model->json, key, value) {
+        if (!strcmp(key, "dtype") || !strcmp(key, "torch_dtype") ||
+            !strcmp(key, "tie_word_embeddings"))
+            continue;
+        const char *text = json_object_to_json_string(value);
+        ESP_NEED(text);
+        esp_put_raw(&config, key, esp_cstr(text));
+    }
+    esp_put_bool(&config, "tie_word_embeddings", model->config.tied);
+    esp_put_text(&config, "torch_dtype", "float32");
+    esp_put_close(&config, '}');
+    const char *config_path = esp_path(arena, folder, "config.json");
+    const char *weights_path = esp_path(arena, folder, "model.safetensors");
+    ESP_NEED(config_path && weights_path);
+    ESP_TRY(esp_json_save(&config, config_path, err));
+    return esp_params_write(&model->params, model->params.values, weights_path, err);
+}
+
+esp_status esp_model_save(const esp_model *model, const char *folder, esp_error *err) {
+    return ESP_WITH_ARENA(save, model, folder, err);
+}
+
+static esp_status extend_angles(esp_arena *scratch, esp_model *model, esp_mat table,
+                                esp_error *err) {
+    const int64_t half = table.cols / 2;
+    float *row;
+    ESP_ALLOC(scratch, row, table.cols);
+    for (; model->angle_rows < table.rows; model->angle_rows++) {
+        for (int64_t i = 0; i < half; i++) {
+            float angle = (float)model->angle_rows * model->config.frequencies[i];
+            row[i] = cosf(angle);
+            row[half + i] = sinf(angle);
+        }
+        ESP_OP(model->params.dev, upload, esp_mat_rows(table, model->angle_rows, 1),
+               esp_matrix(row, 1, table.cols), false);
+    }
+    return ESP_OK;
+}
+
+esp_status esp_model_angles(esp_model *model, int64_t count, esp_mat *out, esp_error *err) {
+    const esp_config *c = &model->config;
+    assert(count <= c->max_positions);
+    if (!model->angles)
+        ESP_TRY(esp_block_new(model->params.arena, model->params.dev,
+                              sizeof(float) * c->max_positions * c->head_dim, true, &model->angles,
+                              err));
+    *out = esp_matrix(model->angles->data, count, c->head_dim);
+    return count <= model->angle_rows ? ESP_OK : ESP_WITH_ARENA(extend_angles, model, *out, err);
+}

@@ -1,0 +1,175 @@
+#include "model/params.h"
+
+#include <assert.h>
+
+#define EACH_PARAM(p, params)                                                                      \
+    for (esp_param *const *at_ = (params)->list.items, *p;                                         \
+         at_ < (params)->list.items + (params)->list.len && (p = *at_); at_++)
+
+static int64_t height(const esp_param *p) { return ESP_MAX(p->rows, 1); }
+
+static esp_tensor_shape file_shape(const esp_param *p) {
+    return p->transposed ? (esp_tensor_shape){p->name, p->cols, p->rows}
+                         : (esp_tensor_shape){p->name, p->rows, p->cols};
+}
+
+esp_status esp_params_declare(esp_params *params, const char *name, int64_t rows, int64_t cols,
+                              esp_param **out, esp_error *err) {
+    ESP_NEED(name);
+    ESP_ALLOC(params->arena, *out, 1);
+    **out = (esp_param){name, rows, cols, .scale = 1, .weight = {NULL, rows, cols, ESP_F32}};
+    ESP_PUSH(params->arena, params->list, *out);
+    return ESP_OK;
+}
+
+int64_t esp_params_count(const esp_params *params) {
+    int64_t count = 0;
+    EACH_PARAM (p, params) count += height(p) * p->cols;
+    return count;
+}
+
+/* Gives each parameter its place in `memory`, or with NULL only measures. */
+static size_t lay_out(const esp_params *params, char *memory, size_t *value_bytes) {
+    esp_carver carver = {memory};
+    EACH_PARAM (p, params) {
+        if (p->rows && !params->trainable) continue;
+        esp_mat value = esp_carve(&carver, height(p), p->cols);
+        if (memory) p->value = value;
+    }
+    *value_bytes = carver.used;
+    if (params->trainable) esp_carve_bytes(&carver, *value_bytes);
+    EACH_PARAM (p, params) {
+        if (!p->rows) continue;
+        size_t bytes = params->dev->ops->weight_bytes(p->rows, p->cols, p->weight.dtype);
+        void *weight = esp_carve_bytes(&carver, bytes);
+        if (memory) p->weight.data = weight;
+    }
+    return carver.used;
+}
+
+size_t esp_params_bytes(const esp_params *params) {
+    size_t value_bytes;
+    return lay_out(params, NULL, &value_bytes);
+}
+
+esp_status esp_params_allocate(esp_params *params, esp_error *err) {
+    esp_block *block;
+    size_t value_bytes;
+    ESP_TRY(
+        esp_block_new(params->arena, params->dev, esp_params_bytes(params), false, &block, err));
+    lay_out(params, block->data, &value_bytes);
+    if (!params->trainable) return ESP_OK;
+    params->values = esp_matrix(block->data, 1, (int64_t)(value_bytes / sizeof(float)));
+    params->grads = esp_matrix(block->data + value_bytes, 1, params->values.cols);
+    EACH_PARAM (p, params) p->grad = esp_param_part(params, p, params->grads);
+    return ESP_OK;
+}
+
+esp_mat esp_param_part(const esp_params *params, const esp_param *param, esp_mat row) {
+    assert(params->trainable);
+    esp_mat part = param->value;
+    part.data = (char *)row.data + ((char *)param->value.data - (char *)params->values.data);
+    return part;
+}
+
+static esp_tensor *find_tensor(const esp_param *p, const esp_tensors *tensors, const char *prefix) {
+    esp_tensor *tensor = esp_tensors_find(tensors, p->name);
+    if (tensor || !esp_str_starts(esp_cstr(p->name), esp_cstr(prefix))) return tensor;
+    return esp_tensors_find(tensors, p->name + strlen(prefix));
+}
+
+esp_status esp_param_find(const esp_param *param, const esp_tensors *tensors, const char *prefix,
+                          esp_mat *out, esp_error *err) {
+    esp_tensor *tensor = find_tensor(param, tensors, prefix);
+    if (!tensor)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s lacks the tensor %s; check that the files belong to the same model",
+                        tensors->path, param->name);
+    esp_tensor_shape shape = file_shape(param);
+    return esp_tensor_view(tensor, shape.rows, shape.cols, out, err);
+}
+
+static void set_param(esp_params *params, const esp_param *p, esp_mat source, bool transposed) {
+    if (p->value.data) ESP_OP(params->dev, upload, p->value, source, transposed);
+    if (p->rows) ESP_OP(params->dev, pack, &p->weight, source, transposed, p->scale);
+    params->version++;
+}
+
+esp_status esp_params_load(esp_params *params, const esp_tensors *tensors, const char *prefix,
+                           esp_error *err) {
+    EACH_PARAM (p, params) {
+        esp_mat source;
+        ESP_TRY(esp_param_find(p, tensors, prefix, &source, err));
+        set_param(params, p, source, p->transposed);
+        esp_file_evict(find_tensor(p, tensors, prefix)->bytes);
+    }
+    return esp_device_check(params->dev, err);
+}
+
+esp_status esp_param_fill(esp_params *params, esp_param *param, esp_fill fill, double size,
+                          esp_rng rng, esp_error *err) {
+    int64_t count = height(param) * param->cols;
+    esp_arena *scratch = esp_arena_new();
+    float *values = scratch ? esp_arena_alloc(scratch, count, sizeof *values) : NULL;
+    rng = esp_rng_named(rng, param->name);
+    for (int64_t i = 0; values && i < count; i++)
+        values[i] = (float)(size * (fill == ESP_FILL_NORMAL    ? esp_rng_normal(&rng)
+                                    : fill == ESP_FILL_UNIFORM ? 2 * esp_rng_uniform(&rng) - 1
+                                                               : 1));
+    if (values) set_param(params, param, esp_matrix(values, height(param), param->cols), false);
+    esp_arena_free(scratch);
+    return values ? ESP_OK : esp_no_memory(err);
+}
+
+void esp_params_refresh(esp_params *params) {
+    EACH_PARAM (p, params) {
+        if (p->rows) ESP_OP(params->dev, pack, &p->weight, p->value, false, p->scale);
+    }
+    params->version++;
+}
+
+static esp_status write_row(esp_arena *arena, const esp_params *params, esp_mat row,
+                            const char *path, esp_error *err) {
+    ESP_VEC(esp_tensor_shape) shapes = {0};
+    int64_t largest = 0;
+    EACH_PARAM (p, params) {
+        ESP_PUSH(arena, shapes, file_shape(p));
+        largest = ESP_MAX(largest, height(p) * p->cols);
+    }
+    float *plain, *turned;
+    ESP_ALLOC(arena, plain, largest);
+    ESP_ALLOC(arena, turned, largest);
+    esp_writer *writer;
+    ESP_TRY(esp_tensors_create(arena, path, shapes.items, shapes.len, &writer, err));
+    EACH_PARAM (p, params) {
+        int64_t count = height(p) * p->cols;
+        ESP_OP(params->dev, download, plain, esp_param_part(params, p, row));
+        for (int64_t i = 0; p->transposed && i < count; i++)
+            turned[i] = plain[i % p->rows * p->cols + i / p->rows];
+        esp_str bytes = {(const char *)(p->transposed ? turned : plain), count * sizeof(float)};
+        ESP_TRY(esp_writer_add(writer, bytes, err));
+    }
+    return esp_writer_commit(writer, err);
+}
+
+static esp_status read_row(esp_arena *arena, const esp_params *params, esp_mat row,
+                           const char *path, esp_error *err) {
+    esp_tensors tensors;
+    ESP_TRY(esp_tensors_open(arena, path, &tensors, err));
+    EACH_PARAM (p, params) {
+        esp_mat source;
+        ESP_TRY(esp_param_find(p, &tensors, "", &source, err));
+        ESP_OP(params->dev, upload, esp_param_part(params, p, row), source, p->transposed);
+    }
+    return ESP_OK;
+}
+
+esp_status esp_params_write(const esp_params *params, esp_mat row, const char *path,
+                            esp_error *err) {
+    return ESP_WITH_ARENA(write_row, params, row, path, err);
+}
+
+esp_status esp_params_read(const esp_params *params, esp_mat row, const char *path,
+                           esp_error *err) {
+    return ESP_WITH_ARENA(read_row, params, row, path, err);
+}
