@@ -36,6 +36,7 @@ static esp_status read_all(esp_arena *arena, int fd, const char *path, size_t li
                            esp_error *err) {
     struct stat info;
     if (fstat(fd, &info)) return esp_fail_errno(err, "read", path);
+    if (S_ISDIR(info.st_mode)) info.st_size = 0; /* so that read names the true cause */
     ESP_VEC(char) bytes = {0};
     for (size_t expected = (size_t)info.st_size; ESP_MAX(expected, bytes.len) <= limit;) {
         ESP_RESERVE(arena, bytes, ESP_MAX(expected, bytes.len) + 2);
@@ -231,11 +232,22 @@ esp_status esp_folder_stage(esp_arena *arena, const char *path, const char **sta
 }
 
 esp_status esp_folder_commit(const char *staging, const char *path, esp_error *err) {
+#ifdef RENAME_EXCHANGE
+    /* Where the system can swap the two, there is no moment without a folder at `path`. */
+    if (renameat2(AT_FDCWD, staging, AT_FDCWD, path, RENAME_EXCHANGE) == 0) {
+        sync_parent(path);
+        return esp_remove(staging, err);
+    }
+#endif
     char aside[PATH_MAX + 16];
     snprintf(aside, sizeof aside, "%s.old", staging);
     ESP_TRY(esp_remove(aside, err));
     if (rename(path, aside) && errno != ENOENT) return esp_fail_errno(err, "replace", path);
-    if (rename(staging, path)) return esp_fail_errno(err, "write", path);
+    if (rename(staging, path)) {
+        esp_status status = esp_fail_errno(err, "write", path);
+        rename(aside, path);
+        return status;
+    }
     sync_parent(path);
     return esp_remove(aside, err);
 }

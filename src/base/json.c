@@ -24,12 +24,42 @@ static esp_status fail_at(esp_str text, size_t offset, const char *problem, esp_
                     problem);
 }
 
+/* The value of the escape \uXXXX at `at`, or 0 if there is none. */
+static unsigned long escape_at(esp_str text, size_t at) {
+    if (at + 6 > text.len || text.ptr[at] != '\\' || text.ptr[at + 1] != 'u') return 0;
+    char digits[5] = {0};
+    memcpy(digits, text.ptr + at + 2, 4);
+    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtoul(digits, NULL, 16) : 0;
+}
+
+/* json-c 0.16 loses an escaped character whose low 16 bits look like a surrogate, such as the
+ * Chinese ones from U+2D800. This spells those out in UTF-8. */
+static esp_status unescape_misread(esp_arena *arena, esp_str *text, esp_error *err) {
+    esp_buf b = {arena};
+    size_t copied = 0;
+    for (size_t at = 0; (at = esp_str_find(*text, ESP_STR("\\"), at)) != ESP_NOT_FOUND; at += 2) {
+        unsigned long high = escape_at(*text, at);
+        unsigned long low = (high & 0xFC3E) == 0xD836 ? escape_at(*text, at + 6) : 0;
+        if ((low & 0xFC00) != 0xDC00) continue;
+        unsigned long code = 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF);
+        esp_buf_add(&b, esp_str_slice(*text, copied, at));
+        esp_buf_char(&b, (char)(0xF0 | code >> 18));
+        for (int shift = 12; shift >= 0; shift -= 6)
+            esp_buf_char(&b, (char)(0x80 | (code >> shift & 0x3F)));
+        copied = at + 12;
+    }
+    if (!copied) return ESP_OK;
+    esp_buf_add(&b, esp_str_from(*text, copied));
+    return esp_buf_finish(&b, text, err);
+}
+
 esp_status esp_json_parse(esp_arena *arena, esp_str text, json_object **out, esp_error *err) {
     *out = NULL;
     if (text.len > INT_MAX) return fail_at(text, 0, "the text is over 2 GiB", err);
     if (!esp_str_trim(text).len) return fail_at(text, 0, "it is empty", err);
     size_t valid = esp_utf8_valid_prefix(text);
     if (valid < text.len) return fail_at(text, valid, "not UTF-8; save the text as UTF-8", err);
+    ESP_TRY(unescape_misread(arena, &text, err));
     json_tokener *tokener = json_tokener_new_ex(ESP_MAX_NESTING + 1);
     ESP_NEED(tokener);
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
@@ -94,7 +124,7 @@ esp_status esp_json_int(const json_object *object, const char *key, int64_t min,
     if (!value) return ESP_OK;
     int64_t number = json_object_get_int64(value);
     if (!esp_json_is_number(value) || (double)number != json_object_get_double(value) ||
-        number < min || number > max) {
+        json_object_get_uint64(value) > INT64_MAX || number < min || number > max) {
         char wanted[96];
         snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, min, max);
         return wrong_value(key, value, wanted, err);
@@ -157,7 +187,7 @@ static void put_key(esp_buf *b, const char *key) {
 
 void esp_put_raw(esp_buf *b, const char *key, esp_str json) {
     put_key(b, key);
-    esp_buf_add(b, json);
+    esp_buf_add(b, esp_str_trim(json)); /* after white space, the next comma would be left out */
 }
 
 void esp_put_open(esp_buf *b, const char *key, char bracket) {
@@ -189,7 +219,8 @@ void esp_put_real(esp_buf *b, const char *key, double value) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         if (strtod(text, NULL) == value) break;
     }
-    esp_put_raw(b, key, esp_cstr(text));
+    /* "-0" would be read as a whole number, which has no sign at zero. */
+    esp_put_raw(b, key, esp_cstr(strcmp(text, "-0") == 0 ? "-0.0" : text));
 }
 
 void esp_put_float(esp_buf *b, const char *key, float value) {

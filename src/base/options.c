@@ -107,6 +107,7 @@ static esp_status assign(esp_arena *arena, const esp_setting *setting, const cha
         ESP_NEED(*(const char **)setting->field = esp_strdup(arena, esp_cstr(text)));
         break;
     case ESP_OPT_LIST:
+        if (!setting->given) ((esp_names *)setting->field)->len = 0; /* drop the default */
         ESP_NEED(text = esp_strdup(arena, esp_cstr(text)));
         ESP_PUSH(arena, *(esp_names *)setting->field, text);
         break;
@@ -176,8 +177,9 @@ esp_status esp_options_require(const esp_options *options, esp_str key, esp_sett
 esp_status esp_options_set(esp_options *options, esp_str key, const char *text, esp_error *err) {
     esp_setting *setting;
     ESP_TRY(esp_options_require(options, key, &setting, err));
+    ESP_TRY(assign(options->arena, setting, text, err));
     setting->given = true;
-    return assign(options->arena, setting, text, err);
+    return ESP_OK;
 }
 
 esp_status esp_options_prefer(esp_options *options, const char *key, const char *text,

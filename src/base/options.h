@@ -73,7 +73,7 @@ esp_setting *esp_options_find(const esp_options *options, esp_str key);
 /* The same, but an unknown key fails, with the nearest known one as a hint. */
 esp_status esp_options_require(const esp_options *options, esp_str key, esp_setting **out,
                                esp_error *err);
-/* Sets a user's value. Each call adds one item to a list. */
+/* Sets a user's value. Each call adds one item to a list; the first replaces its default. */
 esp_status esp_options_set(esp_options *options, esp_str key, const char *text, esp_error *err);
 /* Changes a default: sets the value unless the user gave one. */
 esp_status esp_options_prefer(esp_options *options, const char *key, const char *text,

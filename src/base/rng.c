@@ -36,7 +36,7 @@ double esp_rng_normal(esp_rng *rng) {
 
 /* A Feistel network over the next power of four, repeated until it lands inside the range. */
 uint64_t esp_rng_permute(esp_rng rng, uint64_t index, uint64_t count) {
-    unsigned half = 2;
+    unsigned half = 4; /* narrower halves favour some orders */
     while (half < 32 && (count - 1) >> (2 * half)) half++;
     uint64_t mask = (UINT64_C(1) << half) - 1;
     do {
