@@ -28,13 +28,6 @@ static bool faces_empty_cell(const babyai_world *world) {
     return world->cells[babyai_front(world)] == BABYAI_EMPTY;
 }
 
-/* Whether what was just dropped is out of the way. */
-static bool dropped_well(const babyai_game *after, babyai_errand errand) {
-    if (after->verdict == BABYAI_WON || !errand.things) return true;
-    babyai_errand next = esp_babyai_errand(after);
-    return next.kind != BABYAI_ERRAND_NONE && next.obstacles <= errand.obstacles;
-}
-
 static bool is_done(const babyai_game *before, const babyai_game *after, babyai_errand errand) {
     if (after->verdict != BABYAI_UNDECIDED) return after->verdict == BABYAI_WON;
     if (esp_babyai_progress(&after->mission) > esp_babyai_progress(&before->mission)) return true;
@@ -43,6 +36,78 @@ static bool is_done(const babyai_game *before, const babyai_game *after, babyai_
     for (babyai_set doors = errand.things; doors; doors &= doors - 1)
         if (after->world.things[__builtin_ctzll(doors)].state == BABYAI_OPEN) return true;
     return false;
+}
+
+/* Distances. A pose is cell * 4 + direction. */
+
+enum { POSES = BABYAI_CELLS * 4, FAR = UINT16_MAX };
+
+typedef struct {
+    uint16_t distance[POSES]; /* in turns and moves, or FAR */
+    uint16_t order[POSES];    /* the poses that were reached, nearest first */
+    int count;
+} pose_map;
+
+static int pose_of(const babyai_world *world) { return world->agent * 4 + world->direction; }
+
+static void clear_map(pose_map *map) {
+    memset(map->distance, 0xFF, sizeof map->distance);
+    map->count = 0;
+}
+
+static void reach(pose_map *map, const babyai_world *world, int cell, int direction, int distance) {
+    const babyai_thing *thing = babyai_at(world, cell);
+    bool walkable = thing->type == BABYAI_EMPTY ||
+                    (thing->type == BABYAI_DOOR && thing->state != BABYAI_LOCKED);
+    int pose = cell * 4 + direction;
+    if (!walkable || map->distance[pose] != FAR) return;
+    map->distance[pose] = (uint16_t)distance;
+    map->order[map->count++] = (uint16_t)pose;
+}
+
+/* Measures from the poses already in the map, or with `backwards` to them. */
+static void fill_map(pose_map *map, const babyai_world *world, bool backwards) {
+    for (int i = 0; i < map->count; i++) {
+        int pose = map->order[i], cell = pose / 4, direction = pose % 4;
+        int distance = map->distance[pose] + 1;
+        int next = babyai_next(cell, backwards ? babyai_turned(direction, 2) : direction);
+        reach(map, world, next, direction, distance);
+        reach(map, world, cell, babyai_turned(direction, -1), distance);
+        reach(map, world, cell, babyai_turned(direction, 1), distance);
+    }
+}
+
+static void map_from_agent(pose_map *map, const babyai_world *world) {
+    clear_map(map);
+    reach(map, world, world->agent, world->direction, 0);
+    fill_map(map, world, false);
+}
+
+/* Dropping */
+
+static int walkable_cells(const babyai_world *world) {
+    pose_map map;
+    map_from_agent(&map, world);
+    return map.count / 4;
+}
+
+typedef enum {
+    DROP_HARMFUL,  /* adds an obstacle */
+    DROP_CRAMPING, /* shuts off floor that a later drop may need */
+    DROP_HARMLESS,
+} drop_quality;
+
+/* The agent faces an empty cell. */
+static drop_quality judge_drop(const babyai_game *game, babyai_errand errand) {
+    babyai_game after = *game;
+    esp_babyai_act(&after, BABYAI_DROP);
+    if (after.verdict == BABYAI_WON || !errand.things) return DROP_HARMLESS;
+    babyai_errand next = esp_babyai_errand(&after);
+    if (next.kind == BABYAI_ERRAND_NONE || next.obstacles > errand.obstacles) return DROP_HARMFUL;
+    if (babyai_has(next.things, game->world.held)) return DROP_HARMFUL; /* to be taken up again */
+    if (next.obstacles && walkable_cells(&after.world) < walkable_cells(&game->world) - 1)
+        return DROP_CRAMPING;
+    return DROP_HARMLESS;
 }
 
 /* The habit */
@@ -90,68 +155,32 @@ static bool habit_works(const babyai_game *game, babyai_errand errand) {
         babyai_menu menu;
         esp_babyai_menu(&copy.world, &menu);
         babyai_macro macro = habit(&copy.world, &menu, errand);
+        if (macro.verb == BABYAI_DO_DROP) return judge_drop(&copy, errand) == DROP_HARMLESS;
         esp_babyai_run(&copy, &menu, macro, BABYAI_UNTIL_OVER);
-        if (macro.verb == BABYAI_DO_DROP) return dropped_well(&copy, errand);
         if (is_done(game, &copy, errand)) return true;
     }
     return false;
 }
 
-/* Steering by the grid. A pose is cell * 4 + direction. */
+/* Steering by the grid */
 
-enum { POSES = BABYAI_CELLS * 4, FAR = UINT16_MAX };
-
-typedef struct {
-    uint16_t distance[POSES]; /* in turns and moves, or FAR */
-    uint16_t order[POSES];    /* the poses that were reached, nearest first */
-    int count;
-} pose_map;
-
-static int pose_of(const babyai_world *world) { return world->agent * 4 + world->direction; }
-
-static void clear_map(pose_map *map) {
-    memset(map->distance, 0xFF, sizeof map->distance);
-    map->count = 0;
-}
-
-static void reach(pose_map *map, const babyai_world *world, int cell, int direction, int distance) {
-    const babyai_thing *thing = babyai_at(world, cell);
-    bool walkable = thing->type == BABYAI_EMPTY ||
-                    (thing->type == BABYAI_DOOR && thing->state != BABYAI_LOCKED);
-    int pose = cell * 4 + direction;
-    if (!walkable || map->distance[pose] != FAR) return;
-    map->distance[pose] = (uint16_t)distance;
-    map->order[map->count++] = (uint16_t)pose;
-}
-
-/* Measures from the poses already in the map, or with `backwards` to them. */
-static void fill_map(pose_map *map, const babyai_world *world, bool backwards) {
-    for (int i = 0; i < map->count; i++) {
-        int pose = map->order[i], cell = pose / 4, direction = pose % 4;
-        int distance = map->distance[pose] + 1;
-        int next = babyai_next(cell, backwards ? babyai_turned(direction, 2) : direction);
-        reach(map, world, next, direction, distance);
-        reach(map, world, cell, babyai_turned(direction, -1), distance);
-        reach(map, world, cell, babyai_turned(direction, 1), distance);
-    }
-}
-
-/* The nearest pose from which a drop blocks nothing that matters; -1 if there is none. */
+/* The nearest of the best poses to drop from; -1 if every drop is harmful. */
 static int find_drop_pose(const babyai_game *game, babyai_errand errand, pose_map *map) {
-    const babyai_world *world = &game->world;
-    clear_map(map);
-    reach(map, world, world->agent, world->direction, 0);
-    fill_map(map, world, false);
-    for (int i = 0; i < map->count; i++) {
-        int cell = map->order[i] / 4, direction = map->order[i] % 4;
-        if (world->cells[babyai_next(cell, direction)] != BABYAI_EMPTY) continue;
-        babyai_game copy = *game;
-        copy.world.agent = cell;
-        copy.world.direction = direction;
-        esp_babyai_act(&copy, BABYAI_DROP);
-        if (dropped_well(&copy, errand)) return map->order[i];
+    map_from_agent(map, &game->world);
+    babyai_game copy = *game;
+    drop_quality best_quality = DROP_HARMFUL;
+    int best = -1;
+    for (int i = 0; i < map->count && best_quality != DROP_HARMLESS; i++) {
+        copy.world.agent = map->order[i] / 4;
+        copy.world.direction = map->order[i] % 4;
+        if (!faces_empty_cell(&copy.world)) continue;
+        drop_quality quality = judge_drop(&copy, errand);
+        if (quality > best_quality) {
+            best_quality = quality;
+            best = map->order[i];
+        }
     }
-    return -1;
+    return best;
 }
 
 static void map_errand(const babyai_game *game, babyai_errand errand, pose_map *map) {
