@@ -24,7 +24,9 @@ bool esp_template_is_default(const esp_template *tpl);
 esp_str esp_template_eos(const esp_template *tpl);
 
 /* Renders as transformers' apply_chat_template does, but with a fixed date. `variables` is an
- * optional object of further variables, such as tools and enable_thinking; it is only read. */
+ * optional object of further variables, such as tools and enable_thinking; it is only read. An
+ * empty chat is an error. Working memory comes from `arena` too, and the most deeply nested
+ * template needs 256 KiB of stack. */
 esp_status esp_template_render(const esp_template *tpl, esp_arena *arena,
                                const esp_message *messages, size_t count, bool generation_prompt,
                                json_object *variables, esp_str *out, esp_error *err);

@@ -98,7 +98,7 @@ static esp_status eval_postfix(jinja_run *run, jinja_scope *scope, const jinja_n
         ESP_TRY(esp_jinja_eval(run, scope, node->subject, out));
     else
         *out = scope->captured;
-    jinja_value key;
+    jinja_value key = {0};
     jinja_items bounds;
     switch (node->kind) {
     case NODE_ATTRIBUTE: return esp_jinja_attribute(run, *out, node->name, out);

@@ -14,7 +14,8 @@ typedef struct {
 } lexer;
 
 static char peek(const lexer *lex, size_t ahead) {
-    return lex->at + ahead < lex->source.len ? lex->source.ptr[lex->at + ahead] : '\0';
+    if (lex->at + ahead >= lex->source.len) return '\0';
+    return lex->source.ptr[lex->at + ahead];
 }
 
 static esp_str rest(const lexer *lex) { return esp_str_from(lex->source, lex->at); }
@@ -76,6 +77,7 @@ static size_t float_end(const lexer *lex, size_t end) {
 static esp_status lex_number(lexer *lex, esp_error *err) {
     int prefix = peek(lex, 0) == '0' ? peek(lex, 1) | 0x20 : 0;
     int base = prefix == 'x' ? 16 : prefix == 'o' ? 8 : prefix == 'b' ? 2 : 10;
+    if (digit_value(peek(lex, 2)) >= base) base = 10; /* as in 0or 1 */
     size_t begin = base == 10 ? 0 : 2, whole_end = digits_end(lex, begin, base);
     bool is_subscript = lex->source.ptr[lex->at - 1] == '.'; /* as in pairs.0.1 */
     size_t end = base == 10 && !is_subscript ? float_end(lex, whole_end) : whole_end;
@@ -88,8 +90,8 @@ static esp_status lex_number(lexer *lex, esp_error *err) {
     errno = 0;
     int64_t value = strtoll(digits, NULL, base);
     if (errno) return jinja_unsupported(err, "an integer beyond 64 bits");
-    if (!digits[0] || (base == 10 && digits[0] == '0' && value))
-        return esp_fail(err, ESP_ERR_INPUT, "syntax error: a malformed number");
+    if (base == 10 && digits[0] == '0' && value)
+        return esp_fail(err, ESP_ERR_INPUT, "syntax error: a number starts with 0");
     return emit(lex, TOKEN_LITERAL, end, jinja_int(value), err);
 }
 
@@ -240,6 +242,7 @@ static bool accept_raw_tag(lexer *lex, bool opening) {
     skip_space(&probe);
     if (!accept(&probe, opening ? "raw" : "endraw")) return false;
     skip_space(&probe);
+    if (opening && peek(&probe, 0) == '+') return false;
     /* The newline after an opening tag stays. */
     if (!(opening && accept(&probe, "%}")) && !accept_close(&probe, "%}")) return false;
     *lex = probe;
@@ -284,7 +287,7 @@ static esp_status normalize_newlines(esp_arena *arena, esp_str source, esp_str *
     for (size_t i = 0; i < source.len; i++) {
         bool is_return = source.ptr[i] == '\r';
         if (is_return && i + 1 < source.len && source.ptr[i + 1] == '\n') continue;
-        esp_buf_char(&b, is_return ? (char)'\n' : source.ptr[i]);
+        esp_buf_add(&b, is_return ? ESP_STR("\n") : esp_str_slice(source, i, i + 1));
     }
     if (b.len && b.ptr[b.len - 1] == '\n') b.len--;
     return esp_buf_finish(&b, out, err);

@@ -172,7 +172,8 @@ static esp_status string_split(const jinja_call *call, jinja_value *out) {
 static esp_status string_splitlines(const jinja_call *call, jinja_value *out) {
     ESP_TRY(refuse_markup(call));
     jinja_values lines = {0};
-    bool keep_ends = esp_jinja_truth(call->arg[0]);
+    int64_t keep_ends = 0;
+    ESP_TRY(esp_jinja_int_arg(call, call->arg[0], &keep_ends));
     for (esp_str rest = call->self.str; rest.len;)
         JINJA_PUSH(call->run, lines, jinja_string(esp_jinja_take_line(&rest, keep_ends)));
     *out = jinja_sequence(JINJA_LIST, lines.items, lines.len);
@@ -300,9 +301,9 @@ static esp_status sequence_index(const jinja_call *call, jinja_value *out) {
 
 /* A list's other methods change it, so the sandbox leaves them undefined. */
 static const jinja_builtin sequence_methods[] = {
-    {"copy", copy},
     {"count", sequence_count, {""}, 1},
     {"index", sequence_index, {"", "", ""}, 1},
+    {"copy", copy}, /* last, as only a list has it */
 };
 
 static const jinja_builtin number_methods[] = {
@@ -327,7 +328,8 @@ const jinja_builtin *esp_jinja_find_method(jinja_value self, esp_str name) {
     if (self.kind == JINJA_LOOP)
         return esp_jinja_find_builtin(loop_methods, ESP_COUNT(loop_methods), name);
     if (jinja_is_indexed(self))
-        return esp_jinja_find_builtin(sequence_methods, ESP_COUNT(sequence_methods), name);
+        return esp_jinja_find_builtin(
+            sequence_methods, ESP_COUNT(sequence_methods) - (self.kind != JINJA_LIST), name);
     if (jinja_is_number(self))
         return esp_jinja_find_builtin(number_methods, ESP_COUNT(number_methods), name);
     return NULL;

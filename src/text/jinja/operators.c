@@ -20,6 +20,10 @@ static esp_status contains(jinja_run *run, jinja_value whole, jinja_value part, 
         *out = found != NULL;
         return ESP_OK;
     }
+    if (whole.kind == JINJA_VIEW &&
+        (part.kind == JINJA_LIST || part.kind == JINJA_DICT || part.kind == JINJA_VIEW))
+        return jinja_unsupported(run->err, "searching a mapping's view for %s",
+                                 esp_jinja_kind_name(part));
     jinja_items all;
     ESP_TRY(esp_jinja_iterate(run, whole, &all));
     size_t read = 0;
@@ -99,7 +103,7 @@ static esp_status compute_numbers(jinja_run *run, jinja_op op, jinja_value a, ji
         return compute_integers(run, op, a.integer, b.integer, out);
     *out = jinja_float(compute_reals(op, x, y));
     if (op == JINJA_POWER && !isfinite(out->real))
-        return jinja_fail(run, "%g ** %g is not a finite real number", x, y);
+        return jinja_unsupported(run->err, "a power that is not a finite real number");
     return ESP_OK;
 }
 
@@ -175,6 +179,8 @@ esp_status esp_jinja_compute(jinja_run *run, jinja_op op, jinja_value a, jinja_v
         return repeat(run, b, a.integer, out);
     if (op == JINJA_MODULO && a.kind == JINJA_STRING)
         return esp_jinja_format_percent(run, a, b, out);
+    if (op == JINJA_SUBTRACT && (a.kind == JINJA_VIEW || b.kind == JINJA_VIEW))
+        return jinja_unsupported(run->err, "a difference of sets");
     if (a.kind == JINJA_UNDEFINED) return jinja_misuse(run, "compute with", a);
     if (b.kind == JINJA_UNDEFINED) return jinja_misuse(run, "compute with", b);
     static const char *const verbs[] = {[JINJA_ADD] = "add",

@@ -7,13 +7,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Doubles are twice as far apart above a power of two, so there a decimal that is not the nearest
+ * of its length may still read back. */
+static bool round_up_reads_back(char *text, double x) {
+    int exponent;
+    char *last = strchr(text, 'e') - 1;
+    if (fabs(frexp(x, &exponent)) != 0.5 || *last == '9') return false;
+    ++*last;
+    return strtod(text, NULL) == x;
+}
+
 /* The fewest digits that read back to the same bits, with an exponent where Python uses one. */
 static void write_finite(jinja_run *run, esp_buf *b, double x) {
     char text[48];
     int decimals = 0;
     for (;; decimals++) {
         snprintf(text, sizeof text, "%.*e", decimals, x);
-        if (decimals == 16 || strtod(text, NULL) == x) break;
+        if (decimals == 16 || strtod(text, NULL) == x || round_up_reads_back(text, x)) break;
     }
     int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent >= -4 && exponent < 16)

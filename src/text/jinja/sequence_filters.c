@@ -156,6 +156,8 @@ static esp_status filter_unique(const jinja_call *call, jinja_value *out) {
 
 static esp_status sorted(jinja_run *run, jinja_items all, jinja_value path,
                          jinja_value case_sensitive, jinja_value reverse, jinja_value *out) {
+    if (reverse.kind != JINJA_ABSENT && !jinja_is_whole(reverse))
+        return jinja_misuse(run, "set the direction of a sort with", reverse);
     jinja_entry *entries;
     jinja_value *keys, *items;
     JINJA_ALLOC(run, entries, all.len);

@@ -280,6 +280,8 @@ static esp_status order(jinja_run *run, jinja_value a, jinja_value b, int depth,
         *out = order_lengths(a.list.len, b.list.len);
         return jinja_step(run, 1);
     }
+    if (a.kind == JINJA_VIEW && b.kind == JINJA_VIEW)
+        return jinja_unsupported(run->err, "comparing a mapping's view with another");
     if (a.kind == JINJA_UNDEFINED) return jinja_misuse(run, "compare", a);
     if (b.kind == JINJA_UNDEFINED) return jinja_misuse(run, "compare", b);
     return jinja_fail(run, "cannot put %s and %s in order", esp_jinja_kind_name(a),
