@@ -227,19 +227,21 @@ static esp_status exec_begin(esp_env *base, esp_task task, esp_arena *arena, voi
     return settle(episode, "reset", status, err);
 }
 
+static esp_status probe(esp_arena *arena, esp_env *env, esp_task task, esp_error *err) {
+    void *episode;
+    esp_opening opening;
+    return exec_begin(env, task, arena, &episode, &opening, err);
+}
+
 static esp_status exec_count(esp_env *base, esp_split split, int64_t *out, esp_error *err) {
+    enum { PROBES = 3 }; /* one broken task must not stop the others from being played */
     exec_env *env = (exec_env *)base;
-    esp_status status = ESP_OK;
-    if (env->task_counts[split] == COUNT_UNKNOWN) {
-        esp_arena *arena = esp_arena_new();
-        ESP_NEED(arena);
-        void *probe;
-        esp_opening opening;
-        status = exec_begin(base, (esp_task){split}, arena, &probe, &opening, err);
-        esp_arena_free(arena);
+    for (int64_t task = 0; env->task_counts[split] == COUNT_UNKNOWN; task++) {
+        esp_status status = ESP_WITH_ARENA(probe, base, (esp_task){split, task}, err);
+        if (status && (status == ESP_ERR_INTERRUPTED || task + 1 == PROBES)) return status;
     }
-    if (!status) *out = env->task_counts[split];
-    return status;
+    *out = env->task_counts[split];
+    return ESP_OK;
 }
 
 static esp_status read_step(exec_episode *episode, const json_object *reply, esp_step *out,

@@ -351,8 +351,9 @@ static void sample(esp_device *dev, int32_t *tokens, float *logp, esp_mat h, con
                    const esp_draw *draws, int64_t count) {
     candidate *list = scratch(dev, w->rows, sizeof *list);
     if (!list) return;
-    FOR (r, h.rows) {
+    FOR (r, count) {
         esp_draw draw = draws[r];
+        const float *state = esp_row(h, draw.row);
         double temperature = draw.temperature > 0 ? draw.temperature : 1;
         double lse = log_divisor(state, w, temperature);
         tokens[r] = -1;

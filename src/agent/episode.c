@@ -1,0 +1,108 @@
+#include "agent/episode.h"
+
+enum { EPISODE_VERSION = 1 };
+
+const char *esp_end_name(esp_end end) {
+    static const char *const names[] = {"running",    "terminated",   "truncated",
+                                        "turn_limit", "context_full", "failed"};
+    return names[end];
+}
+
+esp_str esp_reply_action(esp_str reply) {
+    const esp_str marker = ESP_STR("Action:");
+    size_t at = esp_str_find_last(reply, marker);
+    return esp_str_trim(at == ESP_NOT_FOUND ? reply : esp_str_from(reply, at + marker.len));
+}
+
+static esp_str observation_before(const esp_episode *e, size_t turn) {
+    return turn < e->turns.len ? e->turns.items[turn].observation : e->observation;
+}
+
+esp_status esp_episode_dialogue(const esp_episode *e, size_t turn, int64_t window, esp_arena *arena,
+                                esp_dialogue *out, esp_error *err) {
+    *out = (esp_dialogue){0};
+    if (e->system.len) ESP_PUSH(arena, *out, (esp_utterance){{"system", e->system}});
+    size_t first = window < 0 || (size_t)window > turn ? 0 : turn - (size_t)window;
+    esp_buf opening = {arena};
+    esp_buf_add(&opening, e->goal.len || !first ? e->goal : observation_before(e, 0));
+    if (opening.len) esp_buf_char(&opening, '\n');
+    esp_buf_add(&opening, observation_before(e, first));
+    esp_utterance user = {{"user"}};
+    ESP_TRY(esp_buf_finish(&opening, &user.message.content, err));
+    ESP_PUSH(arena, *out, user);
+    for (size_t i = first; i < turn; i++) {
+        const esp_turn *t = &e->turns.items[i];
+        ESP_PUSH(arena, *out, (esp_utterance){{"assistant", t->reply}, t->ids, t->id_count});
+        ESP_PUSH(arena, *out, (esp_utterance){{"user", observation_before(e, i + 1)}});
+    }
+    return ESP_OK;
+}
+
+static void write_turn(const esp_turn *t, esp_buf *b) {
+    esp_put_open(b, NULL, '{');
+    esp_put_str(b, "observation", t->observation);
+    esp_put_str(b, "reply", t->reply);
+    esp_put_str(b, "action", t->action);
+    if (t->ids) esp_put_ids(b, "ids", t->ids, t->id_count);
+    esp_put_real(b, "reward", t->reward);
+    esp_put_real(b, "progress", t->progress);
+    if (t->rejected) esp_put_bool(b, "rejected", true);
+    if (t->cut_off) esp_put_bool(b, "cut_off", true);
+    esp_put_close(b, '}');
+}
+
+void esp_episode_write(const esp_episode *e, const char *env, int64_t step, esp_buf *b) {
+    esp_put_open(b, NULL, '{');
+    esp_put_int(b, "version", EPISODE_VERSION);
+    if (step) esp_put_int(b, "step", step);
+    esp_put_text(b, "env", env);
+    esp_put_text(b, "split", esp_split_name(e->task.split));
+    esp_put_int(b, "task", e->task.index);
+    esp_put_int(b, "seed", e->task.seed);
+    esp_put_text(b, "end", esp_end_name(e->end));
+    if (e->end == ESP_END_FAILED) {
+        esp_put_text(b, "failure", e->failure);
+    } else {
+        esp_put_real(b, "reward", e->reward);
+        esp_put_real(b, "progress", e->progress);
+        esp_put_bool(b, "success", e->success);
+    }
+    if (e->system.len) esp_put_str(b, "system", e->system);
+    if (e->goal.len) esp_put_str(b, "goal", e->goal);
+    esp_put_open(b, "turns", '[');
+    for (size_t i = 0; i < e->turns.len; i++) write_turn(&e->turns.items[i], b);
+    esp_put_close(b, ']');
+    esp_put_str(b, "last_observation", e->observation);
+    esp_buf_text(b, "}\n");
+}
+
+bool esp_is_episode(const json_object *record) {
+    return json_object_is_type(esp_json_get(record, "turns"), json_type_array);
+}
+
+esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *out,
+                            esp_error *err) {
+    *out = (esp_episode){.arena = arena};
+    int64_t version = EPISODE_VERSION;
+    ESP_TRY(esp_json_int(record, "version", 1, INT32_MAX, &version, err));
+    if (version > EPISODE_VERSION)
+        return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                        "the episode has format version %d; use a newer Espalier", (int)version);
+    esp_str end = {0};
+    ESP_TRY(esp_json_text(record, "end", &end, err));
+    for (esp_end e = 0; e <= ESP_END_FAILED; e++)
+        if (esp_str_equal(end, esp_cstr(esp_end_name(e)))) out->end = e;
+    ESP_TRY(esp_json_text(record, "system", &out->system, err));
+    ESP_TRY(esp_json_text(record, "goal", &out->goal, err));
+    json_object *turns = esp_json_get(record, "turns");
+    for (size_t i = 0; i < esp_json_len(turns); i++) {
+        json_object *item = json_object_array_get_idx(turns, i);
+        esp_turn turn = {esp_json_str(esp_json_get(item, "observation")),
+                         esp_json_str(esp_json_get(item, "reply"))};
+        if (!turn.observation.ptr || !turn.reply.ptr)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "turn %zu needs an \"observation\" and a \"reply\", both text", i + 1);
+        ESP_PUSH(arena, out->turns, turn);
+    }
+    return ESP_OK;
+}

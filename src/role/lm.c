@@ -1,0 +1,232 @@
+#include "role/lm.h"
+
+#include "base/memory.h"
+
+#include <inttypes.h>
+
+enum { USUAL_CONTEXT = 8192, USUAL_RANK = 16 };
+#define GIB(bytes) ((double)(bytes) / 0x1p30)
+
+static const esp_option lm_options[] = {
+    {ESP_FIELD(esp_lm_config, model), .value = "X", .incidental = true,
+     .help = "A Hub id, a Hugging Face or PEFT folder, a run, or one of its checkpoints."},
+    {ESP_FIELD(esp_lm_config, adapter), .value = "DIR", .incidental = true,
+     .help = "A LoRA adapter to put on the model."},
+    {ESP_FIELD(esp_lm_config, dtype), .initial = "auto", .choices = ESP_PRECISION_CHOICES,
+     .help = "Lowers the weights' precision. By default frozen weights keep the checkpoint's, and "
+             "trained ones are f32. Sums are always f32."},
+    {ESP_FIELD(esp_lm_config, chat_template), .value = "FILE", .incidental = true,
+     .help = "A Jinja template to use in place of the model's own."},
+    {ESP_FIELD(esp_lm_config, chat_template_kwargs), .value = "JSON",
+     .help = "Variables for the template, such as {\"enable_thinking\": false}."},
+    {ESP_FIELD(esp_lm_config, max_context), .initial = "0", .max = 1 << 24,
+     .help = "The most tokens in one context; 0 is the model's limit, up to 8192."},
+};
+const esp_option_group esp_lm_options = ESP_GROUP("Model", NULL, esp_lm_config, lm_options);
+
+static const esp_option machine_options[] = {
+    {ESP_FIELD(esp_machine_config, device), .initial = "cpu", .choices = ESP_DEVICE_CHOICES,
+     .incidental = true,
+     .help = "The kernels: the processor's fastest, plain C, or slow ones to check against."},
+    {ESP_FIELD(esp_machine_config, threads), .initial = "0", .max = 1024, .incidental = true,
+     .help = "Threads for arithmetic; 0 is one for each processor. Results do not depend on it."},
+    {ESP_FIELD(esp_machine_config, concurrency), .initial = "64", .min = 1, .max = 4096,
+     .incidental = true,
+     .help = "Episodes or prompts in progress at once. Results do not depend on it."},
+    {ESP_FIELD(esp_machine_config, memory), .initial = "0", .incidental = true,
+     .help = "The memory to plan for; 0 is 80% of what the machine or its cgroup allows."},
+};
+const esp_option_group esp_machine_options =
+    ESP_GROUP("Machine", NULL, esp_machine_config, machine_options);
+
+static const esp_option tuning_options[] = {
+    {ESP_FIELD(esp_tuning_config, lora_rank), .initial = "-1", .min = -1, .max = 4096,
+     .help = "The adapter's rank; 0 trains all weights; -1 keeps the rank of the model's adapter, "
+             "or takes 16 for a new one."},
+    {ESP_FIELD(esp_tuning_config, lora_alpha), .initial = "0", .max = 1e6,
+     .help = "A new adapter is scaled by alpha / rank; 0 is twice the rank."},
+    {ESP_FIELD(esp_tuning_config, lora_targets), .initial = "all", .value = "NAMES",
+     .help = "The projections that a new adapter covers, such as q_proj,v_proj."},
+};
+const esp_option_group esp_tuning_options =
+    ESP_GROUP("What is trained", NULL, esp_tuning_config, tuning_options);
+
+static esp_status spend(esp_lm *lm, uint64_t bytes, const char *what, const char *remedy,
+                        esp_error *err) {
+    if (bytes > lm->spare_memory)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s need %.3g GiB, but %.3g GiB of memory is left; raise --memory or %s",
+                        what, GIB(bytes), GIB(lm->spare_memory), remedy);
+    lm->spare_memory -= bytes;
+    return ESP_OK;
+}
+
+static esp_status afford(esp_lm *lm, const esp_params *params, esp_error *err) {
+    if (!params->trainable)
+        return spend(lm, esp_params_bytes(params), "the weights",
+                     "use --dtype bf16 or a smaller model", err);
+    return spend(lm, esp_params_bytes(params) + 2 * sizeof(float) * esp_params_count(params),
+                 "the trained weights with their gradients and optimiser",
+                 "train a small adapter, as with --lora-rank 16", err);
+}
+
+static esp_status merge_adapter(esp_arena *scratch, const esp_lm *lm, esp_error *err) {
+    esp_adapter *adapter;
+    ESP_TRY(esp_adapter_load(scratch, lm->policy.model, lm->source.adapter, true, &adapter, err));
+    esp_adapter_merge(adapter, lm->policy.model);
+    return esp_device_check(lm->dev, err);
+}
+
+static esp_status continue_adapter(esp_lm *lm, esp_tuning_config *tuning, esp_error *err) {
+    ESP_TRY(esp_adapter_load(lm->arena, lm->policy.model, lm->source.adapter, true,
+                             &lm->policy.adapter, err));
+    const esp_adapter *a = lm->policy.adapter;
+    if ((tuning->lora_rank > 0 && tuning->lora_rank != a->rank) ||
+        (tuning->lora_alpha > 0 && tuning->lora_alpha != a->alpha))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s has rank %" PRId64 " and alpha %g, which training it keeps; leave out "
+                        "--lora-rank and --lora-alpha",
+                        lm->source.adapter, a->rank, a->alpha);
+    tuning->lora_rank = a->rank;
+    tuning->lora_alpha = a->alpha;
+    return ESP_OK;
+}
+
+static esp_status prepare_training(esp_lm *lm, esp_tuning_config *tuning, esp_rng rng,
+                                   esp_error *err) {
+    if (tuning->lora_rank == 0) {
+        lm->trained = &lm->policy.model->params;
+        return lm->source.adapter ? ESP_WITH_ARENA(merge_adapter, lm, err) : ESP_OK;
+    }
+    if (lm->source.adapter) {
+        ESP_TRY(continue_adapter(lm, tuning, err));
+    } else {
+        if (tuning->lora_rank < 0) tuning->lora_rank = USUAL_RANK;
+        if (tuning->lora_alpha == 0) tuning->lora_alpha = 2 * (double)tuning->lora_rank;
+        ESP_TRY(esp_adapter_create(lm->arena, lm->policy.model, tuning->lora_rank,
+                                   tuning->lora_alpha, tuning->lora_targets, rng,
+                                   &lm->policy.adapter, err));
+    }
+    lm->trained = &lm->policy.adapter->params;
+    return afford(lm, lm->trained, err);
+}
+
+static esp_status start_engine(esp_lm *lm, const esp_machine_config *machine,
+                               const esp_monitor *monitor, esp_error *err) {
+    size_t page = esp_cache_bytes(lm->policy.model, 1);
+    int64_t pages = ESP_MIN(machine->concurrency * esp_ceil_div(lm->context, ESP_PAGE),
+                            (int64_t)(lm->spare_memory / 4 / page));
+    lm->spare_memory -= (size_t)pages * page;
+    return esp_engine_new(lm->arena, lm->policy.model, lm->context, pages * ESP_PAGE, monitor,
+                          &lm->engine, err);
+}
+
+esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
+                       const esp_machine_config *machine, esp_tuning_config *tuning, esp_rng rng,
+                       const esp_monitor *monitor, esp_lm **out, esp_error *err) {
+    if (!config->model)
+        return esp_fail(err, ESP_ERR_INPUT, "--model is missing; give a Hub id, a folder or a run");
+    esp_lm *lm;
+    ESP_ALLOC(arena, lm, 1);
+    *lm = (esp_lm){arena, config};
+    lm->spare_memory = machine->memory ? machine->memory : esp_memory_limit() / 5 * 4;
+    ESP_TRY(esp_source_find(arena, config->model, config->adapter, monitor, &lm->source, err));
+    ESP_TRY(esp_device_open(arena, machine->device, (int)machine->threads, &lm->dev, err));
+    ESP_TRY(esp_model_open(arena, lm->dev, lm->source.folder, config->dtype,
+                           tuning && tuning->lora_rank == 0, &lm->policy.model, err));
+    esp_model *model = lm->policy.model;
+    const int64_t limit = model->config.max_positions;
+    lm->context = config->max_context ? config->max_context : ESP_MIN(limit, USUAL_CONTEXT);
+    if (lm->context > limit) {
+        esp_warn(monitor, "the model's context is %" PRId64 " tokens, less than --max-context",
+                 limit);
+        lm->context = limit;
+    }
+    ESP_TRY(esp_voice_open(arena, &lm->source, model->json, model->config.vocab,
+                           config->chat_template, config->chat_template_kwargs, &lm->voice, err));
+    ESP_TRY(afford(lm, &model->params, err));
+    ESP_TRY(esp_model_load(model, err));
+    if (tuning)
+        ESP_TRY(prepare_training(lm, tuning, rng, err));
+    else if (lm->source.adapter)
+        ESP_TRY(
+            esp_adapter_load(arena, model, lm->source.adapter, false, &lm->policy.adapter, err));
+    ESP_TRY(start_engine(lm, machine, monitor, err));
+    *out = lm;
+    return ESP_OK;
+}
+
+esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err) {
+    *out = (esp_policy){lm->policy.model};
+    if (out->model->params.trainable) {
+        ESP_TRY(esp_model_open(lm->arena, lm->dev, lm->source.folder, lm->config->dtype, false,
+                               &out->model, err));
+        ESP_TRY(afford(lm, &out->model->params, err));
+        ESP_TRY(esp_model_load(out->model, err));
+    }
+    if (!lm->source.adapter) return ESP_OK;
+    return esp_adapter_load(lm->arena, out->model, lm->source.adapter, false, &out->adapter, err);
+}
+
+static esp_status hash_if_there(esp_arena *arena, esp_hash *hash, const char *folder,
+                                const char *name, esp_error *err) {
+    if (!folder) return ESP_OK;
+    const char *path = esp_path(arena, folder, name);
+    ESP_NEED(path);
+    return esp_exists(path) ? esp_hash_add_file(hash, path, err) : ESP_OK;
+}
+
+static esp_status fingerprint(esp_arena *arena, const esp_lm *lm, esp_digest *out, esp_error *err) {
+    esp_hash *hash;
+    ESP_TRY(esp_hash_new(arena, ESP_SHA256, &hash, err));
+    esp_tensors_hash(&lm->policy.model->tensors, hash);
+    ESP_TRY(hash_if_there(arena, hash, lm->source.folder, "config.json", err));
+    ESP_TRY(hash_if_there(arena, hash, lm->source.folder, "tokenizer.json", err));
+    ESP_TRY(hash_if_there(arena, hash, lm->source.adapter, "adapter_model.safetensors", err));
+    if (lm->voice.template) esp_hash_add(hash, esp_template_source(lm->voice.template));
+    *out = esp_hash_finish(hash);
+    return ESP_OK;
+}
+
+esp_status esp_lm_fingerprint(const esp_lm *lm, esp_digest *out, esp_error *err) {
+    return ESP_WITH_ARENA(fingerprint, lm, out, err);
+}
+
+const char *esp_lm_folder_name(const esp_lm *lm) {
+    return lm->policy.adapter ? "adapter" : "model";
+}
+
+const char *esp_lm_weights_name(const esp_lm *lm) {
+    return lm->policy.adapter ? "adapter/adapter_model.safetensors" : "model/model.safetensors";
+}
+
+static esp_status copy_text_files(esp_arena *arena, const char *from, const char *to,
+                                  esp_error *err) {
+    static const char *const names[] = {"tokenizer.json", "tokenizer_config.json",
+                                        "special_tokens_map.json", "generation_config.json"};
+    for (size_t i = 0; i < ESP_COUNT(names); i++) {
+        const char *source = esp_path(arena, from, names[i]), *copy = esp_path(arena, to, names[i]);
+        ESP_NEED(source && copy);
+        if (!esp_exists(source)) continue;
+        esp_str bytes;
+        ESP_TRY(esp_file_map(arena, source, &bytes, err));
+        ESP_TRY(esp_file_write(copy, bytes, err));
+    }
+    return ESP_OK;
+}
+
+static esp_status save(esp_arena *arena, const esp_lm *lm, const char *folder, esp_error *err) {
+    if (lm->voice.template) {
+        const char *path = esp_path(arena, folder, "chat_template.jinja");
+        ESP_NEED(path);
+        ESP_TRY(esp_file_write(path, esp_template_source(lm->voice.template), err));
+    }
+    if (lm->policy.adapter)
+        return esp_adapter_save(lm->policy.adapter, lm->source.name, folder, err);
+    ESP_TRY(copy_text_files(arena, lm->source.folder, folder, err));
+    return esp_model_save(lm->policy.model, folder, err);
+}
+
+esp_status esp_lm_save(const esp_lm *lm, const char *folder, esp_error *err) {
+    return ESP_WITH_ARENA(save, lm, folder, err);
+}

@@ -1,0 +1,58 @@
+/* A local language model, opened from a user's options: weights, voice and engine. */
+#pragma once
+
+#include "base/options.h"
+#include "engine/engine.h"
+#include "role/voice.h"
+
+typedef struct {
+    const char *model, *adapter;
+    int dtype;
+    const char *chat_template, *chat_template_kwargs;
+    int64_t max_context;
+} esp_lm_config;
+
+typedef struct {
+    int device;
+    int64_t threads, concurrency;
+    uint64_t memory;
+} esp_machine_config;
+
+/* Which weights learn. Opening the model resolves the values that were left to it. */
+typedef struct {
+    int64_t lora_rank;
+    double lora_alpha;
+    const char *lora_targets;
+} esp_tuning_config;
+
+extern const esp_option_group esp_lm_options, esp_machine_options, esp_tuning_options;
+
+typedef struct {
+    esp_arena *arena;
+    const esp_lm_config *config;
+    esp_source source;
+    esp_device *dev;
+    esp_policy policy;
+    esp_params *trained; /* NULL for a frozen model */
+    esp_voice voice;
+    int64_t context;
+    esp_engine *engine;
+    uint64_t spare_memory; /* of --memory, after weights, optimiser and cache */
+} esp_lm;
+
+/* `tuning` is NULL for a frozen model; `rng` starts a new adapter. */
+esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
+                       const esp_machine_config *machine, esp_tuning_config *tuning, esp_rng rng,
+                       const esp_monitor *monitor, esp_lm **out, esp_error *err);
+
+/* The policy as it was opened, frozen. With LoRA it shares the base. */
+esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err);
+/* Changes when the base, its tokenizer, the template or the starting adapter does. */
+esp_status esp_lm_fingerprint(const esp_lm *lm, esp_digest *out, esp_error *err);
+
+/* What the trained weights' folder is called in a run, "adapter" or "model", and their file there.
+ */
+const char *esp_lm_folder_name(const esp_lm *lm);
+const char *esp_lm_weights_name(const esp_lm *lm);
+/* Fills an existing folder, for PEFT or for transformers. */
+esp_status esp_lm_save(const esp_lm *lm, const char *folder, esp_error *err);

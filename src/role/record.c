@@ -1,0 +1,99 @@
+#include "role/record.h"
+
+#include <inttypes.h>
+
+static esp_status read_content(esp_arena *arena, json_object *message, esp_str *out,
+                               esp_error *err) {
+    json_object *content = esp_json_get(message, "content");
+    *out = esp_json_str(content);
+    if (out->ptr) return ESP_OK;
+    if (!json_object_is_type(content, json_type_array) &&
+        (content || !esp_json_get(message, "tool_calls")))
+        return esp_fail(err, ESP_ERR_INPUT, "\"content\" must be text");
+    esp_buf joined = {arena};
+    for (size_t i = 0; i < esp_json_len(content); i++) {
+        esp_str part = esp_json_str(esp_json_get(json_object_array_get_idx(content, i), "text"));
+        if (!part.ptr)
+            return esp_fail(err, ESP_ERR_UNSUPPORTED, "part %zu is not text; remove it", i + 1);
+        esp_buf_add(&joined, part);
+    }
+    return esp_buf_finish(&joined, out, err);
+}
+
+esp_status esp_record_messages(esp_arena *arena, json_object *list, const char *key,
+                               esp_dialogue *out, esp_error *err) {
+    if (!esp_json_len(list))
+        return esp_fail(err, ESP_ERR_INPUT, "\"%s\" must be a list of at least one message", key);
+    for (size_t i = 0; i < esp_json_len(list); i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        esp_message message = {esp_json_str(esp_json_get(item, "role")).ptr, .extra = item};
+        if (!message.role)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "message %zu of \"%s\" needs a \"role\" and a \"content\"", i + 1, key);
+        ESP_TRY_AT(read_content(arena, item, &message.content, err), err, "message %zu of \"%s\"",
+                   i + 1, key);
+        ESP_PUSH(arena, *out, (esp_utterance){message});
+    }
+    return ESP_OK;
+}
+
+esp_status esp_record_voice(const esp_voice *voice, esp_arena *arena, json_object *record,
+                            const esp_voice **out, esp_error *err) {
+    *out = voice;
+    json_object *tools = esp_json_get(record, "tools");
+    if (!tools) return ESP_OK;
+    esp_voice *copy = esp_arena_copy(arena, voice, 1, sizeof *voice);
+    const char *variables = voice->variables ? json_object_to_json_string(voice->variables) : "{}";
+    ESP_NEED(copy && variables);
+    ESP_TRY(esp_json_parse(arena, esp_cstr(variables), &copy->variables, err));
+    ESP_NEED(json_object_object_add(copy->variables, "tools", tools) == 0);
+    json_object_get(tools);
+    *out = copy;
+    return ESP_OK;
+}
+
+static esp_status read_ids(const esp_voice *voice, esp_arena *arena, json_object *list,
+                           esp_ids *out, esp_error *err) {
+    if (!json_object_is_type(list, json_type_array))
+        return esp_fail(err, ESP_ERR_INPUT, "\"ids\" must be a list of token ids");
+    for (size_t i = 0; i < esp_json_len(list); i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        int64_t id = json_object_is_type(item, json_type_int) ? json_object_get_int64(item) : -1;
+        if (id < 0 || id >= voice->vocab)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "item %zu of \"ids\" must be a whole number from 0 to %" PRId64, i + 1,
+                            voice->vocab - 1);
+        ESP_PUSH(arena, *out, (int32_t)id);
+    }
+    return ESP_OK;
+}
+
+esp_status esp_record_ids(const esp_voice *voice, esp_arena *arena, json_object *record,
+                          bool generation_prompt, esp_ids *out, esp_error *err) {
+    if (esp_json_get(record, "ids"))
+        return read_ids(voice, arena, esp_json_get(record, "ids"), out, err);
+    const char *key = esp_json_get(record, "messages") ? "messages"
+                      : esp_json_get(record, "text")   ? "text"
+                      : generation_prompt              ? "prompt"
+                                                       : NULL;
+    json_object *value = key ? esp_json_get(record, key) : NULL;
+    if (!value)
+        return esp_fail(err, ESP_ERR_INPUT, "the record needs \"text\", \"messages\" or \"ids\"");
+    if (!strcmp(key, "text") || (!strcmp(key, "prompt") && !esp_json_len(value))) {
+        esp_str text = {0};
+        ESP_TRY(esp_json_text(record, key, &text, err));
+        return esp_voice_encode(voice, arena, text, ESP_ENCODE_WRAP, out, err);
+    }
+    esp_dialogue chat = {0};
+    ESP_TRY(esp_record_messages(arena, value, key, &chat, err));
+    ESP_TRY(esp_record_voice(voice, arena, record, &voice, err));
+    return esp_voice_context(voice, arena, chat.items, chat.len, generation_prompt, out, err);
+}
+
+esp_status esp_check_context(size_t len, int64_t context, const char *remedy, esp_error *err) {
+    if ((int64_t)len <= context) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%zu tokens do not fit the context of %" PRId64
+                    "; raise --max-context if the model allows, or %s",
+                    len, context, remedy);
+}

@@ -1,0 +1,16 @@
+/* Reading text, ids and chats out of a record. */
+#pragma once
+
+#include "role/voice.h"
+
+/* Appends a list of OpenAI-style messages; `key` is what the record calls it. */
+esp_status esp_record_messages(esp_arena *arena, json_object *list, const char *key,
+                               esp_dialogue *out, esp_error *err);
+/* The voice, with the record's `tools` among its template's variables. */
+esp_status esp_record_voice(const esp_voice *voice, esp_arena *arena, json_object *record,
+                            const esp_voice **out, esp_error *err);
+/* The ids of a record's `ids`, `messages`, `text` or `prompt`. */
+esp_status esp_record_ids(const esp_voice *voice, esp_arena *arena, json_object *record,
+                          bool generation_prompt, esp_ids *out, esp_error *err);
+/* Fails, with the remedy, if `len` tokens do not fit. */
+esp_status esp_check_context(size_t len, int64_t context, const char *remedy, esp_error *err);

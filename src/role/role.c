@@ -1,0 +1,63 @@
+#include "role/role.h"
+
+#define FIELD(f) ESP_FIELD(esp_sampling_config, f)
+static const esp_option options[] = {
+    {FIELD(temperature), .initial = "1", .max = 100,
+     .help = "Divides the logits; 0 takes the likeliest token."},
+    {FIELD(top_k), .initial = "0", .max = 1e9,
+     .help = "Samples only among this many likeliest tokens; 0 is off."},
+    {FIELD(top_p), .initial = "1", .max = 1,
+     .help =
+         "Samples only among the likeliest tokens that reach this probability. Neither this nor "
+         "top-k changes a token's log-probability."},
+    {FIELD(max_new_tokens), .initial = "128", .min = 1, .max = 1 << 24,
+     .help = "The most tokens in one reply."},
+    {FIELD(stop), .value = "TEXT",
+     .help = "Ends a reply, and is left out of its text. May repeat."},
+};
+const esp_option_group esp_sampling_options =
+    ESP_GROUP("Sampling", NULL, esp_sampling_config, options);
+
+esp_status esp_role_complete(const esp_role *role, esp_arena *arena, esp_ids prompt, esp_rng rng,
+                             esp_reply *out, esp_error *err) {
+    const esp_sampling_config *s = &role->sampling;
+    const esp_lm *lm = role->lm;
+    if (s->stop.len) ESP_TRY(esp_voice_require(&lm->voice, false, err));
+    if (!prompt.len) return esp_fail(err, ESP_ERR_INPUT, "the prompt is empty; give it some text");
+    esp_request request = {
+        .policy = role->policy,
+        .prompt = prompt.items,
+        .prompt_len = prompt.len,
+        .max_new_tokens = ESP_MIN(s->max_new_tokens, lm->context - (int64_t)prompt.len),
+        .temperature = s->temperature,
+        .top_p = s->top_p,
+        .top_k = s->top_k,
+        .rng = rng,
+        .end_tokens = lm->voice.end_tokens,
+        .tokenizer = lm->voice.tokenizer,
+        .stop = s->stop,
+    };
+    return esp_engine_generate(lm->engine, &request, arena, out, err);
+}
+
+static esp_status answer(esp_arena *scratch, const esp_role *role, esp_arena *arena,
+                         const esp_dialogue *dialogue, esp_rng rng, esp_trace *trace,
+                         esp_answer *out, esp_error *err) {
+    esp_ids context = {0};
+    ESP_TRY(esp_voice_context(&role->lm->voice, scratch, dialogue->items, dialogue->len, true,
+                              &context, err));
+    *out = (esp_answer){.context_len = context.len};
+    out->no_room = (int64_t)context.len >= role->lm->context;
+    if (out->no_room) return ESP_OK;
+    esp_reply *reply = &out->reply;
+    ESP_TRY(esp_role_complete(role, arena, context, rng, reply, err));
+    esp_buf text = {arena};
+    esp_buf_add_lossy(&text, reply->text);
+    ESP_TRY(esp_buf_finish(&text, &reply->text, err));
+    return esp_trace_add(trace, arena, context, reply->ids, reply->logp, reply->len, err);
+}
+
+esp_status esp_role_answer(const esp_role *role, esp_arena *arena, const esp_dialogue *dialogue,
+                           esp_rng rng, esp_trace *trace, esp_answer *out, esp_error *err) {
+    return ESP_WITH_ARENA(answer, role, arena, dialogue, rng, trace, out, err);
+}

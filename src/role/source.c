@@ -1,0 +1,83 @@
+#include "role/source.h"
+
+#include "data/hub.h"
+#include "model/adapter.h"
+
+typedef struct {
+    const char *name, *folder;
+    bool is_adapter;
+} place;
+
+static esp_status download(esp_arena *arena, const char *name, const esp_monitor *monitor,
+                           const char **folder, esp_error *err) {
+    if (strstr(name, "://"))
+        return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                        "endpoints are not supported as models; name a folder or a Hub id");
+    if (!esp_hub_is_id(name))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "there is no folder %s; name a model's folder, a run or a Hub id", name);
+    ESP_TRY_AT(esp_hub_model(arena, name, monitor, folder, err), err,
+               "%s is no folder here, so it was taken as a Hub id", name);
+    return ESP_OK;
+}
+
+static esp_status locate(esp_arena *arena, const char *name, const esp_monitor *monitor, place *out,
+                         esp_error *err) {
+    static const struct {
+        const char *folder, *marker;
+        bool is_adapter;
+    } layouts[] = {{".", "adapter_config.json", true},
+                   {".", "config.json", false},
+                   {"adapter", "adapter_config.json", true},
+                   {"model", "config.json", false}};
+    const char *root = name;
+    bool local = esp_is_folder(name);
+    if (!local && esp_exists(name))
+        return esp_fail(err, ESP_ERR_INPUT, "%s is a file; name the model's folder", name);
+    if (!local) ESP_TRY(download(arena, name, monitor, &root, err));
+    for (size_t i = 0; i < ESP_COUNT(layouts); i++) {
+        const char *folder = esp_path(arena, root, layouts[i].folder);
+        const char *marker = folder ? esp_path(arena, folder, layouts[i].marker) : NULL;
+        ESP_NEED(marker);
+        if (!esp_exists(marker)) continue;
+        ESP_TRY(esp_path_absolute(arena, folder, &folder, err));
+        *out = (place){local ? folder : name, folder, layouts[i].is_adapter};
+        return ESP_OK;
+    }
+    const char *run = esp_path(arena, root, "config.yaml");
+    ESP_NEED(run);
+    if (esp_exists(run))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "the run %s has no result yet; finish it with --resume, or name a folder "
+                        "in its checkpoints/",
+                        name);
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%s has no config.json; name a Hugging Face model's folder or a run", name);
+}
+
+esp_status esp_source_find(esp_arena *arena, const char *model, const char *adapter,
+                           const esp_monitor *monitor, esp_source *out, esp_error *err) {
+    *out = (esp_source){0};
+    place base, added;
+    ESP_TRY(locate(arena, model, monitor, &base, err));
+    if (base.is_adapter) {
+        const char *name;
+        out->adapter = base.folder;
+        ESP_TRY(esp_adapter_base_name(arena, out->adapter, &name, err));
+        ESP_TRY_AT(locate(arena, name, monitor, &base, err), err, "the base of %s", model);
+        if (adapter || base.is_adapter)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "%s has an adapter already, and adapters do not stack; name its base "
+                            "as --model",
+                            adapter ? model : name);
+    }
+    out->name = base.name;
+    out->folder = base.folder;
+    if (!adapter) return ESP_OK;
+    ESP_TRY(locate(arena, adapter, monitor, &added, err));
+    if (!added.is_adapter)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s has no adapter_config.json; give a whole model as --model", adapter);
+    out->adapter = added.folder;
+    return ESP_OK;
+}
