@@ -45,6 +45,10 @@ set_target_properties(libespalier PROPERTIES OUTPUT_NAME espalier)
 target_include_directories(libespalier PUBLIC include src)
 target_link_libraries(libespalier PUBLIC PkgConfig::DEPS Threads::Threads m)
 
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(espalier ${program_sources})
+target_link_libraries(espalier PRIVATE libespalier)
+
 if(ESP_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -18,7 +18,7 @@ static esp_str choice_at(const char *choices, int index) {
     return (esp_str){choices, strcspn(choices, "|")};
 }
 
-static bool same_key(esp_str a, esp_str b) {
+bool esp_same_key(esp_str a, esp_str b) {
     if (a.len != b.len) return false;
     for (size_t i = 0; i < a.len; i++)
         if ((a.ptr[i] == '-' ? '_' : a.ptr[i]) != (b.ptr[i] == '-' ? '_' : b.ptr[i])) return false;
@@ -70,7 +70,7 @@ static bool parse_bytes(const char *text, uint64_t *out) {
 
 static bool parse_choice(const esp_option *option, const char *text, int *out) {
     for (int i = 0; choice_at(option->choices, i).ptr; i++) {
-        if (!same_key(choice_at(option->choices, i), esp_cstr(text))) continue;
+        if (!esp_same_key(choice_at(option->choices, i), esp_cstr(text))) continue;
         *out = i;
         return true;
     }
@@ -142,7 +142,7 @@ void *esp_options_get(const esp_options *options, const esp_option_group *group)
 
 esp_setting *esp_options_find(const esp_options *options, esp_str key) {
     for (size_t i = 0; i < options->settings.len; i++)
-        if (same_key(esp_cstr(options->settings.items[i].key), key))
+        if (esp_same_key(esp_cstr(options->settings.items[i].key), key))
             return &options->settings.items[i];
     return NULL;
 }
@@ -202,7 +202,7 @@ esp_status esp_options_parse(esp_options *options, int argc, char *const *argv, 
         }
         esp_str key = {argv[i] + 2, strcspn(argv[i] + 2, "=")};
         const char *value = key.ptr[key.len] ? key.ptr + key.len + 1 : NULL;
-        if (!value && key.len > 3 && same_key(esp_str_slice(key, 0, 3), ESP_STR("no-")) &&
+        if (!value && key.len > 3 && esp_same_key(esp_str_slice(key, 0, 3), ESP_STR("no-")) &&
             is_switch(esp_options_find(options, esp_str_from(key, 3)))) {
             key = esp_str_from(key, 3);
             value = "false";

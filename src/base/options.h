@@ -35,6 +35,7 @@ typedef struct {
     const char *choices; /* "a|b|c" */
     const char *value;   /* what --help calls a text value, such as FILE */
     bool incidental;     /* does not affect what is learned, so a resumed run may change it */
+    bool resolved;       /* its default means "choose for me", and a run stores what was chosen */
     const char *help;
 } esp_option;
 
@@ -63,6 +64,9 @@ typedef struct {
     esp_arena *arena;
     ESP_VEC(esp_setting) settings;
 } esp_options;
+
+/* Whether two names are equal, taking `-` and `_` as the same. */
+bool esp_same_key(esp_str a, esp_str b);
 
 /* Adds a group at its defaults; adding it again does nothing. */
 esp_status esp_options_add(esp_options *options, const esp_option_group *group, esp_error *err);

@@ -41,9 +41,10 @@ const esp_option_group esp_machine_options =
 
 static const esp_option tuning_options[] = {
     {ESP_FIELD(esp_tuning_config, lora_rank), .initial = "-1", .min = -1, .max = 4096,
+     .resolved = true,
      .help = "The adapter's rank; 0 trains all weights; -1 keeps the rank of the model's adapter, "
              "or takes 16 for a new one."},
-    {ESP_FIELD(esp_tuning_config, lora_alpha), .initial = "0", .max = 1e6,
+    {ESP_FIELD(esp_tuning_config, lora_alpha), .initial = "0", .max = 1e6, .resolved = true,
      .help = "A new adapter is scaled by alpha / rank; 0 is twice the rank."},
     {ESP_FIELD(esp_tuning_config, lora_targets), .initial = "all", .value = "NAMES",
      .help = "The projections that a new adapter covers, such as q_proj,v_proj."},

@@ -1,0 +1,114 @@
+#include "base/yaml.h"
+
+#include "base/json.h"
+
+#include <stdlib.h>
+#include <yaml.h>
+
+enum { MAX_BYTES = 1 << 20, MAX_NODES = 100000 /* aliases can multiply a small file */ };
+
+typedef struct {
+    esp_arena *arena;
+    yaml_document_t document;
+    size_t nodes;
+} reader;
+
+static esp_status read_scalar(reader *r, const yaml_node_t *node, esp_yaml *out, esp_error *err) {
+    esp_str text = {(const char *)node->data.scalar.value, node->data.scalar.length};
+    ESP_NEED(out->text = esp_strdup(r->arena, text));
+    bool null = !text.len || !strcmp(out->text, "null") || !strcmp(out->text, "~");
+    out->kind =
+        null && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE ? ESP_YAML_NULL : ESP_YAML_TEXT;
+    return ESP_OK;
+}
+
+static esp_status read_node(reader *r, int index, int depth, esp_yaml *out, esp_error *err) {
+    const yaml_node_t *node = yaml_document_get_node(&r->document, index);
+    out->line = node->start_mark.line + 1;
+    if (depth > ESP_MAX_NESTING || ++r->nodes > MAX_NODES)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "line %zu: over the limit of 128 levels of nesting or 100,000 values",
+                        out->line);
+    if (node->type == YAML_SCALAR_NODE) return read_scalar(r, node, out, err);
+    bool is_map = node->type == YAML_MAPPING_NODE;
+    const yaml_node_pair_t *pairs = node->data.mapping.pairs.start;
+    const yaml_node_item_t *items = node->data.sequence.items.start;
+    size_t count = (size_t)(is_map ? node->data.mapping.pairs.top - pairs
+                                   : node->data.sequence.items.top - items);
+    out->kind = is_map ? ESP_YAML_MAP : ESP_YAML_LIST;
+    ESP_ALLOC(r->arena, out->items, count);
+    for (size_t i = 0; i < count; i++, out->count++) {
+        esp_yaml key = {0}, *item = &out->items[i];
+        ESP_TRY(read_node(r, is_map ? pairs[i].value : items[i], depth + 1, item, err));
+        if (!is_map) continue;
+        ESP_TRY(read_node(r, pairs[i].key, depth + 1, &key, err));
+        if (!key.text || esp_yaml_get(out, key.text))
+            return esp_fail(err, ESP_ERR_INPUT, "line %zu: a key must be a name, and appear once",
+                            key.line);
+        item->key = key.text;
+        item->line = key.line;
+    }
+    return ESP_OK;
+}
+
+static esp_status parse(reader *r, yaml_parser_t *parser, esp_yaml *root, esp_error *err) {
+    if (!yaml_parser_load(parser, &r->document)) {
+        ESP_NEED(parser->error != YAML_MEMORY_ERROR);
+        return esp_fail(err, ESP_ERR_INPUT, "line %zu: bad YAML: %s", parser->problem_mark.line + 1,
+                        parser->problem);
+    }
+    esp_status status = ESP_OK;
+    if (yaml_document_get_root_node(&r->document)) status = read_node(r, 1, 0, root, err);
+    yaml_document_delete(&r->document);
+    if (!status && root->kind != ESP_YAML_MAP)
+        return esp_fail(err, ESP_ERR_INPUT, "the file must hold a map of \"key: value\" lines");
+    return status;
+}
+
+esp_status esp_yaml_load(esp_arena *arena, const char *path, const esp_yaml **out, esp_error *err) {
+    esp_str text;
+    esp_yaml *root;
+    yaml_parser_t parser;
+    ESP_TRY(esp_file_read(arena, path, MAX_BYTES, &text, err));
+    ESP_ALLOC(arena, root, 1);
+    ESP_NEED(yaml_parser_initialize(&parser));
+    yaml_parser_set_input_string(&parser, (const unsigned char *)text.ptr, text.len);
+    esp_status status = parse(&(reader){arena}, &parser, root, err);
+    yaml_parser_delete(&parser);
+    ESP_TRY_AT(status, err, "%s", path);
+    *out = root;
+    return ESP_OK;
+}
+
+const esp_yaml *esp_yaml_get(const esp_yaml *map, const char *key) {
+    for (size_t i = 0; map && map->kind == ESP_YAML_MAP && i < map->count; i++)
+        if (!strcmp(map->items[i].key, key)) return &map->items[i];
+    return NULL;
+}
+
+esp_status esp_yaml_check_version(const esp_yaml *map, int newest, esp_error *err) {
+    const esp_yaml *version = esp_yaml_get(map, "version");
+    if (!version) return ESP_OK;
+    long number = version->text ? strtol(version->text, NULL, 10) : 0;
+    if (number >= 1 && number <= newest) return ESP_OK;
+    return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                    "line %zu: this Espalier reads format versions up to %d; use a newer one",
+                    version->line, newest);
+}
+
+esp_status esp_yaml_set(const esp_yaml *member, esp_options *options, esp_error *err) {
+    esp_setting *setting;
+    ESP_TRY(esp_options_require(options, esp_cstr(member->key), &setting, err));
+    if (member->kind == ESP_YAML_NULL) return ESP_OK;
+    bool takes_list = setting->option->type == ESP_OPT_LIST;
+    bool is_list = takes_list && member->kind == ESP_YAML_LIST;
+    if (takes_list) *(esp_names *)setting->field = (esp_names){0};
+    for (size_t i = 0; i < (is_list ? member->count : 1); i++) {
+        const esp_yaml *value = is_list ? &member->items[i] : member;
+        if (!value->text)
+            return esp_fail(err, ESP_ERR_INPUT, "%s takes a plain value; put it in quotes",
+                            member->key);
+        ESP_TRY(esp_options_set(options, esp_cstr(member->key), value->text, err));
+    }
+    return ESP_OK;
+}

@@ -1,0 +1,75 @@
+/* The program: its commands, and the tables that name every method, strategy and environment. */
+#pragma once
+
+#include "agent/evaluate.h"
+#include "train/trainer.h"
+
+/* Each list ends with NULL. */
+extern const esp_method *const cli_methods[];
+extern const esp_strategy *const cli_strategies[];
+extern const esp_env_kind *const cli_env_kinds[];
+
+typedef struct cli_command cli_command;
+extern const cli_command *const cli_commands[];
+
+/* One run of a command, from the shell or as a recipe's stage. */
+typedef struct {
+    esp_arena *arena;
+    const cli_command *command;
+    esp_options options;
+    esp_names words; /* the arguments that are no options */
+    const esp_monitor *monitor;
+    esp_buf result; /* a JSON object, for a recipe's summary */
+} cli_call;
+
+struct cli_command {
+    const char *name, *usage, *summary;
+    const esp_option_group *const *options; /* ends with NULL */
+    const char *const *defaults;            /* its own: key, value, ..., NULL; optional */
+    bool takes_env, takes_method;           /* and so their options too */
+    size_t word_count;
+    const char *out_suffix; /* of the --out that a recipe gives it; NULL if it gets none */
+    esp_status (*run)(cli_call *call, esp_error *err);
+};
+extern const cli_command cli_train, cli_eval, cli_collect, cli_run, cli_init, cli_score,
+    cli_generate, cli_play;
+
+/* tables.c */
+esp_status cli_find_command(const char *name, const cli_command **out, esp_error *err);
+esp_status cli_find_method(const char *name, const esp_method **out, esp_error *err);
+esp_status cli_find_strategy(const char *name, const esp_strategy **out, esp_error *err);
+
+/* call.c: what commands share. */
+
+/* Prepares a call with the command's options at their defaults. */
+esp_status cli_call_init(cli_call *call, esp_arena *arena, const cli_command *command,
+                         const esp_monitor *monitor, esp_error *err);
+esp_status cli_prefer(cli_call *call, const char *const *defaults, esp_error *err);
+#define CLI_CONFIG(call, group) esp_options_get(&(call)->options, &(group))
+bool cli_given(const cli_call *call, const char *key);
+/* Fails unless `value`, that of `flag`, was given. */
+esp_status cli_require(const void *value, const char *flag, esp_error *err);
+
+/* `tuning` is NULL for a frozen model. */
+esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, esp_lm **out,
+                       esp_error *err);
+esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_error *err);
+/* An agent without its environment. With no `lm`, the expert plays. */
+esp_status cli_make_agent(cli_call *call, const esp_lm *lm, esp_agent *out, esp_error *err);
+/* Writes to standard output. */
+esp_status cli_print(const esp_buf *text, esp_error *err);
+
+/* help.c */
+void cli_overview(esp_buf *out);
+void cli_help(const cli_call *call, esp_buf *out);
+esp_status cli_reference(esp_arena *arena, esp_buf *out, esp_error *err);
+
+/* terminal.c: notes and progress on standard error, and Ctrl-C. */
+const esp_monitor *cli_terminal(void);
+/* Lets the first SIGINT or SIGTERM ask for a stop; a second one ends the process. */
+void cli_catch_signals(void);
+/* Takes down a progress bar, so that other text starts on a clean line. */
+void cli_clear_progress(void);
+/* Appends a model's or an environment's text, without the control characters that could steer a
+ * terminal. */
+void cli_add_harmless(esp_buf *out, esp_str text);

@@ -1,0 +1,170 @@
+/* Running a recipe. stages.json records each finished stage's options and result; summary.json is
+ * the results alone. */
+#include "cli/recipe.h"
+
+enum { STAGES_VERSION = 1 };
+
+typedef struct {
+    const char *out;
+    int64_t seed;
+    esp_names set;
+} run_config;
+
+static const esp_option options[] = {
+    {ESP_FIELD(run_config, out), .value = "DIR",
+     .help = "The folder for all stages. Running again skips those that finished."},
+    {ESP_FIELD(run_config, seed), .max = 1e18, .help = "The seed of every stage."},
+    {ESP_FIELD(run_config, set), .value = "KEY=VALUE",
+     .help = "Sets a variable of the recipe, or with STAGE.OPTION one stage's option. May repeat."},
+};
+static const esp_option_group group = ESP_GROUP("Recipe", NULL, run_config, options);
+
+typedef struct {
+    const cli_call *call;
+    const char *folder;
+    json_object *earlier;     /* the stages that an earlier run finished */
+    esp_buf records, results; /* the members of the two files, so far */
+} runner;
+
+/* The options that decide a stage's result, with the folder left out so that it can be moved. */
+static esp_status put_options(const runner *r, const cli_stage *stage, esp_str *out,
+                              esp_error *err) {
+    esp_buf b = {r->call->arena}, value = {r->call->arena}, inside = {r->call->arena};
+    esp_buf_printf(&inside, "\"%s/", r->folder);
+    esp_put_open(&b, NULL, '{');
+    esp_put_text(&b, "command", stage->call.command->name);
+    for (size_t i = 0; i < stage->call.options.settings.len; i++) {
+        const esp_setting *s = &stage->call.options.settings.items[i];
+        if (!s->given || s->group == &esp_machine_options) continue;
+        value.len = 0;
+        esp_setting_value(s, &value);
+        ESP_NEED(!value.failed && !inside.failed);
+        esp_str text = {value.ptr, value.len};
+        if (esp_str_starts(text, (esp_str){inside.ptr, inside.len})) {
+            text = esp_str_from(text, inside.len - 1);
+            value.ptr[inside.len - 1] = '"';
+        }
+        esp_put_raw(&b, s->key, text);
+    }
+    esp_put_close(&b, '}');
+    return esp_buf_finish(&b, out, err);
+}
+
+static esp_status save(const runner *r, const char *name, const char *head, const esp_buf *members,
+                       const char *tail, esp_error *err) {
+    esp_buf b = {r->call->arena, .failed = members->failed};
+    const char *path = esp_path(r->call->arena, r->folder, name);
+    ESP_NEED(path);
+    esp_buf_printf(&b, "%s%.*s%s", head, (int)members->len, members->len ? members->ptr : "", tail);
+    return esp_json_save(&b, path, err);
+}
+
+static esp_status save_progress(const runner *r, esp_error *err) {
+    const char *head = esp_format(r->call->arena, "{\"version\":%d,\"stages\":{", STAGES_VERSION);
+    ESP_NEED(head);
+    ESP_TRY(save(r, "stages.json", head, &r->records, "}}", err));
+    return save(r, "summary.json", "{", &r->results, "}", err);
+}
+
+static esp_status perform(const runner *r, cli_stage *stage, esp_str *result, esp_error *err) {
+    cli_call *call = &stage->call;
+    if (stage->out) ESP_TRY(esp_options_set(&call->options, ESP_STR("out"), stage->out, err));
+    if (call->command == &cli_train)
+        ESP_TRY(esp_options_set(&call->options, ESP_STR("resume"), "true", err));
+    else if (stage->out) /* the process died between writing it and recording that */
+        ESP_TRY(esp_remove(stage->out, err));
+    ESP_TRY(call->command->run(call, err));
+    ESP_TRY(esp_buf_finish(&call->result, result, err));
+    ESP_NEED(result->ptr = esp_strdup(r->call->arena, *result));
+    esp_arena_clear(call->arena);
+    return ESP_OK;
+}
+
+static esp_status recall(const runner *r, json_object *record, esp_str wanted, esp_str *result,
+                         esp_error *err) {
+    json_object *now;
+    ESP_TRY(esp_json_parse(r->call->arena, wanted, &now, err));
+    if (!json_object_equal(now, esp_json_get(record, "options")))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "it finished with other options, which %s/stages.json lists; use those, or "
+                        "another --out",
+                        r->folder);
+    *result = esp_cstr(json_object_to_json_string(esp_json_get(record, "result")));
+    ESP_NEED(result->ptr);
+    return ESP_OK;
+}
+
+static esp_status run_stage(runner *r, cli_stage *stage, json_object *record, esp_error *err) {
+    esp_str given, result;
+    ESP_TRY(put_options(r, stage, &given, err));
+    ESP_TRY(record ? recall(r, record, given, &result, err) : perform(r, stage, &result, err));
+    esp_put_raw(&r->results, stage->name, result);
+    esp_put_open(&r->records, stage->name, '{');
+    esp_put_raw(&r->records, "options", given);
+    esp_put_raw(&r->records, "result", result);
+    esp_put_close(&r->records, '}');
+    return record ? ESP_OK : save_progress(r, err);
+}
+
+static esp_status open_folder(runner *r, esp_error *err) {
+    esp_arena *arena = r->call->arena;
+    ESP_TRY(esp_folder_make(r->folder, err));
+    ESP_TRY(esp_folder_lock(arena, r->folder, err));
+    const char *path = esp_path(arena, r->folder, "stages.json");
+    ESP_NEED(path);
+    if (esp_exists(path)) {
+        json_object *root;
+        int64_t version = 0;
+        ESP_TRY(esp_json_load(arena, path, &root, err));
+        ESP_TRY_AT(esp_json_int(root, "version", 1, STAGES_VERSION, &version, err), err,
+                   "%s needs a newer Espalier", path);
+        r->earlier = esp_json_get(root, "stages");
+        return ESP_OK;
+    }
+    return ESP_OK;
+}
+
+/* Stages replace what has their name, so a folder that is not a recipe's must not have any. */
+static esp_status check_vacant(const runner *r, const cli_stages *stages, esp_error *err) {
+    for (size_t i = 0; i < stages->len; i++)
+        if (stages->items[i].out && esp_exists(stages->items[i].out))
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "%s exists, and no recipe wrote it; choose another --out",
+                            stages->items[i].out);
+    return save_progress(r, err);
+}
+
+static esp_status run(cli_call *call, esp_error *err) {
+    const run_config *c = CLI_CONFIG(call, group);
+    ESP_TRY(cli_require(call->words.len ? call->words.items : NULL, "the recipe's file", err));
+    ESP_TRY(cli_require(c->out, "--out", err));
+    cli_recipe recipe = {call->words.items[0], c->out, NULL, c->set};
+    if (cli_given(call, "seed"))
+        ESP_NEED(recipe.seed = esp_format(call->arena, "%lld", (long long)c->seed));
+    cli_stages stages;
+    ESP_TRY(cli_recipe_read(call->arena, &recipe, call->monitor, &stages, err));
+    runner r = {call, c->out, NULL, {call->arena}, {call->arena}};
+    ESP_TRY(open_folder(&r, err));
+    if (!r.earlier) ESP_TRY(check_vacant(&r, &stages, err));
+    for (size_t i = 0; i < stages.len; i++) {
+        cli_stage *stage = &stages.items[i];
+        json_object *record = esp_json_get(r.earlier, stage->name);
+        if (!record) r.earlier = NULL; /* what follows may depend on it */
+        esp_note(call->monitor, "%s[%zu/%zu] %s: %s", i && !record ? "\n" : "", i + 1, stages.len,
+                 stage->name, record ? "finished already" : stage->call.command->name);
+        ESP_TRY(esp_check_stop(call->monitor, err));
+        ESP_TRY_AT(run_stage(&r, stage, record, err), err, "stage %s", stage->name);
+    }
+    ESP_TRY(save(&r, "summary.json", "{", &r.results, "}", err));
+    esp_note(call->monitor, "\nThe results are in %s/summary.json.", c->out);
+    return ESP_OK;
+}
+
+const cli_command cli_run = {
+    .name = "run",
+    .usage = "RECIPE.yaml --out DIR [--seed N] [--set KEY=VALUE]",
+    .summary = "Runs a recipe's stages.",
+    .options = (const esp_option_group *const[]){&group, NULL},
+    .word_count = 1,
+    .run = run,
+};

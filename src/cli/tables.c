@@ -1,0 +1,38 @@
+#include "cli/cli.h"
+#include "methods/methods.h"
+
+const cli_command *const cli_commands[] = {
+    &cli_train, &cli_eval,     &cli_collect, &cli_run, &cli_init,
+    &cli_score, &cli_generate, &cli_play,    NULL,
+};
+
+const esp_method *const cli_methods[] = {
+    &esp_method_sft,       &esp_method_grpo,
+    &esp_method_dr_grpo,   &esp_method_dapo,
+    &esp_method_gspo,      &esp_method_rloo,
+    &esp_method_reinforce, &esp_method_gigpo,
+    &esp_method_dpo,       NULL,
+};
+
+const esp_strategy *const cli_strategies[] = {&esp_strategy_react, &esp_strategy_act, NULL};
+
+const esp_env_kind *const cli_env_kinds[] = {&esp_env_babyai, &esp_env_exec, &esp_env_qa, NULL};
+
+/* Defines the function that looks a name up in a table. */
+#define FINDER(function, type, table, what)                                                        \
+    esp_status function(const char *name, const type **out, esp_error *err) {                      \
+        esp_error known = {""};                                                                    \
+        for (size_t i = 0; (*out = (table)[i]); i++) {                                             \
+            if (name && esp_same_key(esp_cstr((*out)->name), esp_cstr(name))) return ESP_OK;       \
+            esp_error_set(&known, "%s%s%s", known.message, i ? ", " : "", (*out)->name);           \
+        }                                                                                          \
+        if (!name)                                                                                 \
+            return esp_fail(err, ESP_ERR_INPUT, "the " what " is missing; use one of %s",          \
+                            known.message);                                                        \
+        return esp_fail(err, ESP_ERR_INPUT, "unknown " what " \"%.100s\"; use one of %s", name,    \
+                        known.message);                                                            \
+    }
+
+FINDER(cli_find_command, cli_command, cli_commands, "command")
+FINDER(cli_find_method, esp_method, cli_methods, "method")
+FINDER(cli_find_strategy, esp_strategy, cli_strategies, "strategy")

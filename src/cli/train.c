@@ -1,0 +1,89 @@
+#include "cli/cli.h"
+
+static bool has_group(const esp_method *method, const esp_option_group *group) {
+    for (const esp_option_group *const *g = method->options; *g; g++)
+        if (*g == group) return true;
+    return false;
+}
+
+/* Another method's option would silently do nothing. */
+static void warn_of_strays(const cli_call *call, const esp_method *method) {
+    for (size_t i = 0; i < call->options.settings.len; i++) {
+        const esp_setting *s = &call->options.settings.items[i];
+        bool of_a_method = false;
+        for (const esp_method *const *m = cli_methods; *m; m++)
+            of_a_method |= has_group(*m, s->group);
+        if (!s->given || !of_a_method || has_group(method, s->group)) continue;
+        esp_buf flag = {call->arena};
+        esp_setting_flag(s, &flag);
+        esp_warn(call->monitor, "%.*s has no effect on %s", ESP_STR_ARG(flag), method->name);
+    }
+}
+
+static esp_status check_sources(const esp_train_config *c, const esp_method *method,
+                                const char *env, esp_error *err) {
+    if (method->read && (!c->data || env))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s learns from a file: give --data, not --env (espalier collect makes one "
+                        "from an environment, and --eval-env validates in one)",
+                        method->name);
+    if (!method->read && (!env || c->data || c->eval_data))
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "%s learns in an environment: give --env, not --data or --eval-data (qa:FILE "
+            "makes one of prompts and answers)",
+            method->name);
+    if (method->read && c->eval_every && !c->eval_data && !c->eval_env)
+        return esp_fail(err, ESP_ERR_INPUT, "--eval-every needs --eval-data or --eval-env");
+    return ESP_OK;
+}
+
+static esp_status settle_options(cli_call *call, const esp_method **method, esp_error *err) {
+    esp_train_config *c = CLI_CONFIG(call, esp_train_options);
+    ESP_TRY(cli_require(c->out, "--out", err));
+    if (c->method) {
+        ESP_TRY(cli_find_method(c->method, method, err));
+        warn_of_strays(call, *method);
+        c->method = (*method)->name;
+    }
+    if (c->resume)
+        ESP_TRY(esp_run_adopt_options(c->out, &call->options, err));
+    else
+        ESP_TRY(esp_run_check_new(call->arena, c->out, err));
+    ESP_TRY(cli_find_method(c->method, method, err));
+    return cli_prefer(call, (*method)->defaults, err);
+}
+
+static esp_status run(cli_call *call, esp_error *err) {
+    const esp_train_config *c = CLI_CONFIG(call, esp_train_options);
+    const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
+    esp_trainer t = {call->arena, &call->options, .monitor = call->monitor};
+    esp_env *env = NULL;
+    ESP_TRY(settle_options(call, &t.method, err));
+    ESP_TRY(check_sources(c, t.method, agent->env, err));
+    if (agent->env) ESP_TRY(cli_open_env(call, agent->env, &env, err));
+    if (c->eval_every) t.eval_env = env;
+    if (c->eval_env) ESP_TRY(cli_open_env(call, c->eval_env, &t.eval_env, err));
+    ESP_TRY(cli_open_lm(call, CLI_CONFIG(call, esp_tuning_options), c->seed, &t.lm, err));
+    if (env || t.eval_env) ESP_TRY(esp_voice_require(&t.lm->voice, true, err));
+    ESP_TRY(cli_make_agent(call, t.lm, &t.agent, err));
+    t.agent.env = env;
+    ESP_TRY(esp_train(&t, &call->result, err));
+    esp_buf line = {call->arena};
+    esp_buf_printf(&line, "%s/%s\n", c->out, esp_lm_folder_name(t.lm));
+    return cli_print(&line, err);
+}
+
+const cli_command cli_train = {
+    .name = "train",
+    .usage = "--method M --model X (--env E | --data FILE) --out RUN",
+    .summary = "Trains a model, and prints the folder of the result.",
+    .options =
+        (const esp_option_group *const[]){&esp_train_options, &esp_lm_options, &esp_tuning_options,
+                                          &esp_optimizer_options, &esp_agent_options,
+                                          &esp_sampling_options, &esp_machine_options, NULL},
+    .takes_env = true,
+    .takes_method = true,
+    .out_suffix = "",
+    .run = run,
+};

@@ -1,0 +1,80 @@
+/* Direct preference optimisation (Rafailov et al. 2023). With S the sum of a reply's log p:
+ *   h = (S_chosen - S_chosen,ref) - (S_rejected - S_rejected,ref)      L = -log sigmoid(beta h) */
+#include "methods/methods.h"
+#include "role/record.h"
+#include "train/given.h"
+#include "train/losses.h"
+
+typedef struct {
+    double beta;
+} dpo_config;
+
+static const esp_option options[] = {
+    {ESP_FIELD(dpo_config, beta), .initial = "0.1", .min = 1e-9, .max = 1e6,
+     .help = "How closely the policy is held to the one it started from."},
+};
+static const esp_option_group group = ESP_GROUP("DPO", "dpo", dpo_config, options);
+
+static esp_status start(esp_trainer *t, void **state, esp_error *err) {
+    (void)err;
+    t->wants_reference = true;
+    *state = esp_options_get(t->options, &group);
+    return ESP_OK;
+}
+
+/* Samples alternate: chosen, rejected. */
+static esp_status read(esp_trainer *t, json_object *record, esp_batch *batch, esp_error *err) {
+    const esp_voice *voice;
+    esp_trace *pair;
+    ESP_ALLOC(batch->arena, pair, 2);
+    ESP_TRY(esp_record_voice(&t->lm->voice, batch->arena, record, &voice, err));
+    ESP_TRY(esp_given_answer(voice, batch->arena, record, "chosen", &pair[0], err));
+    ESP_TRY(esp_given_answer(voice, batch->arena, record, "rejected", &pair[1], err));
+    ESP_TRY(esp_trainer_add_given(t, &pair[0], ESP_WHOLE, batch, err));
+    return esp_trainer_add_given(t, &pair[1], ESP_WITH_PREVIOUS, batch, err);
+}
+
+static esp_status weigh(void *state, esp_batch *batch, esp_error *err) {
+    (void)state, (void)batch, (void)err; /* every pair weighs the same */
+    return ESP_OK;
+}
+
+static double sum_over(const esp_sample *s, const float *values) {
+    double sum = 0;
+    for (size_t t = s->first; t < s->first + s->count; t++) sum += values[t];
+    return sum;
+}
+
+static void set_slope(esp_batch *b, const esp_sample *s, double slope) {
+    for (size_t t = s->first; t < s->first + s->count; t++) b->dlogp[t] = (float)slope;
+}
+
+static double loss(const void *state, esp_batch *b, size_t begin, size_t end) {
+    const double beta = ((const dpo_config *)state)->beta, weight = 2 / (double)b->samples.len;
+    double total = 0;
+    for (; begin < end; begin = esp_batch_unit_end(b, begin)) {
+        const esp_sample *chosen = &b->samples.items[b->items.items[begin].sample];
+        const esp_sample *rejected = chosen + 1;
+        double h = (sum_over(chosen, b->logp) - sum_over(chosen, b->logp_ref)) -
+                   (sum_over(rejected, b->logp) - sum_over(rejected, b->logp_ref));
+        esp_loss pair = esp_loss_logistic(beta * h);
+        total += weight * pair.value;
+        set_slope(b, chosen, weight * beta * pair.slope);
+        set_slope(b, rejected, -weight * beta * pair.slope);
+        *esp_batch_metric(b, "accuracy") += weight * (h > 0);
+        *esp_batch_metric(b, "margin") += weight * beta * h;
+        *esp_batch_metric(b, "logp_chosen") += weight * sum_over(chosen, b->logp);
+        *esp_batch_metric(b, "logp_rejected") += weight * sum_over(rejected, b->logp);
+    }
+    return total;
+}
+
+const esp_method esp_method_dpo = {
+    .name = "dpo",
+    .help = "Learns from pairs of a chosen and a rejected answer.",
+    .options = (const esp_option_group *const[]){&group, NULL},
+    .start = start,
+    .read = read,
+    .weigh = weigh,
+    .loss = loss,
+};

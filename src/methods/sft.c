@@ -1,0 +1,71 @@
+/* Supervised fine-tuning: the mean of -log p over the tokens that the model is to write. */
+#include "methods/methods.h"
+#include "role/record.h"
+#include "train/given.h"
+
+static esp_status read_trace(const esp_voice *voice, esp_arena *arena, json_object *record,
+                             esp_trace *trace, esp_error *err) {
+    if (esp_json_get(record, "ids")) {
+        esp_ids ids = {0};
+        ESP_TRY(esp_record_ids(voice, arena, record, false, &ids, err));
+        return esp_trace_add(trace, arena, (esp_ids){0}, ids.items, NULL, ids.len, err);
+    }
+    if (esp_json_get(record, "messages")) {
+        esp_dialogue chat = {0};
+        ESP_TRY(
+            esp_record_messages(arena, esp_json_get(record, "messages"), "messages", &chat, err));
+        return esp_given_chat(voice, arena, &chat, trace, err);
+    }
+    if (esp_json_get(record, "completion"))
+        return esp_given_answer(voice, arena, record, "completion", trace, err);
+    esp_str text = {0};
+    ESP_TRY(esp_json_text(record, "text", &text, err));
+    if (text.ptr) return esp_given_text(voice, arena, (esp_str){0}, text, trace, err);
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "the record needs \"text\", \"messages\", \"prompt\" and \"completion\", or "
+                    "\"ids\", or must be a collected episode");
+}
+
+static esp_status read(esp_trainer *t, json_object *record, esp_batch *batch, esp_error *err) {
+    const esp_voice *voice;
+    esp_trace *trace;
+    ESP_ALLOC(batch->arena, trace, 1);
+    ESP_TRY(esp_record_voice(&t->lm->voice, batch->arena, record, &voice, err));
+    if (esp_is_episode(record)) {
+        esp_episode episode;
+        ESP_TRY(esp_episode_read(batch->arena, record, &episode, err));
+        if (episode.end == ESP_END_FAILED || !episode.turns.len) return ESP_OK;
+        ESP_TRY(
+            esp_given_episode(voice, batch->arena, &episode, t->agent.config->window, trace, err));
+    } else {
+        ESP_TRY(read_trace(voice, batch->arena, record, trace, err));
+    }
+    return esp_trainer_add_given(t, trace, ESP_APART, batch, err);
+}
+
+static esp_status weigh(void *state, esp_batch *batch, esp_error *err) {
+    (void)state, (void)err;
+    esp_batch_weigh(batch, ESP_PER_TOKEN, 0);
+    return ESP_OK;
+}
+
+static double loss(const void *state, esp_batch *b, size_t begin, size_t end) {
+    (void)state;
+    double total = 0;
+    for (size_t i = begin; i < end; i++) {
+        for (size_t t = b->items.items[i].first; t < esp_item_end(&b->items.items[i]); t++) {
+            total -= (double)b->weight[t] * b->logp[t];
+            b->dlogp[t] = -b->weight[t];
+        }
+    }
+    return total;
+}
+
+const esp_method esp_method_sft = {
+    .name = "sft",
+    .help = "Imitates texts, chats or collected episodes.",
+    .options = (const esp_option_group *const[]){NULL},
+    .read = read,
+    .weigh = weigh,
+    .loss = loss,
+};

@@ -1,0 +1,70 @@
+#include "train/batch.h"
+
+#include <assert.h>
+
+esp_status esp_batch_add(esp_batch *b, const esp_trace *trace, esp_joining joining,
+                         esp_error *err) {
+    size_t first = b->tokens;
+    for (size_t i = 0; i < trace->branches.len; i++) {
+        const esp_branch *branch = &trace->branches.items[i];
+        if (!branch->written.len) continue;
+        bool joined = b->tokens > first ? joining != ESP_APART : joining == ESP_WITH_PREVIOUS;
+        ESP_PUSH(b->arena, b->items, (esp_item){branch, b->samples.len, b->tokens, joined});
+        b->tokens += branch->written.len;
+    }
+    ESP_PUSH(b->arena, b->samples, (esp_sample){trace, first, b->tokens - first});
+    return ESP_OK;
+}
+
+esp_status esp_batch_seal(esp_batch *b, esp_error *err) {
+    float **arrays[] = {&b->weight, &b->advantage, &b->logp_old, &b->logp_ref, &b->logp, &b->dlogp};
+    for (size_t i = 0; i < ESP_COUNT(arrays); i++) ESP_ALLOC(b->arena, *arrays[i], b->tokens);
+    for (size_t i = 0; i < b->items.len; i++) {
+        const esp_item *item = &b->items.items[i];
+        for (size_t t = 0; t < item->branch->logp.len; t++)
+            b->logp_old[item->first + t] = item->branch->logp.items[t];
+    }
+    return ESP_OK;
+}
+
+void esp_batch_weigh(esp_batch *b, esp_weighting weighting, int64_t limit) {
+    double samples = 0;
+    for (size_t i = 0; i < b->samples.len; i++) samples += b->samples.items[i].count > 0;
+    for (size_t i = 0; i < b->samples.len; i++) {
+        const esp_sample *s = &b->samples.items[i];
+        const double divisors[] = {
+            [ESP_PER_TOKEN] = (double)b->tokens,
+            [ESP_PER_SEQUENCE] = samples * (double)s->count,
+            [ESP_PER_SUM] = samples,
+            [ESP_PER_CONSTANT] = samples * (double)limit,
+        };
+        for (size_t t = s->first; t < s->first + s->count; t++)
+            b->weight[t] = (float)(1 / divisors[weighting]);
+    }
+}
+
+size_t esp_batch_unit_end(const esp_batch *b, size_t item) {
+    do item++;
+    while (item < b->items.len && b->items.items[item].joined);
+    return item;
+}
+
+void esp_batch_drop_idle(esp_batch *b) {
+    size_t kept = 0;
+    for (size_t i = 0, end; i < b->items.len; i = end) {
+        end = esp_batch_unit_end(b, i);
+        bool idle = true;
+        for (size_t t = b->items.items[i].first; t < esp_item_end(&b->items.items[end - 1]); t++)
+            idle &= b->advantage[t] == 0;
+        while (!idle && i < end) b->items.items[kept++] = b->items.items[i++];
+    }
+    b->items.len = kept;
+}
+
+double *esp_batch_metric(esp_batch *b, const char *name) {
+    for (size_t i = 0; i < b->metric_count; i++)
+        if (!strcmp(b->metrics[i].name, name)) return &b->metrics[i].value;
+    assert(b->metric_count < ESP_COUNT(b->metrics));
+    b->metrics[b->metric_count] = (esp_metric){name, 0};
+    return &b->metrics[b->metric_count++].value;
+}

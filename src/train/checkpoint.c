@@ -1,0 +1,101 @@
+#include "train/checkpoint.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct {
+    const char *weights, *first, *second;
+} group_files;
+
+/* The actor's weights are in the ecosystem's layout, so that a checkpoint serves as a model. */
+static esp_status files_of(const esp_trainer *t, esp_arena *arena, const char *folder, size_t group,
+                           group_files *out, esp_error *err) {
+    const char *name = t->groups.items[group].name;
+    out->weights = group ? esp_format(arena, "%s/%s.safetensors", folder, name)
+                         : esp_path(arena, folder, esp_lm_weights_name(t->lm));
+    out->first = esp_format(arena, "%s/%s.moment1.safetensors", folder, name);
+    out->second = esp_format(arena, "%s/%s.moment2.safetensors", folder, name);
+    ESP_NEED(out->weights && out->first && out->second);
+    return ESP_OK;
+}
+
+static esp_status write_all(void *context, const char *folder, esp_buf *state, esp_error *err) {
+    const esp_trainer *t = context;
+    const char *actor = esp_path(state->arena, folder, esp_lm_folder_name(t->lm));
+    ESP_NEED(actor);
+    ESP_TRY(esp_folder_make(actor, err));
+    ESP_TRY(esp_lm_save(t->lm, actor, err));
+    esp_put_int(state, "step", t->step);
+    esp_put_int(state, "draws", t->draws);
+    esp_put_open(state, "updates", '{');
+    for (size_t i = 0; i < t->groups.len; i++) {
+        const esp_optimizer *o = &t->groups.items[i].optimizer;
+        group_files files;
+        ESP_TRY(files_of(t, state->arena, folder, i, &files, err));
+        if (i) ESP_TRY(esp_params_write(o->params, o->params->values, files.weights, err));
+        ESP_TRY(esp_params_write(o->params, o->first, files.first, err));
+        ESP_TRY(esp_params_write(o->params, o->second, files.second, err));
+        esp_put_int(state, t->groups.items[i].name, o->updates);
+    }
+    esp_put_close(state, '}');
+    esp_put_open(state, "method", '{');
+    if (t->method->save) t->method->save(t->state, state);
+    esp_put_close(state, '}');
+    return ESP_OK;
+}
+
+esp_status esp_checkpoint_save(esp_trainer *t, esp_error *err) {
+    if (t->saved_step == t->step) return ESP_OK;
+    for (size_t i = 0; i < t->groups.len; i++) {
+        const esp_params *params = t->groups.items[i].optimizer.params;
+        if (!isfinite(ESP_OP(params->dev, sum_squares, params->values)))
+            return esp_fail(err, ESP_ERR_NUMERIC,
+                            "the weights are not finite after step %" PRId64
+                            ", and were not saved; start again with a lower --lr",
+                            t->step);
+    }
+    ESP_TRY(esp_run_checkpoint(t->run, t->step, t->config->keep_checkpoints, write_all, t, err));
+    t->saved_step = t->step;
+    return ESP_OK;
+}
+
+static esp_status read_count(const json_object *object, const char *key, int64_t *out,
+                             esp_error *err) {
+    if (!esp_json_get(object, key))
+        return esp_fail(err, ESP_ERR_INPUT, "state.json lacks \"%s\"", key);
+    return esp_json_int(object, key, 0, INT64_MAX / 2000000, out, err);
+}
+
+static esp_status read_all(esp_trainer *t, esp_error *err) {
+    const json_object *state = t->run->state;
+    ESP_TRY(read_count(state, "step", &t->step, err));
+    ESP_TRY(read_count(state, "draws", &t->draws, err));
+    t->saved_step = t->step;
+    for (size_t i = 0; i < t->groups.len; i++) {
+        esp_optimizer *o = &t->groups.items[i].optimizer;
+        group_files files;
+        ESP_TRY(files_of(t, t->arena, t->run->checkpoint, i, &files, err));
+        ESP_TRY(esp_params_read(o->params, o->params->values, files.weights, err));
+        ESP_TRY(esp_params_read(o->params, o->first, files.first, err));
+        ESP_TRY(esp_params_read(o->params, o->second, files.second, err));
+        ESP_TRY(
+            read_count(esp_json_get(state, "updates"), t->groups.items[i].name, &o->updates, err));
+        esp_params_refresh(o->params);
+    }
+    return t->method->load ? t->method->load(t->state, esp_json_get(state, "method"), err) : ESP_OK;
+}
+
+esp_status esp_checkpoint_restore(esp_trainer *t, esp_error *err) {
+    if (!t->run->checkpoint) return ESP_OK;
+    ESP_TRY_AT(read_all(t, err), err, "cannot resume from %s (remove it to use the one before)",
+               t->run->checkpoint);
+    return ESP_OK;
+}
+
+esp_status esp_checkpoint_publish(const esp_trainer *t, esp_error *err) {
+    const char *staging, *path = esp_path(t->arena, t->run->folder, esp_lm_folder_name(t->lm));
+    ESP_NEED(path);
+    ESP_TRY(esp_folder_stage(t->arena, path, &staging, err));
+    ESP_TRY(esp_lm_save(t->lm, staging, err));
+    return esp_folder_commit(staging, path, err);
+}

@@ -1,0 +1,11 @@
+/* All that a run needs to go on exactly: weights, moments, counters and the method's state. */
+#pragma once
+
+#include "train/trainer.h"
+
+/* Does nothing if the step has a checkpoint already. Weights that are not finite are refused. */
+esp_status esp_checkpoint_save(esp_trainer *trainer, esp_error *err);
+/* Restores the run's newest checkpoint, if it has one. */
+esp_status esp_checkpoint_restore(esp_trainer *trainer, esp_error *err);
+/* Writes the run's result: adapter/ or model/. */
+esp_status esp_checkpoint_publish(const esp_trainer *trainer, esp_error *err);

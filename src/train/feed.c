@@ -1,0 +1,145 @@
+#include "train/feed.h"
+
+#include "role/record.h"
+
+enum { USUAL_STEPS = 100, REFUSE = 0 /* of --overlong */ };
+
+esp_status esp_trainer_draw(esp_trainer *t, esp_arena *arena, esp_indices *out, esp_rng *rng,
+                            esp_error *err) {
+    const esp_train_config *c = t->config;
+    const esp_rng root = esp_rng_seed((uint64_t)c->seed);
+    const int64_t draw = t->draws++;
+    *out = (esp_indices){0};
+    *rng = esp_rng_fork(esp_rng_named(root, "batch"), (uint64_t)draw);
+    if (!t->tasks) {
+        /* Each seed starts elsewhere, so that runs with different seeds see different tasks. */
+        int64_t first = c->seed % 1021 * 1000003 + draw * c->batch_size;
+        for (int64_t i = 0; i < c->batch_size; i++) ESP_PUSH(arena, *out, first + i);
+        return ESP_OK;
+    }
+    int64_t per_epoch = esp_ceil_div(t->tasks, c->batch_size),
+            first = draw % per_epoch * c->batch_size;
+    esp_rng order = esp_rng_fork(esp_rng_named(root, "order"), (uint64_t)(draw / per_epoch));
+    for (int64_t i = first; i < ESP_MIN(first + c->batch_size, t->tasks); i++)
+        ESP_PUSH(arena, *out, c->shuffle ? (int64_t)esp_rng_permute(order, i, t->tasks) : i);
+    return ESP_OK;
+}
+
+esp_status esp_trainer_add_given(const esp_trainer *t, esp_trace *trace, esp_joining joining,
+                                 esp_batch *batch, esp_error *err) {
+    for (size_t i = 0; t->config->overlong == REFUSE && i < trace->branches.len; i++)
+        ESP_TRY(esp_check_context(trace->branches.items[i].ids.len, t->lm->context,
+                                  "use --overlong truncate", err));
+    esp_trace_truncate(trace, (size_t)t->lm->context);
+    if (!trace->written)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "the record has no token to learn within the context; give it an assistant "
+                        "message or more text, or remove it");
+    return esp_batch_add(batch, trace, joining, err);
+}
+
+static esp_status read_record(esp_trainer *t, const esp_records *records, size_t index,
+                              esp_batch *batch, esp_error *err) {
+    json_object *record;
+    ESP_TRY(esp_records_get(records, index, batch->arena, &record, err));
+    return esp_records_blame(records, index, t->method->read(t, record, batch, err), err);
+}
+
+/* Reads every record once, so that a bad one is found now and not hours into the run. */
+static esp_status open_records(esp_arena *scratch, esp_trainer *t, const char *path,
+                               esp_records **out, esp_error *err) {
+    ESP_TRY(esp_records_open(t->arena, path, out, err));
+    esp_progress progress = {"check", "records", 0, (int64_t)esp_records_count(*out)};
+    size_t tokens = 0;
+    while (progress.done < progress.total) {
+        esp_batch batch = {scratch};
+        ESP_TRY(esp_check_stop(t->monitor, err));
+        ESP_TRY(read_record(t, *out, (size_t)progress.done++, &batch, err));
+        esp_report(t->monitor, progress);
+        tokens += batch.tokens;
+        esp_arena_clear(scratch);
+    }
+    if (!tokens) return esp_fail(err, ESP_ERR_INPUT, "%s has nothing to learn from", path);
+    return ESP_OK;
+}
+
+static esp_status settle_steps(esp_trainer *t, esp_error *err) {
+    esp_train_config *c = t->config;
+    if (c->steps) return ESP_OK;
+    if (c->epochs && !t->tasks)
+        return esp_fail(err, ESP_ERR_INPUT, "%s has no end of tasks; give --steps, not --epochs",
+                        t->agent.env->spec);
+    c->steps = c->epochs || t->records
+                   ? ESP_MAX(c->epochs, 1) * esp_ceil_div(t->tasks, c->batch_size)
+                   : USUAL_STEPS;
+    return ESP_OK;
+}
+
+esp_status esp_feed_open(esp_trainer *t, esp_digest *digest, esp_error *err) {
+    const esp_train_config *c = t->config;
+    esp_hash *hash;
+    ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
+    if (t->method->read) {
+        ESP_TRY(ESP_WITH_ARENA(open_records, t, c->data, &t->records, err));
+        if (c->eval_data)
+            ESP_TRY(ESP_WITH_ARENA(open_records, t, c->eval_data, &t->eval_records, err));
+        t->tasks = (int64_t)esp_records_count(t->records);
+        esp_hash_add(hash, esp_records_bytes(t->records));
+    } else {
+        ESP_TRY(t->agent.env->ops->count(t->agent.env, ESP_SPLIT_TRAIN, &t->tasks, err));
+        esp_hash_add(hash, t->agent.env->fingerprint);
+    }
+    *digest = esp_hash_finish(hash);
+    return settle_steps(t, err);
+}
+
+static esp_status prepare(esp_trainer *t, esp_batch *batch, esp_error *err) {
+    ESP_TRY(esp_batch_seal(batch, err));
+    ESP_TRY(t->method->weigh(t->state, batch, err));
+    if (!t->wants_reference) return ESP_OK;
+    return esp_learner_score(&t->learner, t->reference, batch, batch->logp_ref, err);
+}
+
+esp_status esp_feed_next(esp_trainer *t, esp_batch *batch, esp_error *err) {
+    if (t->method->read) {
+        esp_indices indices;
+        esp_rng unused;
+        ESP_TRY(esp_trainer_draw(t, batch->arena, &indices, &unused, err));
+        for (size_t i = 0; i < indices.len; i++)
+            ESP_TRY(read_record(t, t->records, (size_t)indices.items[i], batch, err));
+    } else {
+        ESP_TRY(t->method->gather(t, t->state, batch, err));
+    }
+    return prepare(t, batch, err);
+}
+
+/* All records go in one batch, so that the loss has the same normaliser as a step over them. */
+static esp_status validate_on_records(esp_arena *arena, esp_trainer *t, double *loss,
+                                      esp_error *err) {
+    esp_batch batch = {arena};
+    for (size_t i = 0; i < esp_records_count(t->eval_records); i++)
+        ESP_TRY(read_record(t, t->eval_records, i, &batch, err));
+    ESP_TRY(prepare(t, &batch, err));
+    ESP_TRY(esp_learner_score(&t->learner, t->lm->policy, &batch, batch.logp, err));
+    *loss = t->method->loss(t->state, &batch, 0, batch.items.len);
+    return ESP_OK;
+}
+
+esp_status esp_feed_validate(esp_trainer *t, esp_batch *batch, esp_error *err) {
+    if (t->eval_records)
+        ESP_TRY(ESP_WITH_ARENA(validate_on_records, t, esp_batch_metric(batch, "eval_loss"), err));
+    if (!t->eval_env) return ESP_OK;
+    esp_agent agent = t->agent;
+    agent.env = t->eval_env;
+    agent.actor.sampling.temperature = t->config->eval_temperature;
+    esp_rng rng = esp_rng_named(esp_rng_seed((uint64_t)t->config->seed), "validation");
+    esp_tally tally;
+    ESP_TRY_AT(esp_evaluate(&agent, &(esp_evaluation){ESP_SPLIT_DEV, t->config->eval_episodes, rng},
+                            &tally, err),
+               err, "validation");
+    *esp_batch_metric(batch, "eval_success") = esp_tally_mean(&tally, (double)tally.successes);
+    *esp_batch_metric(batch, "eval_score") = esp_tally_mean(&tally, tally.score);
+    *esp_batch_metric(batch, "eval_progress") = esp_tally_mean(&tally, tally.progress);
+    *esp_batch_metric(batch, "eval_failed") = (double)tally.failed;
+    return ESP_OK;
+}

@@ -1,0 +1,81 @@
+#include "train/given.h"
+
+#include "role/record.h"
+
+/* Adds the turn in which the model writes message `index`. */
+static esp_status add_turn(esp_arena *scratch, const esp_voice *voice, esp_arena *arena,
+                           const esp_dialogue *chat, size_t index, esp_trace *trace,
+                           esp_error *err) {
+    esp_ids context = {0}, reply = {0};
+    if (!index)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "the chat starts with the assistant; put a user or system message first");
+    ESP_TRY(esp_voice_context(voice, scratch, chat->items, index, true, &context, err));
+    ESP_TRY(esp_voice_reply(voice, scratch, chat->items, index + 1, &reply, err));
+    return esp_trace_add(trace, arena, context, reply.items, NULL, reply.len, err);
+}
+
+static esp_status add_turns(const esp_voice *voice, esp_arena *arena, const esp_dialogue *chat,
+                            size_t from, esp_trace *trace, esp_error *err) {
+    for (size_t i = from; i < chat->len; i++)
+        if (!strcmp(chat->items[i].message.role, "assistant"))
+            ESP_TRY(ESP_WITH_ARENA(add_turn, voice, arena, chat, i, trace, err));
+    return ESP_OK;
+}
+
+esp_status esp_given_chat(const esp_voice *voice, esp_arena *arena, const esp_dialogue *chat,
+                          esp_trace *trace, esp_error *err) {
+    return add_turns(voice, arena, chat, 0, trace, err);
+}
+
+static esp_status add_episode_turn(esp_arena *scratch, const esp_voice *voice, esp_arena *arena,
+                                   const esp_episode *episode, size_t turn, int64_t window,
+                                   esp_trace *trace, esp_error *err) {
+    esp_dialogue chat;
+    ESP_TRY(esp_episode_dialogue(episode, turn, window, scratch, &chat, err));
+    ESP_PUSH(scratch, chat, (esp_utterance){{"assistant", episode->turns.items[turn].reply}});
+    return add_turn(scratch, voice, arena, &chat, chat.len - 1, trace, err);
+}
+
+esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, const esp_episode *episode,
+                             int64_t window, esp_trace *trace, esp_error *err) {
+    for (size_t turn = 0; turn < episode->turns.len; turn++)
+        ESP_TRY(ESP_WITH_ARENA(add_episode_turn, voice, arena, episode, turn, window, trace, err));
+    return ESP_OK;
+}
+
+esp_status esp_given_text(const esp_voice *voice, esp_arena *arena, esp_str prompt, esp_str text,
+                          esp_trace *trace, esp_error *err) {
+    esp_ids context = {0}, written = {0};
+    if (prompt.len) ESP_TRY(esp_voice_encode(voice, arena, prompt, ESP_ENCODE_WRAP, &context, err));
+    ESP_TRY(esp_voice_encode(voice, arena, text, prompt.len ? ESP_ENCODE_CONTINUE : ESP_ENCODE_WRAP,
+                             &written, err));
+    if (voice->eos >= 0 && !(written.len && written.items[written.len - 1] == voice->eos))
+        ESP_PUSH(arena, written, voice->eos);
+    return esp_trace_add(trace, arena, context, written.items, NULL, written.len, err);
+}
+
+static esp_status add_messages(esp_arena *arena, json_object *record, const char *key,
+                               const char *role, esp_dialogue *chat, esp_error *err) {
+    json_object *value = esp_json_get(record, key);
+    if (!esp_json_str(value).ptr) return esp_record_messages(arena, value, key, chat, err);
+    ESP_PUSH(arena, *chat, (esp_utterance){{role, esp_json_str(value)}});
+    return ESP_OK;
+}
+
+esp_status esp_given_answer(const esp_voice *voice, esp_arena *arena, json_object *record,
+                            const char *key, esp_trace *trace, esp_error *err) {
+    json_object *prompt = esp_json_get(record, "prompt"), *answer = esp_json_get(record, key);
+    if (!answer) return esp_fail(err, ESP_ERR_INPUT, "the record needs \"%s\"", key);
+    if (esp_json_str(answer).ptr && (!prompt || esp_json_str(prompt).ptr))
+        return esp_given_text(voice, arena, esp_json_str(prompt), esp_json_str(answer), trace, err);
+    esp_dialogue asked = {0}, chat = {0};
+    if (prompt) ESP_TRY(add_messages(arena, record, "prompt", "user", &asked, err));
+    ESP_TRY(add_messages(arena, record, key, "assistant", &chat, err));
+    /* Many preference sets give the prompt, and then again as the start of each answer. */
+    if (chat.len && strcmp(chat.items[0].message.role, "assistant") != 0)
+        return add_turns(voice, arena, &chat, chat.len - 1, trace, err);
+    size_t from = asked.len;
+    ESP_EXTEND(arena, asked, chat.items, chat.len);
+    return add_turns(voice, arena, &asked, from, trace, err);
+}

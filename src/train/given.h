@@ -1,0 +1,18 @@
+/* Turning given text into traces, as if the model had written it. */
+#pragma once
+
+#include "agent/episode.h"
+
+/* Every assistant message, each in the context that the template gives it. */
+esp_status esp_given_chat(const esp_voice *voice, esp_arena *arena, const esp_dialogue *chat,
+                          esp_trace *trace, esp_error *err);
+/* Every reply of an episode, each in the context that the agent would see. */
+esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, const esp_episode *episode,
+                             int64_t window, esp_trace *trace, esp_error *err);
+/* Raw text after a raw prompt, which may be empty, and then the end token. */
+esp_status esp_given_text(const esp_voice *voice, esp_arena *arena, esp_str prompt, esp_str text,
+                          esp_trace *trace, esp_error *err);
+/* The record's answer under `key`, after its "prompt". Two texts are taken raw. Otherwise they make
+ * a chat, in which the answer's assistant messages are learned; with no prompt, only its last. */
+esp_status esp_given_answer(const esp_voice *voice, esp_arena *arena, json_object *record,
+                            const char *key, esp_trace *trace, esp_error *err);

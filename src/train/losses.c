@@ -1,0 +1,29 @@
+#include "train/losses.h"
+
+#include <math.h>
+
+/* Past this, exp() would swamp the batch, so the term stops growing. */
+#define LARGEST_EXPONENT 20.0
+
+esp_loss esp_loss_clipped(double log_ratio, double advantage, esp_clip clip) {
+    double ratio = exp(log_ratio);
+    double low = advantage < 0 ? 1 - clip.low : 0;
+    double high = advantage >= 0  ? 1 + clip.high
+                  : clip.dual > 0 ? clip.dual
+                                  : exp(LARGEST_EXPONENT);
+    /* Both tests are false for NaN, so a NaN reaches the caller. */
+    if (ratio < low) return (esp_loss){-advantage * low, 0, true};
+    if (ratio > high) return (esp_loss){-advantage * high, 0, true};
+    return (esp_loss){-advantage * ratio, -advantage * ratio};
+}
+
+esp_loss esp_loss_kl(esp_kl_estimator estimator, double d) {
+    if (estimator == ESP_KL_K2) return (esp_loss){d * d / 2, d};
+    if (d < -LARGEST_EXPONENT)
+        return (esp_loss){expm1(LARGEST_EXPONENT) - LARGEST_EXPONENT, 0, true};
+    return (esp_loss){expm1(-d) + d, -expm1(-d)};
+}
+
+esp_loss esp_loss_logistic(double x) {
+    return (esp_loss){(x < 0 ? -x : 0) + log1p(exp(-fabs(x))), -1 / (1 + exp(x))};
+}

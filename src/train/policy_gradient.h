@@ -1,0 +1,52 @@
+/* What the on-policy methods share: groups of episodes, and the clipped loss with its KL term.
+ * A method on top of this only turns rewards into advantages. */
+#pragma once
+
+#include "train/advantage.h"
+#include "train/losses.h"
+#include "train/trainer.h"
+
+typedef struct {
+    int64_t group_size;
+    int advantage_scale, loss_weights, ratio;
+    double clip_low, clip_high, dual_clip;
+    double kl;
+    int kl_estimator;
+    int64_t resample_rounds;
+    double length_penalty, length_buffer;
+} esp_pg_config;
+extern const esp_option_group esp_pg_options;
+enum { ESP_RATIO_TOKEN, ESP_RATIO_SEQUENCE };
+
+/* Episodes of one task that have a reward and a reply. */
+typedef struct {
+    const esp_episode **episodes;
+    double *returns; /* their rewards, less any length penalty */
+    size_t count;
+    size_t first_sample; /* in the batch, where they follow one another */
+} esp_episode_group;
+
+/* A method's state is this, or starts with it. */
+typedef struct {
+    const esp_pg_config *config;
+    int64_t reply_limit;
+    ESP_VEC(esp_episode_group) groups; /* of the present batch */
+    esp_tally fruitless;               /* the episodes since one last had a turn */
+    int64_t fruitless_steps;
+    bool has_learned;
+} esp_pg;
+
+esp_status esp_pg_start(esp_trainer *trainer, void **state, esp_error *err);
+/* The same, for a state that the method allocated. */
+esp_status esp_pg_init(esp_trainer *trainer, esp_pg *pg, esp_error *err);
+esp_status esp_pg_gather(esp_trainer *trainer, void *state, esp_batch *batch, esp_error *err);
+double esp_pg_loss(const void *state, esp_batch *batch, size_t begin, size_t end);
+
+/* For `weigh`: adds each group's `returns`, by now advantages, to its episodes' tokens, sets the
+ * weights, and drops what carries no gradient. */
+void esp_pg_assign(const esp_pg *pg, esp_batch *batch);
+/* What --advantage-scale asks for. */
+esp_baseline esp_pg_baseline(const esp_pg *pg);
+
+/* DAPO's penalty for a reply that runs into the last `buffer` tokens of the limit; 0 or less. */
+double esp_length_penalty(double length, double limit, double buffer, double factor);

@@ -1,0 +1,269 @@
+#include "train/run.h"
+
+#include "base/yaml.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+enum { RUN_VERSION = 1, CHECKPOINT_VERSION = 1 };
+#define CONFIG_FILE "config.yaml"
+#define STEP_PREFIX "step-"
+
+static const char *const log_names[] = {"metrics.jsonl", "episodes.jsonl"};
+
+/* Keys of config.yaml that are no options, or that belong to one invocation. */
+static bool is_about_the_file(const char *key) {
+    return !strcmp(key, "version") || !strcmp(key, "inputs") || !strcmp(key, "out") ||
+           !strcmp(key, "resume");
+}
+
+static bool is_length(const char *key) { return !strcmp(key, "steps") || !strcmp(key, "epochs"); }
+
+static esp_status count_entries(esp_arena *arena, const char *folder, size_t *out, esp_error *err) {
+    esp_names names = {0};
+    if (esp_exists(folder)) ESP_TRY(esp_folder_list(arena, folder, &names, err));
+    *out = 0;
+    for (size_t i = 0; i < names.len; i++)
+        *out += strcmp(names.items[i], CONFIG_FILE ".partial") != 0;
+    return ESP_OK;
+}
+
+esp_status esp_run_check_new(esp_arena *arena, const char *folder, esp_error *err) {
+    size_t entries;
+    ESP_TRY(count_entries(arena, folder, &entries, err));
+    if (!entries) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%s exists already; add --resume to continue that run, or choose another --out",
+                    folder);
+}
+
+/* *out is NULL for a run that has not begun. */
+static esp_status load_config(esp_arena *arena, const char *folder, const esp_yaml **out,
+                              esp_error *err) {
+    *out = NULL;
+    const char *path = esp_path(arena, folder, CONFIG_FILE);
+    ESP_NEED(path);
+    if (!esp_exists(path)) {
+        size_t entries;
+        ESP_TRY(count_entries(arena, folder, &entries, err));
+        if (!entries) return ESP_OK;
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s has no " CONFIG_FILE ", so it is no run; choose another --out", folder);
+    }
+    ESP_TRY(esp_yaml_load(arena, path, out, err));
+    ESP_TRY_AT(esp_yaml_check_version(*out, RUN_VERSION, err), err, "%s", path);
+    return ESP_OK;
+}
+
+static esp_status adopt(const esp_yaml *stored, esp_options *options, esp_error *err) {
+    esp_setting *setting;
+    ESP_TRY(esp_options_require(options, esp_cstr(stored->key), &setting, err));
+    if (!setting->given) return esp_yaml_set(stored, options, err);
+    if (setting->option->incidental) return ESP_OK;
+    esp_buf now = {options->arena}, then = {options->arena}, flag = {options->arena};
+    esp_setting_flag(setting, &flag);
+    esp_setting_value(setting, &now);
+    ESP_TRY(esp_yaml_set(stored, options, err));
+    if (stored->kind == ESP_YAML_NULL)
+        esp_buf_text(&then, "none");
+    else
+        esp_setting_value(setting, &then);
+    ESP_NEED(!now.failed && !then.failed && !flag.failed);
+    esp_str given = {now.ptr, now.len};
+    if (esp_str_equal(given, (esp_str){then.ptr, then.len})) return ESP_OK;
+    /* "Choose for me", such as --lora-alpha 0, is stored as what was chosen. */
+    if (setting->option->resolved && esp_str_equal(given, esp_cstr(setting->option->initial)))
+        return ESP_OK;
+    return esp_fail(
+        err, ESP_ERR_INPUT,
+        "the run began with %.*s %.*s and cannot go on with %.*s; leave the option out, "
+        "or start a new run",
+        ESP_STR_ARG(flag), ESP_STR_ARG(then), ESP_STR_ARG(now));
+}
+
+esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_error *err) {
+    const esp_yaml *config;
+    ESP_TRY(load_config(options->arena, folder, &config, err));
+    bool new_length = esp_options_find(options, ESP_STR("steps"))->given ||
+                      esp_options_find(options, ESP_STR("epochs"))->given;
+    for (size_t i = 0; config && i < config->count; i++) {
+        const esp_yaml *stored = &config->items[i];
+        if (is_about_the_file(stored->key) || (new_length && is_length(stored->key))) continue;
+        ESP_TRY_AT(adopt(stored, options, err), err, "%s/" CONFIG_FILE ", line %zu", folder,
+                   stored->line);
+    }
+    return ESP_OK;
+}
+
+static esp_status check_input(const esp_run_folder *run, const esp_yaml *config, const char *key,
+                              const char *digest, const char *what, esp_error *err) {
+    const esp_yaml *stored = esp_yaml_get(esp_yaml_get(config, "inputs"), key);
+    if (!stored || !stored->text || !strcmp(stored->text, digest)) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%s has changed since the run %s began; restore it, or start a new run", what,
+                    run->folder);
+}
+
+static bool is_checkpoint(const char *name) {
+    return esp_str_starts(esp_cstr(name), ESP_STR(STEP_PREFIX)) && !strchr(name, '.');
+}
+
+/* The whole checkpoints, oldest first. Removes what a dying process left of others. */
+static esp_status list_checkpoints(esp_arena *arena, const esp_run_folder *run, esp_names *out,
+                                   esp_error *err) {
+    const char *folder = esp_path(arena, run->folder, "checkpoints");
+    ESP_NEED(folder);
+    esp_names names = {0};
+    *out = (esp_names){0};
+    if (esp_exists(folder)) ESP_TRY(esp_folder_list(arena, folder, &names, err));
+    for (size_t i = 0; i < names.len; i++) {
+        const char *path = esp_path(arena, folder, names.items[i]);
+        ESP_NEED(path);
+        if (is_checkpoint(names.items[i]))
+            ESP_PUSH(arena, *out, path);
+        else if (esp_str_ends(esp_cstr(path), ESP_STR(".partial")))
+            ESP_TRY(esp_remove(path, err));
+    }
+    return ESP_OK;
+}
+
+static esp_status read_state(esp_run_folder *run, esp_error *err) {
+    int64_t version = 0;
+    ESP_TRY(esp_json_int(run->state, "version", 1, INT32_MAX, &version, err));
+    if (version != CHECKPOINT_VERSION)
+        return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                        "the checkpoint has format version %" PRId64 "; use a newer Espalier",
+                        version);
+    for (esp_log log = 0; log < ESP_LOGS; log++)
+        ESP_TRY(esp_json_int(esp_json_get(run->state, "log_bytes"), log_names[log], 0, INT64_MAX,
+                             &run->log_bytes[log], err));
+    return ESP_OK;
+}
+
+static void close_logs(void *object) {
+    const esp_run_folder *run = object;
+    for (esp_log log = 0; log < ESP_LOGS; log++)
+        if (run->log_files[log] >= 0) close(run->log_files[log]);
+}
+
+esp_status esp_run_open(esp_arena *arena, const char *folder, esp_run_inputs inputs,
+                        esp_run_folder **out, esp_error *err) {
+    esp_run_folder *run;
+    ESP_ALLOC(arena, run, 1);
+    *run = (esp_run_folder){arena, folder, {-1, -1}};
+    ESP_TRY(esp_arena_defer(arena, close_logs, run, err));
+    ESP_TRY(esp_folder_make(folder, err));
+    ESP_TRY(esp_folder_lock(arena, folder, err));
+    const esp_yaml *config;
+    ESP_TRY(load_config(arena, folder, &config, err));
+    ESP_TRY(check_input(run, config, "model", inputs.model,
+                        "the base model, its chat template or the starting adapter", err));
+    ESP_TRY(check_input(run, config, "data", inputs.data, "the data", err));
+    esp_names checkpoints;
+    ESP_TRY(list_checkpoints(arena, run, &checkpoints, err));
+    *out = run;
+    if (!checkpoints.len) return ESP_OK;
+    run->checkpoint = checkpoints.items[checkpoints.len - 1];
+    const char *path = esp_path(arena, run->checkpoint, "state.json");
+    ESP_NEED(path);
+    ESP_TRY(esp_json_load(arena, path, &run->state, err));
+    ESP_TRY_AT(read_state(run, err), err, "%s", path);
+    return ESP_OK;
+}
+
+static void put_setting(esp_buf *b, const esp_setting *setting) {
+    esp_buf_printf(b, "%s: ", setting->key);
+    size_t start = b->len;
+    esp_setting_value(setting, b);
+    esp_str value = {b->ptr + start, b->len - start};
+    size_t e = esp_str_find(value, ESP_STR("e"), 0);
+    if (setting->option->type == ESP_OPT_REAL && e == 1) {
+        /* PyYAML reads 1e-05 as text, and 1.0e-05 as a number. */
+        b->len = start;
+        esp_buf_printf(b, "%.1e", *(const double *)setting->field);
+    }
+    esp_buf_char(b, '\n');
+}
+
+static esp_status write_config(const esp_run_folder *run, const esp_options *options,
+                               esp_run_inputs inputs, esp_error *err) {
+    esp_buf b = {run->arena};
+    esp_buf_printf(&b, "version: %d\ninputs:\n  model: \"%s\"\n  data: \"%s\"\n", RUN_VERSION,
+                   inputs.model, inputs.data);
+    for (size_t i = 0; i < options->settings.len && !b.failed; i++)
+        if (!is_about_the_file(options->settings.items[i].key))
+            put_setting(&b, &options->settings.items[i]);
+    esp_str text;
+    const char *path = esp_path(run->arena, run->folder, CONFIG_FILE);
+    ESP_NEED(path);
+    ESP_TRY(esp_buf_finish(&b, &text, err));
+    return esp_file_write(path, text, err);
+}
+
+esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_run_inputs inputs,
+                         esp_error *err) {
+    ESP_TRY(write_config(run, options, inputs, err));
+    for (esp_log log = 0; log < ESP_LOGS; log++) {
+        const char *path = run->log_paths[log] = esp_path(run->arena, run->folder, log_names[log]);
+        ESP_NEED(path);
+        int fd = run->log_files[log] = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+        if (fd < 0) return esp_fail_errno(err, "write", path);
+        /* A log that someone shortened, to save space, stays short. */
+        off_t size = lseek(fd, 0, SEEK_END);
+        run->log_bytes[log] = ESP_MIN(run->log_bytes[log], size);
+        if (ftruncate(fd, run->log_bytes[log])) return esp_fail_errno(err, "write", path);
+    }
+    return ESP_OK;
+}
+
+esp_status esp_run_log(esp_run_folder *run, esp_log log, const esp_buf *lines, esp_error *err) {
+    esp_str text;
+    ESP_TRY(esp_buf_finish(lines, &text, err));
+    ESP_TRY(esp_fd_write(run->log_files[log], run->log_paths[log], text, err));
+    run->log_bytes[log] += (int64_t)text.len;
+    return ESP_OK;
+}
+
+static esp_status prune(esp_arena *arena, const esp_run_folder *run, int64_t keep, esp_error *err) {
+    esp_names all;
+    ESP_TRY(list_checkpoints(arena, run, &all, err));
+    for (size_t i = 0; i + (size_t)keep < all.len; i++) {
+        /* Renamed first, so that half of one never passes for a checkpoint. */
+        const char *doomed = esp_format(arena, "%s.partial", all.items[i]);
+        ESP_NEED(doomed);
+        ESP_TRY(esp_folder_commit(all.items[i], doomed, err));
+        ESP_TRY(esp_remove(doomed, err));
+    }
+    return ESP_OK;
+}
+
+static esp_status add_checkpoint(esp_arena *arena, esp_run_folder *run, int64_t step, int64_t keep,
+                                 esp_checkpoint_fn *write, void *context, esp_error *err) {
+    const char *staging;
+    const char *path =
+        esp_format(arena, "%s/checkpoints/" STEP_PREFIX "%010" PRId64, run->folder, step);
+    ESP_NEED(path);
+    ESP_TRY(esp_folder_stage(arena, path, &staging, err));
+    esp_buf state = {arena};
+    esp_put_open(&state, NULL, '{');
+    esp_put_int(&state, "version", CHECKPOINT_VERSION);
+    esp_put_open(&state, "log_bytes", '{');
+    for (esp_log log = 0; log < ESP_LOGS; log++) {
+        if (fsync(run->log_files[log])) return esp_fail_errno(err, "write", run->log_paths[log]);
+        esp_put_int(&state, log_names[log], run->log_bytes[log]);
+    }
+    esp_put_close(&state, '}');
+    ESP_TRY(write(context, staging, &state, err));
+    esp_put_close(&state, '}');
+    const char *state_path = esp_path(arena, staging, "state.json");
+    ESP_NEED(state_path);
+    ESP_TRY(esp_json_save(&state, state_path, err));
+    ESP_TRY(esp_folder_commit(staging, path, err));
+    return prune(arena, run, keep, err);
+}
+
+esp_status esp_run_checkpoint(esp_run_folder *run, int64_t step, int64_t keep,
+                              esp_checkpoint_fn *write, void *context, esp_error *err) {
+    return ESP_WITH_ARENA(add_checkpoint, run, step, keep, write, context, err);
+}

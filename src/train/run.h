@@ -1,0 +1,44 @@
+/* A run's folder: its options, logs and checkpoints. Whenever the process dies, the folder holds a
+ * whole checkpoint or none, and resuming drops whatever was logged after it. */
+#pragma once
+
+#include "base/json.h"
+#include "base/options.h"
+
+typedef enum { ESP_LOG_METRICS, ESP_LOG_EPISODES, ESP_LOGS } esp_log;
+
+typedef struct {
+    esp_arena *arena;
+    const char *folder;
+    int log_files[ESP_LOGS];
+    const char *log_paths[ESP_LOGS];
+    int64_t log_bytes[ESP_LOGS];
+    const char *checkpoint; /* the newest when the run was opened, or NULL */
+    json_object *state;     /* its state.json */
+} esp_run_folder;
+
+/* What a run learns from, as digests: a resumed run must have the same. */
+typedef struct {
+    const char *model, *data;
+} esp_run_inputs;
+
+/* Fails if the folder holds anything. */
+esp_status esp_run_check_new(esp_arena *arena, const char *folder, esp_error *err);
+/* For resuming: takes each option that the user did not give from the run's config.yaml, if there
+ * is one yet, and fails if a given one changes what is learned. */
+esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_error *err);
+
+/* Makes and locks the folder, checks the inputs, and finds the newest checkpoint. */
+esp_status esp_run_open(esp_arena *arena, const char *folder, esp_run_inputs inputs,
+                        esp_run_folder **out, esp_error *err);
+/* Writes config.yaml, and cuts the logs back to the checkpoint. */
+esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_run_inputs inputs,
+                         esp_error *err);
+esp_status esp_run_log(esp_run_folder *run, esp_log log, const esp_buf *lines, esp_error *err);
+
+/* Writes the weights and moments into `folder`, and its members of state.json into `state`. */
+typedef esp_status esp_checkpoint_fn(void *context, const char *folder, esp_buf *state,
+                                     esp_error *err);
+/* Adds a checkpoint, then removes all but the newest `keep`. */
+esp_status esp_run_checkpoint(esp_run_folder *run, int64_t step, int64_t keep,
+                              esp_checkpoint_fn *write, void *context, esp_error *err);

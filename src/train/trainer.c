@@ -1,0 +1,184 @@
+#include "train/trainer.h"
+
+#include "train/checkpoint.h"
+#include "train/feed.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+esp_status esp_trainer_add_group(esp_trainer *t, const char *name, esp_params *params,
+                                 const esp_optimizer_config *config, esp_error *err) {
+    esp_group group = {name};
+    ESP_TRY(esp_optimizer_new(t->arena, params, config, &group.optimizer, err));
+    ESP_PUSH(t->arena, t->groups, group);
+    return ESP_OK;
+}
+
+static esp_status start_learner(esp_trainer *t, esp_error *err) {
+    esp_lm *lm = t->lm;
+    ESP_TRY(esp_trainer_add_group(t, "actor", lm->trained,
+                                  esp_options_get(t->options, &esp_optimizer_options), err));
+    if (t->method->start) ESP_TRY(t->method->start(t, &t->state, err));
+    if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &t->reference, err));
+    if (!t->config->micro_batch_tokens)
+        t->config->micro_batch_tokens = esp_learner_plan(lm->policy, lm->spare_memory);
+    t->learner = (esp_learner){NULL, t->config->micro_batch_tokens, lm->spare_memory};
+    return esp_workspace_new(t->arena, lm->dev, &t->learner.space, err);
+}
+
+/* Nothing is written until every input has been checked. */
+static esp_status start(esp_trainer *t, esp_error *err) {
+    esp_digest model, data;
+    t->config = esp_options_get(t->options, &esp_train_options);
+    ESP_TRY(start_learner(t, err));
+    ESP_TRY(esp_feed_open(t, &data, err));
+    ESP_TRY(esp_lm_fingerprint(t->lm, &model, err));
+    esp_run_inputs inputs = {model.hex, data.hex};
+    ESP_TRY(esp_run_open(t->arena, t->config->out, inputs, &t->run, err));
+    ESP_TRY(esp_checkpoint_restore(t, err));
+    if (t->step > t->config->steps)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s has made %" PRId64 " steps already; ask for at least as many",
+                        t->config->out, t->step);
+    ESP_TRY(esp_run_begin(t->run, t->options, inputs, err));
+    esp_note(t->monitor, "%s: training %.3g million of the weights, on %s with %d thread%s",
+             t->method->name, (double)esp_params_count(t->lm->trained) / 1e6, t->lm->dev->name,
+             t->lm->dev->threads, t->lm->dev->threads == 1 ? "" : "s");
+    if (t->step) esp_note(t->monitor, "resuming after step %" PRId64, t->step);
+    return ESP_OK;
+}
+
+static esp_status update(esp_trainer *t, esp_batch *batch, esp_error *err) {
+    const int64_t step = t->step + 1;
+    double loss;
+    ESP_TRY(esp_learner_learn(&t->learner, t->lm->policy, batch, t->method->loss, t->state, &loss,
+                              err));
+    if (!isfinite(loss))
+        return esp_fail(err, ESP_ERR_NUMERIC,
+                        "the loss of step %" PRId64 " is not finite; the checkpoints are unharmed. "
+                        "Start again with a lower --lr, or check the model's weights",
+                        step);
+    *esp_batch_metric(batch, "loss") += loss;
+    for (size_t i = 0; i < t->groups.len; i++) {
+        esp_optimizer *o = &t->groups.items[i].optimizer;
+        double rate = esp_learning_rate(o->config, step, t->config->steps);
+        double norm = esp_optimizer_step(o, rate);
+        if (!isfinite(norm))
+            esp_warn(t->monitor,
+                     "step %" PRId64 " left the %s as it was: its gradient is not finite. If that "
+                     "repeats, lower --lr",
+                     step, t->groups.items[i].name);
+        if (i) continue;
+        *esp_batch_metric(batch, "grad_norm") += norm;
+        *esp_batch_metric(batch, "lr") += rate;
+    }
+    return esp_device_check(t->lm->dev, err);
+}
+
+/* The figures that updates add to are the means over them. */
+static esp_status learn(esp_trainer *t, esp_batch *batch, esp_error *err) {
+    size_t first = batch->metric_count;
+    t->learner.tokens_computed = 0;
+    for (int64_t i = 0; i < t->config->updates; i++) ESP_TRY(update(t, batch, err));
+    *esp_batch_metric(batch, "tokens_computed") = (double)t->learner.tokens_computed;
+    for (size_t i = first; i < batch->metric_count; i++)
+        batch->metrics[i].value /= (double)t->config->updates;
+    *esp_batch_metric(batch, "tokens_trained") = (double)batch->tokens;
+    return ESP_OK;
+}
+
+static void put_metrics(esp_buf *out, const char *key, int64_t step, const esp_batch *batch) {
+    esp_put_open(out, key, '{');
+    esp_put_int(out, "step", step);
+    for (size_t i = 0; i < batch->metric_count; i++)
+        esp_put_real(out, batch->metrics[i].name, batch->metrics[i].value);
+    esp_put_close(out, '}');
+}
+
+static void describe(const esp_batch *batch, const char *const *names, esp_buf *out) {
+    for (; *names; names++)
+        for (const esp_metric *m = batch->metrics; m < batch->metrics + batch->metric_count; m++)
+            if (!strcmp(m->name, *names))
+                esp_buf_printf(out, "%s%s %.3f", out->len ? ", " : "", m->name, m->value);
+}
+
+static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error *err) {
+    esp_buf line = {batch->arena}, detail = {batch->arena}, validation = {batch->arena};
+    put_metrics(&line, NULL, t->step, batch);
+    esp_buf_char(&line, '\n');
+    ESP_TRY(esp_run_log(t->run, ESP_LOG_EPISODES, &t->episodes, err));
+    ESP_TRY(esp_run_log(t->run, ESP_LOG_METRICS, &line, err));
+    describe(batch, (const char *[]){"eval_loss", "eval_success", "eval_score", NULL}, &validation);
+    if (validation.len)
+        esp_note(t->monitor, "step %" PRId64 ": %.*s", t->step, ESP_STR_ARG(validation));
+    describe(batch, (const char *[]){t->records ? "loss" : "reward", "success", NULL}, &detail);
+    esp_str text;
+    ESP_TRY(esp_buf_finish(&detail, &text, err));
+    esp_report(t->monitor, (esp_progress){"train", "steps", t->step, t->config->steps, text.ptr});
+    return ESP_OK;
+}
+
+static bool is_due(const esp_trainer *t, int64_t every) {
+    return t->step == t->config->steps || (every && t->step % every == 0);
+}
+
+/* After a failure, *whole says whether the trainer is still exactly at the end of some step. */
+static esp_status take_step(esp_trainer *t, esp_batch *batch, bool *whole, esp_error *err) {
+    const double began = esp_now();
+    const int64_t draws = t->draws;
+    t->episodes = (esp_buf){batch->arena};
+    esp_status status = esp_check_stop(t->monitor, err);
+    if (!status) status = esp_feed_next(t, batch, err);
+    if (status) {
+        t->draws = draws;
+        *whole = status == ESP_ERR_INTERRUPTED || status == ESP_ERR_IO;
+        return status;
+    }
+    *whole = false;
+    *esp_batch_metric(batch, "gather_seconds") = esp_now() - began;
+    ESP_TRY(learn(t, batch, err));
+    t->step++;
+    *esp_batch_metric(batch, "seconds") = esp_now() - began;
+    esp_error validation;
+    if (is_due(t, t->config->eval_every)) status = esp_feed_validate(t, batch, &validation);
+    ESP_TRY(record_step(t, batch, err));
+    if (is_due(t, t->config->save_every)) ESP_TRY(esp_checkpoint_save(t, err));
+    *whole = true;
+    if (status) *err = validation;
+    return status;
+}
+
+/* Keeps what was learned before a failure, and says so in its message. */
+static esp_status rescue(esp_trainer *t, esp_status status, esp_error *err) {
+    if (!t->step) return status;
+    esp_error cause = *err;
+    ESP_TRY(esp_checkpoint_save(t, err));
+    ESP_TRY(esp_checkpoint_publish(t, err));
+    return esp_fail(err, status, "%.900s\nstep %" PRId64 " is saved; --resume goes on from there",
+                    cause.message, t->step);
+}
+
+esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
+    const double began = esp_now();
+    esp_arena *arena;
+    ESP_TRY(start(t, err));
+    ESP_TRY(esp_arena_child(t->arena, &arena, err));
+    esp_report(t->monitor, (esp_progress){"train", "steps", t->step, t->config->steps});
+    esp_batch batch = {arena};
+    while (t->step < t->config->steps) {
+        esp_arena_clear(arena);
+        batch = (esp_batch){arena};
+        bool whole;
+        esp_status status = take_step(t, &batch, &whole, err);
+        if (status) return whole ? rescue(t, status, err) : status;
+    }
+    ESP_TRY(esp_checkpoint_publish(t, err));
+    esp_put_open(summary, NULL, '{');
+    esp_put_text(summary, "method", t->method->name);
+    esp_put_text(summary, "out", t->config->out);
+    esp_put_int(summary, "steps", t->step);
+    esp_put_real(summary, "seconds", esp_now() - began);
+    put_metrics(summary, "last", t->step, &batch);
+    esp_put_close(summary, '}');
+    return ESP_OK;
+}

@@ -1,0 +1,94 @@
+/* The training loop, and what a method gives it. */
+#pragma once
+
+#include "agent/evaluate.h"
+#include "data/records.h"
+#include "model/optimizer.h"
+#include "train/learner.h"
+#include "train/run.h"
+
+typedef struct {
+    const char *method, *data, *out;
+    bool resume;
+    int64_t seed, steps, epochs, batch_size, updates;
+    bool shuffle;
+    int overlong;
+    int64_t micro_batch_tokens;
+    int64_t save_every, keep_checkpoints;
+    int64_t eval_every, eval_episodes;
+    const char *eval_env, *eval_data;
+    double eval_temperature;
+} esp_train_config;
+extern const esp_option_group esp_train_options;
+
+typedef struct esp_trainer esp_trainer;
+
+/* A method says where a batch comes from, what each token weighs, and what the loss is. It learns
+ * either from records, with `read`, or from whatever `gather` grows. */
+typedef struct {
+    const char *name, *help;
+    const esp_option_group *const *options; /* ends with NULL */
+    const char *const *defaults;            /* its own: key, value, ..., NULL; optional */
+
+    /* Optional. Makes the state that the rest are given. */
+    esp_status (*start)(esp_trainer *trainer, void **state, esp_error *err);
+    esp_status (*read)(esp_trainer *trainer, json_object *record, esp_batch *batch, esp_error *err);
+    /* May be interrupted, so it must leave what `save` writes as it was. */
+    esp_status (*gather)(esp_trainer *trainer, void *state, esp_batch *batch, esp_error *err);
+    /* Sets the weights and advantages of a sealed batch. */
+    esp_status (*weigh)(void *state, esp_batch *batch, esp_error *err);
+    esp_loss_fn *loss;
+    /* Optional. The members of a JSON object, kept in each checkpoint. */
+    void (*save)(const void *state, esp_buf *out);
+    esp_status (*load)(void *state, const json_object *saved, esp_error *err);
+} esp_method;
+
+/* Parameters with an optimiser of their own. The actor's are the first. */
+typedef struct {
+    const char *name;
+    esp_optimizer optimizer;
+} esp_group;
+
+struct esp_trainer {
+    /* Set by the caller. */
+    esp_arena *arena;
+    const esp_options *options; /* resolved values are written back, for config.yaml */
+    const esp_method *method;
+    esp_lm *lm;
+    esp_agent agent;   /* with an environment if the method gathers */
+    esp_env *eval_env; /* optional */
+    const esp_monitor *monitor;
+
+    /* Set by a method's `start`: the loop then fills each batch's logp_ref. */
+    bool wants_reference;
+
+    esp_train_config *config;
+    void *state;
+    esp_records *records, *eval_records;
+    int64_t tasks; /* or records; 0 if there is no end to them */
+    esp_policy reference;
+    esp_learner learner;
+    ESP_VEC(esp_group) groups;
+    esp_run_folder *run;
+    int64_t step;  /* the last one finished */
+    int64_t draws; /* batches of tasks taken so far */
+    int64_t saved_step;
+    esp_buf episodes; /* the step's lines for the log */
+};
+
+/* For a method's `start`: has the loop update and checkpoint further parameters, such as a head. */
+esp_status esp_trainer_add_group(esp_trainer *trainer, const char *name, esp_params *params,
+                                 const esp_optimizer_config *config, esp_error *err);
+
+/* The next batch of task or record numbers. Each epoch has its own order and may end on a short
+ * batch. `rng` is that batch's stream. */
+typedef ESP_VEC(int64_t) esp_indices;
+esp_status esp_trainer_draw(esp_trainer *trainer, esp_arena *arena, esp_indices *out, esp_rng *rng,
+                            esp_error *err);
+/* For a method's `read`: checks a record's trace against the context, and adds it. */
+esp_status esp_trainer_add_given(const esp_trainer *trainer, esp_trace *trace, esp_joining joining,
+                                 esp_batch *batch, esp_error *err);
+
+/* Trains to the last step, and writes the result. An interruption saves first. `summary` gets a
+ * JSON object. */
+esp_status esp_train(esp_trainer *trainer, esp_buf *summary, esp_error *err);
