@@ -120,7 +120,7 @@ static bool is_last(esp_ticket *t, int32_t token) {
     return (int64_t)t->reply.len == r->max_new_tokens;
 }
 
-static esp_status accept(esp_ticket *t, int32_t token, float logp, esp_error *err) {
+esp_status esp_ticket_accept(esp_ticket *t, int32_t token, float logp, esp_error *err) {
     if (token < 0)
         return esp_fail(err, ESP_ERR_NUMERIC,
                         "the model's logits are not finite; its weights are damaged or have "
@@ -155,7 +155,7 @@ static esp_status draw(esp_scheduler *s, esp_policy policy, esp_mat hidden, cons
     n = 0;
     for (esp_ticket *t = s->first; t; t = t->next) {
         if (t->row < 0) continue;
-        ESP_TRY(accept(t, tokens[n], logp[n], err));
+        ESP_TRY(esp_ticket_accept(t, tokens[n], logp[n], err));
         n++;
     }
     return ESP_OK;

@@ -48,6 +48,9 @@ typedef struct esp_ticket {
 esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,
                            esp_error *err);
 
+/* Adds a sampled token to the reply, and sets `done` if that ends it. */
+esp_status esp_ticket_accept(esp_ticket *ticket, int32_t token, float logp, esp_error *err);
+
 typedef struct {
     esp_cache cache;
     esp_workspace *space;

@@ -1,0 +1,207 @@
+#include "engine/engine.h"
+#include "support/check.h"
+#include "support/models.h"
+
+#include <math.h>
+#include <semaphore.h>
+
+enum { CONTEXT = 1100 };
+
+typedef struct {
+    esp_engine *engine;
+    const esp_request *requests;
+    esp_arena **arenas;
+    esp_reply *replies;
+} session;
+
+static esp_status ask(void *context, size_t index, esp_error *err) {
+    const session *s = context;
+    return esp_engine_generate(s->engine, &s->requests[index], s->arenas[index], &s->replies[index],
+                               err);
+}
+
+static session open_session(const esp_request *requests, size_t count, int64_t context,
+                            int64_t cache) {
+    session s = {NULL, requests, test_alloc(count, sizeof(void *)),
+                 test_alloc(count, sizeof(esp_reply))};
+    for (size_t i = 0; i < count; i++)
+        assert_ok(esp_arena_child(test_arena, &s.arenas[i], &test_err));
+    assert_ok(esp_engine_new(test_arena, requests->policy.model, context, cache, NULL, &s.engine,
+                             &test_err));
+    return s;
+}
+
+static void assert_scores_match(const esp_request *r, const esp_reply *reply) {
+    int32_t *ids = test_alloc(r->prompt_len + reply->len, sizeof *ids);
+    memcpy(ids, r->prompt, r->prompt_len * sizeof *ids);
+    memcpy(ids + r->prompt_len, reply->ids, reply->len * sizeof *ids);
+    const float *scored =
+        test_score(r->policy, ids, r->prompt_len + reply->len, r->prompt_len, r->temperature);
+    assert_memory_equal(reply->logp, scored, reply->len * sizeof *scored);
+}
+
+/* Prompts that are equal, extend each other and fork inside a page, under three policies. */
+static esp_request *mixed_requests(esp_device *dev, int family, size_t count, size_t longest) {
+    esp_model *model = test_model(dev, family);
+    esp_adapter *const adapters[] = {test_adapter(model, 1), NULL, test_adapter(model, 2)};
+    esp_request *requests = test_alloc(count, sizeof *requests);
+    esp_rng rng = esp_rng_seed(8);
+    for (size_t i = 0; i < count; i++) {
+        size_t len = i ? 1 + esp_rng_below(&rng, 60) : longest, shared = esp_rng_below(&rng, 80);
+        int32_t *prompt = test_alloc(len, sizeof *prompt);
+        for (size_t t = 0; t < len; t++)
+            prompt[t] =
+                (int32_t)(t < shared ? t * 7 % TEST_VOCAB : esp_rng_below(&rng, TEST_VOCAB));
+        requests[i] = (esp_request){{model, adapters[i % 7 / 3]},
+                                    prompt,
+                                    len,
+                                    1 + (int64_t)i * 5 % 30,
+                                    i % 5 ? 0.6 : 0,
+                                    i % 3 ? 1 : 0.8,
+                                    i % 4 ? 0 : 5,
+                                    esp_rng_seed(i)};
+        if (i % 4 == 2) {
+            requests[i].prompt = requests[i - 1].prompt;
+            requests[i].prompt_len = requests[i - 1].prompt_len;
+        }
+    }
+    return requests;
+}
+
+static void assert_same_replies(const esp_reply *got, const esp_reply *want, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        assert_int_equal(got[i].len, want[i].len);
+        assert_memory_equal(got[i].ids, want[i].ids, want[i].len * sizeof(int32_t));
+        assert_memory_equal(got[i].logp, want[i].logp, want[i].len * sizeof(float));
+    }
+}
+
+TEST(pitfall_6_sampled_and_scored_bits_agree_at_any_batch_size_and_thread_count) {
+    enum { COUNT = 21 };
+    const int setups[][2] = {{1, 1}, {2, 4}, {3, COUNT}}; /* threads, concurrency */
+    for (int family = 0; family < TEST_FAMILIES; family++) {
+        const esp_reply *first = NULL;
+        for (size_t k = 0; k < ESP_COUNT(setups); k++) {
+            /* In one family, a prompt takes several steps. */
+            const esp_request *requests = mixed_requests(test_device(ESP_DEVICE_CPU, setups[k][0]),
+                                                         family, COUNT, family == 1 ? 1000 : 130);
+            session s = open_session(requests, COUNT, CONTEXT, 8000);
+            assert_ok(esp_engine_run(s.engine, COUNT, (size_t)setups[k][1], ask, &s, &test_err));
+            for (size_t i = 0; i < COUNT; i++) assert_scores_match(&requests[i], &s.replies[i]);
+            if (first) assert_same_replies(s.replies, first, COUNT);
+            first = s.replies;
+        }
+    }
+}
+
+TEST(a_cache_of_one_context_gives_the_same_replies) {
+    enum { COUNT = 40 };
+    const esp_request *requests = mixed_requests(test_device(ESP_DEVICE_PORTABLE, 1), 0, COUNT, 90);
+    session roomy = open_session(requests, COUNT, 96, 8000),
+            tight = open_session(requests, COUNT, 96, 0);
+    assert_ok(esp_engine_run(roomy.engine, COUNT, COUNT, ask, &roomy, &test_err));
+    assert_ok(esp_engine_run(tight.engine, COUNT, COUNT, ask, &tight, &test_err));
+    assert_same_replies(tight.replies, roomy.replies, COUNT);
+    assert_true(esp_engine_rows_computed(tight.engine) > esp_engine_rows_computed(roomy.engine));
+}
+
+TEST(a_group_computes_its_prompt_once) {
+    esp_request requests[8];
+    const esp_request *prompt = mixed_requests(test_device(ESP_DEVICE_CPU, 1), 0, 1, 500);
+    for (size_t i = 0; i < 8; i++)
+        requests[i] =
+            (esp_request){prompt->policy, prompt->prompt, 500, 10, 1, 1, 0, esp_rng_seed(i)};
+    session s = open_session(requests, 8, CONTEXT, 8000);
+    assert_ok(esp_engine_run(s.engine, 8, 8, ask, &s, &test_err));
+    assert_in_range(esp_engine_rows_computed(s.engine), 500, 500 + 8 * 10);
+}
+
+static esp_reply finish(esp_scheduler *s, const esp_request *request) {
+    esp_ticket ticket;
+    assert_ok(esp_ticket_init(&ticket, request, test_arena, &test_err));
+    esp_scheduler_add(s, &ticket);
+    while (!ticket.done) esp_scheduler_step(s);
+    assert_int_equal(ticket.status, ESP_OK);
+    return ticket.reply;
+}
+
+TEST(pitfall_16_cached_keys_do_not_outlive_their_weights) {
+    esp_request r = *mixed_requests(test_device(ESP_DEVICE_CPU, 1), 0, 1, 40);
+    esp_scheduler s;
+    assert_ok(esp_scheduler_init(&s, test_arena, r.policy.model, CONTEXT, 0, &test_err));
+    float before = 0;
+    for (int change = 0; change < 4; change++) {
+        esp_params *params = change == 1 ? &r.policy.adapter->params : &r.policy.model->params;
+        if (change == 3) {
+            r.policy.adapter = test_adapter(r.policy.model, 9);
+        } else if (change) {
+            for (int64_t i = 0; i < params->values.cols; i++) esp_row(params->values, 0)[i] *= 1.1F;
+            esp_params_refresh(params);
+        }
+        esp_reply reply = finish(&s, &r);
+        assert_scores_match(&r, &reply);
+        assert_true(reply.logp[0] != before);
+        before = reply.logp[0];
+    }
+    int64_t computed = s.rows_computed;
+    finish(&s, &r);
+    assert_int_equal(s.rows_computed, computed + 1); /* unchanged weights do reuse the cache */
+}
+
+typedef struct {
+    session s;
+    sem_t answered;
+} standoff;
+
+/* Job 0 is an environment that answers only after job 1 has its reply. */
+static esp_status wait_or_ask(void *context, size_t index, esp_error *err) {
+    standoff *t = context;
+    if (index == 0) return sem_wait(&t->answered) ? esp_fail(err, ESP_ERR_IO, "no wait") : ESP_OK;
+    esp_status status = ask(&t->s, index, err);
+    sem_post(&t->answered);
+    return status;
+}
+
+TEST(decoding_goes_on_while_a_job_waits_elsewhere) {
+    standoff t = {
+        open_session(mixed_requests(test_device(ESP_DEVICE_CPU, 1), 0, 2, 9), 2, CONTEXT, 0)};
+    assert_int_equal(sem_init(&t.answered, 0, 0), 0);
+    assert_ok(esp_engine_run(t.s.engine, 2, 2, wait_or_ask, &t, &test_err));
+    assert_int_equal(t.s.replies[1].len, 6);
+    sem_destroy(&t.answered);
+}
+
+TEST(weights_that_are_not_finite_fail_every_job_and_the_engine_recovers) {
+    const esp_request *requests = mixed_requests(test_device(ESP_DEVICE_CPU, 1), 0, 9, 20);
+    session s = open_session(requests, 9, CONTEXT, 0);
+    float *gain = requests->policy.model->layers[0].mlp_norm.weight->value.data;
+    *gain = NAN;
+    assert_fails(esp_engine_run(s.engine, 9, 3, ask, &s, &test_err), ESP_ERR_NUMERIC, "not finite");
+    *gain = 1;
+    assert_ok(esp_engine_run(s.engine, 9, 3, ask, &s, &test_err));
+    assert_scores_match(&requests[8], &s.replies[8]);
+}
+
+TEST(tokens_are_drawn_as_often_as_their_probability_says) {
+    enum { DRAWS = 4000 };
+    esp_request r = *mixed_requests(test_device(ESP_DEVICE_CPU, 1), 2, 1, 3);
+    esp_scheduler s;
+    assert_ok(esp_scheduler_init(&s, test_arena, r.policy.model, CONTEXT, 0, &test_err));
+    double seen[TEST_VOCAB] = {0}, expected[TEST_VOCAB] = {0}, chi_square = 0;
+    for (int i = 0; i < DRAWS; i++) {
+        esp_request draw = {r.policy, r.prompt, 3, 1, 1.5, 1, 0, esp_rng_seed((uint64_t)i)};
+        esp_reply reply = finish(&s, &draw);
+        seen[reply.ids[0]]++;
+        expected[reply.ids[0]] = DRAWS * exp((double)reply.logp[0]);
+    }
+    for (int t = 0; t < TEST_VOCAB; t++) chi_square += pow(seen[t] - expected[t], 2) / expected[t];
+    assert_near(chi_square, TEST_VOCAB - 1, 30);
+}
+
+TEST_MAIN(CASE(pitfall_6_sampled_and_scored_bits_agree_at_any_batch_size_and_thread_count),
+          CASE(a_cache_of_one_context_gives_the_same_replies),
+          CASE(a_group_computes_its_prompt_once),
+          CASE(pitfall_16_cached_keys_do_not_outlive_their_weights),
+          CASE(decoding_goes_on_while_a_job_waits_elsewhere),
+          CASE(weights_that_are_not_finite_fail_every_job_and_the_engine_recovers),
+          CASE(tokens_are_drawn_as_often_as_their_probability_says))
