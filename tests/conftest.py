@@ -40,3 +40,19 @@ def gpt2():
 @pytest.fixture(scope="session")
 def smollm2():
     return harness.hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A new small model that knows the words of a BabyAI room."""
+    folder = tmp_path_factory.mktemp("tiny") / "model"
+    shape = ["--dim", 32, "--layers", 2, "--heads", 2, "--max-context", 512]
+    harness.run("init", *harness.ROOM, *shape, "--out", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demonstrations(tmp_path_factory):
+    path = tmp_path_factory.mktemp("demonstrations") / "episodes.jsonl"
+    harness.run("collect", *harness.ROOM, "--expert", "--episodes", 21, "--out", path)
+    return path

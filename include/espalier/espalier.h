@@ -34,11 +34,6 @@ typedef struct {
     size_t len;
 } esp_str;
 
-typedef struct {
-    int32_t *ids;
-    size_t len;
-} esp_tokens;
-
 /* The library's version, such as "0.1.0". */
 const char *esp_version(void);
 

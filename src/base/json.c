@@ -159,20 +159,38 @@ esp_status esp_json_text(const json_object *object, const char *key, esp_str *ou
     return ESP_OK;
 }
 
+/* The length of the character that starts `s` if it must be escaped, else 0. Beside JSON's own,
+ * those are the ones that YAML forbids or that readers take for the end of a line. */
+static size_t escaped_length(esp_str s, unsigned *code) {
+    const unsigned char *p = (const unsigned char *)s.ptr;
+    *code = p[0];
+    if (p[0] < 0x80) return p[0] < 0x20 || p[0] == 0x7F || p[0] == '"' || p[0] == '\\';
+    if (p[0] == 0xC2 && s.len > 1 && (p[1] & 0xE0) == 0x80) {
+        *code = p[1];
+        return 2;
+    }
+    if ((p[0] != 0xE2 && p[0] != 0xEF) || s.len < 3 ||
+        esp_utf8_valid_prefix(esp_str_slice(s, 0, 3)) < 3)
+        return 0;
+    *code = (p[0] & 0x0FU) << 12 | (p[1] & 0x3FU) << 6 | (p[2] & 0x3FU);
+    return *code == 0x2028 || *code == 0x2029 || *code >= 0xFFFE ? 3 : 0;
+}
+
 static void put_quoted(esp_buf *b, esp_str s) {
     esp_buf_char(b, '"');
     size_t plain = 0;
     for (size_t i = 0; i < s.len; i++) {
-        unsigned char c = (unsigned char)s.ptr[i];
-        if (c >= 0x20 && c != '"' && c != '\\') continue;
+        unsigned c;
+        size_t len = escaped_length(esp_str_from(s, i), &c);
+        if (!len) continue;
         esp_buf_add_lossy(b, esp_str_slice(s, plain, i));
-        plain = i + 1;
+        plain = i + len;
         if (c == '\n' || c == '\t')
             esp_buf_text(b, c == '\n' ? "\\n" : "\\t");
-        else if (c < 0x20)
-            esp_buf_printf(b, "\\u%04x", c);
-        else
+        else if (c == '"' || c == '\\')
             esp_buf_printf(b, "\\%c", c);
+        else
+            esp_buf_printf(b, "\\u%04x", c);
     }
     esp_buf_add_lossy(b, esp_str_from(s, plain));
     esp_buf_char(b, '"');

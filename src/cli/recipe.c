@@ -118,6 +118,15 @@ static esp_status set_options(reader *r, const esp_yaml *node, cli_stage *stage,
     return ESP_OK;
 }
 
+static esp_status check_names(const cli_call *call, esp_error *err) {
+    const esp_train_config *train = CLI_CONFIG(call, esp_train_options);
+    const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
+    const esp_method *method;
+    const esp_strategy *strategy;
+    if (train) ESP_TRY(cli_find_method(train->method, &method, err));
+    return agent ? cli_find_strategy(agent->strategy, &strategy, err) : ESP_OK;
+}
+
 static esp_status read_stage(reader *r, const esp_yaml *node, cli_stage *stage, esp_error *err) {
     const esp_yaml *name = esp_yaml_get(node, "command");
     const cli_command *command;
@@ -130,6 +139,7 @@ static esp_status read_stage(reader *r, const esp_yaml *node, cli_stage *stage, 
     ESP_TRY(esp_arena_child(r->arena, &arena, err));
     ESP_TRY(cli_call_init(&stage->call, arena, command, r->monitor, err));
     ESP_TRY(set_options(r, node, stage, err));
+    ESP_TRY_AT(check_names(&stage->call, err), err, "line %zu", node->line);
     if (command->out_suffix) {
         if (cli_given(&stage->call, "out"))
             return esp_fail(err, ESP_ERR_INPUT,

@@ -119,7 +119,6 @@ static esp_status open_folder(runner *r, esp_error *err) {
         ESP_TRY_AT(esp_json_int(root, "version", 1, STAGES_VERSION, &version, err), err,
                    "%s needs a newer Espalier", path);
         r->earlier = esp_json_get(root, "stages");
-        return ESP_OK;
     }
     return ESP_OK;
 }

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ESPALIER_BUILD", ROOT / "build"))
 PROGRAM = BUILD / "espalier"
 REFUSED = "the Hub refuses"
+ROOM = ["--env", "babyai:GoToLocal", "--babyai.text", "terse", "--system", ""]
 
 
 def run(*args, program=PROGRAM, status=0, stdin="", env=None, cwd=None):
@@ -62,3 +65,23 @@ def hub_folder(repo, files=None):
         code = getattr(getattr(error, "response", None), "status_code", None)
         reason = REFUSED if code in (401, 403, 404) else "cannot download"
         pytest.skip(f"{reason} {repo}: {error}")
+
+
+def metrics(run_folder):
+    return json_lines((run_folder / "metrics.jsonl").read_text())
+
+
+def score(model, records, *flags):
+    lines = "".join(json.dumps(record) + "\n" for record in records)
+    return json_lines(run("score", "--model", model, "--data", "-", *flags, stdin=lines).stdout)
+
+
+def worker(*flags):
+    """The environment of tests/support/worker.py."""
+    command = [
+        sys.executable,
+        "-S",
+        str(ROOT / "tests" / "support" / "worker.py"),
+        *map(str, flags),
+    ]
+    return ["--env", "exec:" + shlex.join(command)]

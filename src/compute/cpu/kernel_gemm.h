@@ -65,8 +65,8 @@ typedef void tile_fn(const esp_gemm *g, int64_t row, int64_t col, lookahead ahea
 /* One panel at each height, then wider tiles that give one or two rows enough independent sums. */
 #define SHAPES(X, type)                                                                            \
     X(type, 1, 1)                                                                                  \
-    X(type, 2, 1) X(type, 3, 1) X(type, 4, 1) X(type, 5, 1) X(type, 6, 1) X(type, 1, 4)            \
-        X(type, 2, 2)
+    X(type, 2, 1)                                                                                  \
+    X(type, 3, 1) X(type, 4, 1) X(type, 5, 1) X(type, 6, 1) X(type, 1, 4) X(type, 2, 2)
 
 SHAPES(TILE, F32)
 SHAPES(TILE, BF16)

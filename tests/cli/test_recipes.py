@@ -1,0 +1,101 @@
+"""Recipes: the shipped ones run, and finished stages are not run again."""
+
+import json
+
+import pytest
+from support import harness
+
+RECIPE = """
+version: 1
+variables:
+  level: GoToLocal
+defaults:
+  env: babyai:${level}
+stages:
+  data: {command: collect, expert: yes, episodes: 3}
+  start: {command: init, dim: 8, heads: 1, layers: 1}
+  clone: {command: train, method: sft, model: "${start}", env: null, data: "${data}", lr: 1e-5}
+"""
+
+
+def run_recipe(recipe, out, *flags, status=0):
+    return harness.run("run", recipe, "--out", out, *flags, status=status)
+
+
+def summary(out):
+    return json.loads((out / "summary.json").read_text())
+
+
+def settings(**values):
+    return [f"--set={key.replace('__', '.')}={value}" for key, value in values.items()]
+
+
+def test_the_demo_learns_even_when_cut_short(tmp_path):
+    short = settings(
+        weak_play__episodes=1500, grpo__steps=60, before__split="dev", after__split="dev"
+    )
+    done = run_recipe(harness.ROOT / "recipes" / "demo.yaml", tmp_path, *short)
+    results = summary(tmp_path)
+    assert results["after"]["success"] > results["before"]["success"] + 0.05
+    assert results["after"]["episodes"] == 200
+    assert "  agent  " in done.stdout
+
+
+def test_the_babyai_recipe_runs(tiny, tmp_path):
+    short = settings(
+        model=tiny, clone__steps=2, grpo__steps=1, before__episodes=2, after__episodes=2
+    )
+    run_recipe(harness.ROOT / "recipes" / "babyai-grpo.yaml", tmp_path, *short, "--set", "data=.")
+    assert {"before", "after"} < summary(tmp_path).keys()
+    assert (tmp_path / "grpo" / "adapter" / "adapter_model.safetensors").exists()
+
+
+def test_finished_stages_are_skipped_and_changed_ones_refused(tmp_path):
+    recipe, out = tmp_path / "recipe.yaml", tmp_path / "out"
+    recipe.write_text(RECIPE)
+    flags = ["--seed", 5, "--set", "level=GoToObj"]
+    failed = run_recipe(recipe, out, *flags, "--set", "clone.max_context=2", status=2)
+    assert "stage clone" in failed.stderr
+    first = summary(out)
+    assert list(first) == ["data", "start"]
+    assert (first["data"]["settings"]["seed"], first["data"]["settings"]["env"]) == (
+        5,
+        "babyai:GoToObj",
+    )
+    assert run_recipe(recipe, out, *flags).stderr.count("finished already") == 2
+    assert summary(out)["data"] == first["data"]
+    moved = out.rename(tmp_path / "moved")
+    assert run_recipe(recipe, moved, *flags).stderr.count("finished already") == 3
+    assert "other options" in run_recipe(recipe, moved, status=2).stderr
+    assert list(summary(moved)) == ["data", "start", "clone"]
+
+
+def test_files_that_no_recipe_wrote_are_left_alone(tmp_path):
+    (tmp_path / "recipe.yaml").write_text(RECIPE)
+    (tmp_path / "data.jsonl").write_text("precious")
+    assert "no recipe wrote" in run_recipe(tmp_path / "recipe.yaml", tmp_path, status=2).stderr
+    assert (tmp_path / "data.jsonl").read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("lr: 1e-5", "rl: 1e-5", "line 10: unknown option --rl"),
+        ("lr: 1e-5", "lr: [1]", "line 10: lr takes a plain value"),
+        ("lr: 1e-5", "lr: 1, lr: 2", "line 10: a key must be a name, and appear once"),
+        ("method: sft", "method: stf", 'unknown method "stf"'),
+        ("${data}", "${later}", "line 10: ${later} is no variable"),
+        ("command: init", "command: run", "line 9: a stage cannot run a recipe"),
+        ("  env:", "  evn: x\n  env:", 'line 6: no stage has the option "evn"'),
+        ("  start:", "  ../start:", "only letters"),
+        ("version: 1", "version: 2", "line 2: this Espalier reads format versions up to 1"),
+        ("defaults:", "default:", 'line 5: unexpected "default"'),
+        ("episodes: 3}", "episodes: 3", "bad YAML"),
+    ],
+)
+def test_a_mistake_anywhere_is_found_before_any_stage_runs(old, new, words, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(RECIPE.replace(old, new))
+    message = run_recipe(tmp_path / "recipe.yaml", tmp_path / "out", status=2).stderr
+    assert "recipe.yaml" in message
+    assert words in message
+    assert not (tmp_path / "out").exists()
