@@ -99,7 +99,7 @@ def trl_steps(folder: Path, count: int, after_step: Callable[[float], None]) -> 
         output_dir=str(folder / "trl"),
         use_cpu=True,
         bf16=False,
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         per_device_train_batch_size=1,
         gradient_accumulation_steps=REPLIES,
         num_generations=REPLIES,

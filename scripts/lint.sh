@@ -18,7 +18,7 @@ on_files() {
 
 if [ "$1" = format ]; then
     set -e
-    on_files '*.[ch]' '' "$clang_format" -i
+    on_files '*.[ch]' runs "$clang_format" -i
     "$python" -m ruff check --quiet --select I --fix .
     exec "$python" -m ruff format .
 fi
@@ -30,11 +30,11 @@ check() {
     echo "Checking: $name"
     "$@" || failed="$failed $name"
 }
-check clang-format on_files '*.[ch]' '' "$clang_format" --dry-run --Werror
+check clang-format on_files '*.[ch]' runs "$clang_format" --dry-run --Werror
 check ruff "$python" -m ruff check .
 check ruff-format "$python" -m ruff format --check .
 check mypy on_files '*.py' tests "$python" -m mypy
 check layers "$python" scripts/check_layers.py src
-check clang-tidy on_files '*.c' '' -n 1 -P 2 "$clang_tidy" --quiet -p build \
+check clang-tidy on_files '*.c' runs -n 1 -P 2 "$clang_tidy" --quiet -p build \
     --extra-arg=-fno-caret-diagnostics
 [ -z "$failed" ] || { echo "Failed:$failed" >&2; exit 1; }

@@ -9,10 +9,12 @@ static const esp_option options[] = {
     {FIELD(env), .value = "E", .help = "The environment, as name:argument."},
     {FIELD(env_timeout), .initial = "60", .min = 0.001, .max = 1e6, .incidental = true,
      .help = "Seconds that a worker may take to answer."},
-    {FIELD(strategy), .initial = "react", .value = "NAME", .help = "How the agent plays."},
-    {FIELD(system), .value = "TEXT",
+    {FIELD(strategy), .value = "NAME", .shapes_prompts = true,
+     .help = "How the agent plays. Left out, it is react, and its request is added only to an "
+             "environment's own instructions."},
+    {FIELD(system), .value = "TEXT", .shapes_prompts = true,
      .help = "The system message, in place of the environment's instructions; empty for none."},
-    {FIELD(window), .initial = "-1", .min = -1, .max = 1e6,
+    {FIELD(window), .initial = "-1", .min = -1, .max = 1e6, .shapes_prompts = true,
      .help = "How many earlier turns the model sees, beside the goal and the latest observation; "
              "-1 is all."},
     {FIELD(max_turns), .initial = "0", .max = 1e6,
@@ -106,12 +108,12 @@ static esp_status play_one(esp_arena *lease, const esp_agent *agent, esp_episode
     if (e->end) return ESP_OK;
     ESP_TRY(keep(e->arena, opening.goal, &e->goal, err));
     ESP_TRY(keep(e->arena, opening.observation, &e->observation, err));
-    p.instructed = !agent->config->system && opening.instructions.len;
-    const char *system = agent->config->system;
+    p.instructed = !agent->config->system && (opening.instructions.len || agent->config->strategy);
+    esp_buf system = {e->arena};
+    esp_buf_add(&system, p.instructed ? opening.instructions : esp_cstr(agent->config->system));
     if (p.instructed)
-        ESP_NEED(system = esp_format(e->arena, "%.*s %s", ESP_STR_ARG(opening.instructions),
-                                     agent->strategy->request));
-    e->system = esp_cstr(system);
+        esp_buf_printf(&system, "%s%s", system.len ? " " : "", agent->strategy->request);
+    ESP_TRY(esp_buf_finish(&system, &e->system, err));
     return agent->actor.lm ? agent->strategy->play(&p, err) : play_expert(&p, err);
 }
 

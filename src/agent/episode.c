@@ -43,7 +43,7 @@ static void write_turn(const esp_turn *t, esp_buf *b) {
     esp_put_str(b, "observation", t->observation);
     esp_put_str(b, "reply", t->reply);
     esp_put_str(b, "action", t->action);
-    if (t->ids) esp_put_ids(b, "ids", t->ids, t->id_count);
+    if (t->id_count) esp_put_ids(b, "ids", t->ids, t->id_count);
     esp_put_real(b, "reward", t->reward);
     esp_put_real(b, "progress", t->progress);
     if (t->rejected) esp_put_bool(b, "rejected", true);
@@ -102,6 +102,13 @@ esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *
         if (!turn.observation.ptr || !turn.reply.ptr)
             return esp_fail(err, ESP_ERR_INPUT,
                             "turn %zu needs an \"observation\" and a \"reply\", both text", i + 1);
+        ESP_TRY_AT(esp_json_bool(item, "cut_off", &turn.cut_off, err), err, "turn %zu", i + 1);
+        json_object *list = esp_json_get(item, "ids");
+        int32_t *ids;
+        ESP_ALLOC(arena, ids, turn.id_count = esp_json_len(list));
+        for (size_t k = 0; k < turn.id_count; k++)
+            ids[k] = json_object_get_int(json_object_array_get_idx(list, k));
+        turn.ids = ids;
         ESP_PUSH(arena, out->turns, turn);
     }
     return ESP_OK;

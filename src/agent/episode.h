@@ -53,6 +53,7 @@ esp_status esp_episode_dialogue(const esp_episode *episode, size_t turn, int64_t
 /* Appends a line of JSON. `step` is the training step, or 0. */
 void esp_episode_write(const esp_episode *episode, const char *env, int64_t step, esp_buf *out);
 bool esp_is_episode(const json_object *record);
-/* Reads what a model needs to imitate a stored episode: its messages and how it ended. */
+/* Reads what a model needs to imitate a stored episode: its messages, their ids, which may be
+ * another tokenizer's, and how it ended. */
 esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *out,
                             esp_error *err);

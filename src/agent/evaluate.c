@@ -3,7 +3,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { USUAL_EPISODES = 100, WAVES = 8 /* episodes held at once, in units of the concurrency */ };
+enum {
+    USUAL_EPISODES = 100,
+    FIRST_WAVE = 64, /* if all of these fail, the rest are not tried */
+    WAVES = 8,       /* episodes held at once after that, in units of the concurrency */
+};
 #define Z95 1.959964
 
 void esp_tally_add(esp_tally *t, const esp_episode *e) {
@@ -35,9 +39,9 @@ double esp_tally_mean(const esp_tally *t, double sum) {
 
 esp_status esp_tally_check(const esp_tally *t, esp_error *err) {
     if (t->turns) return ESP_OK;
-    if (t->failed == t->episodes)
-        return esp_fail(err, ESP_ERR_IO, "all %" PRId64 " episodes failed; the first: %s",
-                        t->episodes, t->first_failure.message);
+    if (t->failed)
+        return esp_fail(err, ESP_ERR_IO, "%" PRId64 " episodes failed; the first: %s", t->failed,
+                        t->first_failure.message);
     return esp_fail(err, ESP_ERR_INPUT,
                     "no episode's first prompt fits the context; raise --max-context if the model "
                     "allows, or shorten the prompts");
@@ -66,7 +70,8 @@ esp_episode esp_episode_for(esp_split split, int64_t index, esp_rng rng, int64_t
 static esp_status play_wave(esp_arena *arena, const esp_agent *agent, const esp_evaluation *plan,
                             int64_t tasks, esp_progress *progress, esp_tally *out, esp_error *err) {
     int64_t first = out->episodes;
-    int64_t count = ESP_MIN(progress->total - first, WAVES * agent->concurrency);
+    int64_t count =
+        ESP_MIN(progress->total - first, first ? WAVES * agent->concurrency : FIRST_WAVE);
     esp_episode *episodes;
     ESP_ALLOC(arena, episodes, count);
     for (int64_t i = first; i < first + count; i++)
@@ -78,7 +83,8 @@ static esp_status play_wave(esp_arena *arena, const esp_agent *agent, const esp_
         esp_tally_add(out, &episodes[i]);
         if (plan->visit) ESP_TRY(plan->visit(plan->context, &episodes[i], err));
     }
-    return esp_tally_check(out, err);
+    bool over = out->episodes == progress->total || out->failed == out->episodes;
+    return over ? esp_tally_check(out, err) : ESP_OK;
 }
 
 esp_status esp_evaluate(const esp_agent *agent, const esp_evaluation *plan, esp_tally *out,

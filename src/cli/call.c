@@ -35,6 +35,13 @@ esp_status cli_require(const void *value, const char *flag, esp_error *err) {
     return esp_fail(err, ESP_ERR_INPUT, "%s is missing; --help shows the usage", flag);
 }
 
+esp_status cli_inherit(cli_call *call, esp_error *err) {
+    const esp_lm_config *c = CLI_CONFIG(call, esp_lm_options);
+    const char *result = c->adapter ? c->adapter : c->model;
+    if (!result || !esp_is_folder(result)) return ESP_OK;
+    return esp_run_inherit(result, &call->options, call->monitor, err);
+}
+
 esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, esp_lm **out,
                        esp_error *err) {
     return esp_lm_open(
@@ -52,8 +59,10 @@ esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_err
 esp_status cli_make_agent(cli_call *call, const esp_lm *lm, esp_agent *out, esp_error *err) {
     const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
     *out = (esp_agent){.config = CLI_CONFIG(call, esp_agent_options), .monitor = call->monitor};
-    out->concurrency = machine ? machine->concurrency : 1;
-    ESP_TRY(cli_find_strategy(out->config->strategy, &out->strategy, err));
+    out->concurrency = machine->concurrency;
+    out->strategy = cli_strategies[0];
+    if (out->config->strategy)
+        ESP_TRY(cli_find_strategy(out->config->strategy, &out->strategy, err));
     if (!lm) return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);
     const esp_sampling_config *sampling = CLI_CONFIG(call, esp_sampling_options);
     out->actor = (esp_role){lm, lm->policy, *sampling};

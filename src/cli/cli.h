@@ -50,6 +50,8 @@ bool cli_given(const cli_call *call, const char *key);
 /* Fails unless `value`, that of `flag`, was given. */
 esp_status cli_require(const void *value, const char *flag, esp_error *err);
 
+/* Lets a trained model be prompted as it was in training. */
+esp_status cli_inherit(cli_call *call, esp_error *err);
 /* `tuning` is NULL for a frozen model. */
 esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, esp_lm **out,
                        esp_error *err);
@@ -66,7 +68,7 @@ esp_status cli_reference(esp_arena *arena, esp_buf *out, esp_error *err);
 
 /* terminal.c: notes and progress on standard error, and Ctrl-C. */
 const esp_monitor *cli_terminal(void);
-/* Lets the first SIGINT or SIGTERM ask for a stop; a second one ends the process. */
+/* Lets SIGINT, SIGTERM and SIGHUP ask for a stop; a second Ctrl-C ends the process. */
 void cli_catch_signals(void);
 /* Takes down a progress bar, so that other text starts on a clean line. */
 void cli_clear_progress(void);

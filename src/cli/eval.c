@@ -3,9 +3,10 @@
 
 #include <inttypes.h>
 #include <libgen.h>
+#include <sys/stat.h>
 
 typedef struct {
-    int64_t episodes, seed, show;
+    int64_t episodes, seed, show, batch_size;
     int split;
     bool expert, successes_only, json;
     double noise;
@@ -19,6 +20,8 @@ static const esp_option options[] = {
     {FIELD(split), .initial = "test", .choices = ESP_SPLIT_CHOICES, .help = "Whose tasks to play."},
     {FIELD(seed), .initial = "0", .max = 1e18,
      .help = "Decides every random choice, but not the tasks."},
+    {FIELD(batch_size), .initial = "0", .max = 4096,
+     .help = "Episodes played together; 0 is --concurrency. Results do not depend on it."},
     {FIELD(expert), .help = "The environment's expert plays, in place of a model."},
     {FIELD(noise), .initial = "0", .max = 1,
      .help = "The share of the expert's moves that are random valid ones."},
@@ -155,10 +158,17 @@ static esp_status open_agent(cli_call *call, const episodes_config *c, esp_agent
     ESP_TRY(cli_make_agent(call, lm, agent, err));
     agent->env = env;
     agent->noise = c->noise;
+    if (c->batch_size) agent->concurrency = c->batch_size;
     return ESP_OK;
 }
 
-static esp_status open_output(cli_call *call, const char *path, esp_writer **out, esp_error *err) {
+static esp_status open_output(cli_call *call, const char *path, const esp_env *env,
+                              esp_writer **out, esp_error *err) {
+    struct stat output, input;
+    if (!stat(path, &output) && !stat(strchr(env->spec, ':') + 1, &input) &&
+        output.st_dev == input.st_dev && output.st_ino == input.st_ino)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s is the environment's own file; choose another --out", path);
     char *copy = esp_strdup(call->arena, esp_cstr(path));
     ESP_NEED(copy);
     ESP_TRY(esp_folder_make(dirname(copy), err));
@@ -168,9 +178,10 @@ static esp_status open_output(cli_call *call, const char *path, esp_writer **out
 static esp_status run_eval(cli_call *call, esp_error *err) {
     const episodes_config *c = CLI_CONFIG(call, group);
     esp_agent agent;
+    ESP_TRY(cli_inherit(call, err));
     ESP_TRY(open_agent(call, c, &agent, err));
     recorder r = {call, c, agent.env->spec, NULL, {call->arena}, {call->arena}};
-    if (c->out) ESP_TRY(open_output(call, c->out, &r.writer, err));
+    if (c->out) ESP_TRY(open_output(call, c->out, agent.env, &r.writer, err));
     esp_evaluation plan = {
         c->split, c->episodes, esp_rng_seed((uint64_t)c->seed), call->command->name, record, &r};
     esp_tally tally;

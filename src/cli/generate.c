@@ -60,14 +60,17 @@ static esp_status complete(void *context, size_t index, esp_error *err) {
     return esp_role_complete(&g->role, e->arena, e->prompt, rng, &e->reply, err);
 }
 
-static void put_reply(esp_buf *out, const entry *e, bool json) {
+static void put_reply(esp_buf *out, const entry *e, bool json, bool has_text) {
     if (!json) {
         cli_add_harmless(out, e->reply.text);
         esp_buf_char(out, '\n');
         return;
     }
     esp_put_open(out, NULL, '{');
-    esp_put_str(out, "text", e->reply.text);
+    if (has_text)
+        esp_put_str(out, "text", e->reply.text);
+    else
+        esp_put_text(out, "text", NULL);
     esp_put_ids(out, "ids", e->reply.ids, e->reply.len);
     esp_put_text(out, "finish_reason", e->reply.finish == ESP_FINISH_LENGTH ? "length" : "stop");
     esp_put_floats(out, "logprobs", e->reply.logp, e->reply.len);
@@ -88,7 +91,8 @@ static esp_status run_wave(esp_arena *arena, generator *g, esp_error *err) {
     }
     ESP_TRY(esp_engine_run(g->role.lm->engine, count, g->concurrency, complete, g, err));
     esp_buf out = {arena};
-    for (size_t i = 0; i < count; i++) put_reply(&out, &g->wave[i], g->config->json);
+    for (size_t i = 0; i < count; i++)
+        put_reply(&out, &g->wave[i], g->config->json, g->role.lm->voice.tokenizer != NULL);
     g->progress.done += (int64_t)count;
     return cli_print(&out, err);
 }
@@ -99,12 +103,18 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_sampling_config *sampling = CLI_CONFIG(call, esp_sampling_options);
     if (!c->prompt == !c->data)
         return esp_fail(err, ESP_ERR_INPUT, "give either --prompt or --data");
+    if (esp_utf8_valid_prefix(esp_cstr(c->prompt)) < esp_cstr(c->prompt).len)
+        return esp_fail(err, ESP_ERR_INPUT, "--prompt is not UTF-8; convert it");
     bool tuned =
         cli_given(call, "temperature") || cli_given(call, "top_k") || cli_given(call, "top_p");
-    if (c->decode == GREEDY && (cli_given(call, "decode") || !tuned)) sampling->temperature = 0;
+    bool greedy = c->decode == GREEDY && (cli_given(call, "decode") || !tuned);
+    if (greedy && tuned && sampling->temperature > 0)
+        esp_warn(call->monitor, "--decode greedy ignores --temperature, --top-k and --top-p");
+    if (greedy) sampling->temperature = 0;
     esp_records *records = NULL;
     esp_lm *lm;
     if (c->data) ESP_TRY(esp_records_open(call->arena, c->data, &records, err));
+    ESP_TRY(cli_inherit(call, err));
     ESP_TRY(cli_open_lm(call, NULL, 0, &lm, err));
     if (!c->json) ESP_TRY(esp_voice_require(&lm->voice, false, err));
     generator g = {c,

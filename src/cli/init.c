@@ -143,8 +143,8 @@ const cli_command cli_init = {
     .name = "init",
     .usage = "(--env E | --data FILE) --out DIR",
     .summary = "Makes a new small model and its tokenizer.",
-    .options =
-        (const esp_option_group *const[]){&group, &esp_shape_options, &esp_agent_options, NULL},
+    .options = (const esp_option_group *const[]){&group, &esp_shape_options, &esp_agent_options,
+                                                 &esp_machine_options, NULL},
     .takes_env = true,
     .out_suffix = "",
     .run = run,

@@ -117,7 +117,8 @@ const cli_command cli_play = {
     .name = "play",
     .usage = "--env E [--task N] [--json]",
     .summary = "Lets you play, one command to a line.",
-    .options = (const esp_option_group *const[]){&group, &esp_agent_options, NULL},
+    .options =
+        (const esp_option_group *const[]){&group, &esp_agent_options, &esp_machine_options, NULL},
     .takes_env = true,
     .run = run,
 };

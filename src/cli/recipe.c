@@ -124,7 +124,7 @@ static esp_status check_names(const cli_call *call, esp_error *err) {
     const esp_method *method;
     const esp_strategy *strategy;
     if (train) ESP_TRY(cli_find_method(train->method, &method, err));
-    return agent ? cli_find_strategy(agent->strategy, &strategy, err) : ESP_OK;
+    return agent && agent->strategy ? cli_find_strategy(agent->strategy, &strategy, err) : ESP_OK;
 }
 
 static esp_status read_stage(reader *r, const esp_yaml *node, cli_stage *stage, esp_error *err) {

@@ -1,5 +1,5 @@
-/* Running a recipe. stages.json records each finished stage's options and result; summary.json is
- * the results alone. */
+/* Running a recipe. stages.json records each started stage's options, and its result once it has
+ * one; summary.json is the results alone. */
 #include "cli/recipe.h"
 
 enum { STAGES_VERSION = 1 };
@@ -22,7 +22,7 @@ static const esp_option_group group = ESP_GROUP("Recipe", NULL, run_config, opti
 typedef struct {
     const cli_call *call;
     const char *folder;
-    json_object *earlier;     /* the stages that an earlier run finished */
+    json_object *earlier;     /* the stages that an earlier run started */
     esp_buf records, results; /* the members of the two files, so far */
 } runner;
 
@@ -66,12 +66,29 @@ static esp_status save_progress(const runner *r, esp_error *err) {
     return save(r, "summary.json", "{", &r->results, "}", err);
 }
 
+/* Passes on the machine's options that `run` itself was given. */
+static esp_status share_machine(const runner *r, cli_call *call, esp_error *err) {
+    for (size_t i = 0; i < r->call->options.settings.len; i++) {
+        const esp_setting *s = &r->call->options.settings.items[i];
+        if (!s->given || s->group != &esp_machine_options) continue;
+        esp_buf value = {call->arena};
+        json_object *parsed;
+        esp_setting_value(s, &value);
+        ESP_NEED(!value.failed);
+        ESP_TRY(esp_json_parse(call->arena, (esp_str){value.ptr, value.len}, &parsed, err));
+        ESP_TRY(
+            esp_options_set(&call->options, esp_cstr(s->key), json_object_get_string(parsed), err));
+    }
+    return ESP_OK;
+}
+
 static esp_status perform(const runner *r, cli_stage *stage, esp_str *result, esp_error *err) {
     cli_call *call = &stage->call;
+    ESP_TRY(share_machine(r, call, err));
     if (stage->out) ESP_TRY(esp_options_set(&call->options, ESP_STR("out"), stage->out, err));
     if (call->command == &cli_train)
         ESP_TRY(esp_options_set(&call->options, ESP_STR("resume"), "true", err));
-    else if (stage->out) /* the process died between writing it and recording that */
+    else if (stage->out) /* an earlier start died between writing it and recording that */
         ESP_TRY(esp_remove(stage->out, err));
     ESP_TRY(call->command->run(call, err));
     ESP_TRY(esp_buf_finish(&call->result, result, err));
@@ -80,30 +97,52 @@ static esp_status perform(const runner *r, cli_stage *stage, esp_str *result, es
     return ESP_OK;
 }
 
-static esp_status recall(const runner *r, json_object *record, esp_str wanted, esp_str *result,
-                         esp_error *err) {
-    json_object *now;
-    ESP_TRY(esp_json_parse(r->call->arena, wanted, &now, err));
-    if (!json_object_equal(now, esp_json_get(record, "options")))
+typedef struct {
+    esp_str options;
+    esp_str result; /* empty unless it finished earlier */
+} plan;
+
+/* A stage may touch an existing output only if it started that itself, with the same options and
+ * from the same earlier stages. */
+static esp_status plan_stage(runner *r, const cli_stage *stage, plan *out, esp_error *err) {
+    json_object *record = esp_json_get(r->earlier, stage->name), *now;
+    ESP_TRY(put_options(r, stage, &out->options, err));
+    ESP_TRY(esp_json_parse(r->call->arena, out->options, &now, err));
+    bool same = json_object_equal(now, esp_json_get(record, "options"));
+    bool written = stage->out && esp_exists(stage->out);
+    if (written && !record)
         return esp_fail(err, ESP_ERR_INPUT,
-                        "it finished with other options, which %s/stages.json lists; use those, or "
-                        "another --out",
-                        r->folder);
-    *result = esp_cstr(json_object_to_json_string(esp_json_get(record, "result")));
-    ESP_NEED(result->ptr);
+                        "%s exists, but does not come from the stages before it; move it away, or "
+                        "choose another --out",
+                        stage->out);
+    if (written && !same)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "it began with other options, which %s/stages.json lists; use those, "
+                        "remove %s, or choose another --out",
+                        r->folder, stage->out);
+    json_object *result = same && (written || !stage->out) ? esp_json_get(record, "result") : NULL;
+    if (result) ESP_NEED((out->result = esp_cstr(json_object_to_json_string(result))).ptr);
+    if (!result) r->earlier = NULL; /* what follows may depend on it */
     return ESP_OK;
 }
 
-static esp_status run_stage(runner *r, cli_stage *stage, json_object *record, esp_error *err) {
-    esp_str given, result;
-    ESP_TRY(put_options(r, stage, &given, err));
-    ESP_TRY(record ? recall(r, record, given, &result, err) : perform(r, stage, &result, err));
-    esp_put_raw(&r->results, stage->name, result);
-    esp_put_open(&r->records, stage->name, '{');
-    esp_put_raw(&r->records, "options", given);
-    esp_put_raw(&r->records, "result", result);
+static void put_record(runner *r, const char *name, const plan *p) {
+    esp_put_open(&r->records, name, '{');
+    esp_put_raw(&r->records, "options", p->options);
+    if (p->result.len) esp_put_raw(&r->records, "result", p->result);
     esp_put_close(&r->records, '}');
-    return record ? ESP_OK : save_progress(r, err);
+    if (p->result.len) esp_put_raw(&r->results, name, p->result);
+}
+
+static esp_status run_stage(runner *r, cli_stage *stage, plan *p, esp_error *err) {
+    size_t finished = r->records.len;
+    put_record(r, stage->name, p);
+    if (p->result.len) return ESP_OK;
+    ESP_TRY(save_progress(r, err));
+    ESP_TRY(perform(r, stage, &p->result, err));
+    r->records.len = finished;
+    put_record(r, stage->name, p);
+    return save_progress(r, err);
 }
 
 static esp_status open_folder(runner *r, esp_error *err) {
@@ -123,16 +162,6 @@ static esp_status open_folder(runner *r, esp_error *err) {
     return ESP_OK;
 }
 
-/* Stages replace what has their name, so a folder that is not a recipe's must not have any. */
-static esp_status check_vacant(const runner *r, const cli_stages *stages, esp_error *err) {
-    for (size_t i = 0; i < stages->len; i++)
-        if (stages->items[i].out && esp_exists(stages->items[i].out))
-            return esp_fail(err, ESP_ERR_INPUT,
-                            "%s exists, and no recipe wrote it; choose another --out",
-                            stages->items[i].out);
-    return save_progress(r, err);
-}
-
 static esp_status run(cli_call *call, esp_error *err) {
     const run_config *c = CLI_CONFIG(call, group);
     ESP_TRY(cli_require(call->words.len ? call->words.items : NULL, "the recipe's file", err));
@@ -144,15 +173,18 @@ static esp_status run(cli_call *call, esp_error *err) {
     ESP_TRY(cli_recipe_read(call->arena, &recipe, call->monitor, &stages, err));
     runner r = {call, c->out, NULL, {call->arena}, {call->arena}};
     ESP_TRY(open_folder(&r, err));
-    if (!r.earlier) ESP_TRY(check_vacant(&r, &stages, err));
+    plan *plans;
+    ESP_ALLOC(call->arena, plans, stages.len);
+    for (size_t i = 0; i < stages.len; i++)
+        ESP_TRY_AT(plan_stage(&r, &stages.items[i], &plans[i], err), err, "stage %s",
+                   stages.items[i].name);
     for (size_t i = 0; i < stages.len; i++) {
         cli_stage *stage = &stages.items[i];
-        json_object *record = esp_json_get(r.earlier, stage->name);
-        if (!record) r.earlier = NULL; /* what follows may depend on it */
-        esp_note(call->monitor, "%s[%zu/%zu] %s: %s", i && !record ? "\n" : "", i + 1, stages.len,
-                 stage->name, record ? "finished already" : stage->call.command->name);
+        bool done = plans[i].result.len;
+        esp_note(call->monitor, "%s[%zu/%zu] %s: %s", i && !done ? "\n" : "", i + 1, stages.len,
+                 stage->name, done ? "finished already" : stage->call.command->name);
         ESP_TRY(esp_check_stop(call->monitor, err));
-        ESP_TRY_AT(run_stage(&r, stage, record, err), err, "stage %s", stage->name);
+        ESP_TRY_AT(run_stage(&r, stage, &plans[i], err), err, "stage %s", stage->name);
     }
     ESP_TRY(save(&r, "summary.json", "{", &r.results, "}", err));
     esp_note(call->monitor, "\nThe results are in %s/summary.json.", c->out);
@@ -163,7 +195,7 @@ const cli_command cli_run = {
     .name = "run",
     .usage = "RECIPE.yaml --out DIR [--seed N] [--set KEY=VALUE]",
     .summary = "Runs a recipe's stages.",
-    .options = (const esp_option_group *const[]){&group, NULL},
+    .options = (const esp_option_group *const[]){&group, &esp_machine_options, NULL},
     .word_count = 1,
     .run = run,
 };

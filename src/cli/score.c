@@ -9,7 +9,8 @@ enum { TOKENS_AT_ONCE = 16384 };
 typedef struct {
     const char *data;
     double temperature;
-    int64_t batch_size;
+    int64_t batch_size, seed;
+    bool json;
 } score_config;
 
 static const esp_option options[] = {
@@ -19,6 +20,9 @@ static const esp_option options[] = {
      .help = "Divides the logits."},
     {ESP_FIELD(score_config, batch_size), .initial = "64", .min = 1, .max = 1e6,
      .help = "The most records scored together. Results do not depend on it."},
+    {ESP_FIELD(score_config, seed), .max = 1e18,
+     .help = "Accepted, but scoring leaves nothing to chance."},
+    {ESP_FIELD(score_config, json), .help = "Accepted, but the output is always JSON."},
 };
 static const esp_option_group group = ESP_GROUP("Scoring", NULL, score_config, options);
 
@@ -79,16 +83,18 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_lm *lm;
     ESP_TRY(cli_require(c->data, "--data", err));
     ESP_TRY(esp_records_open(call->arena, c->data, &records, err));
+    ESP_TRY(cli_inherit(call, err));
     ESP_TRY(cli_open_lm(call, NULL, 0, &lm, err));
-    scorer s = {c,
-                lm,
-                records,
-                {NULL, esp_learner_plan(lm->policy, lm->spare_memory), lm->spare_memory},
-                {"score", "records", 0, (int64_t)esp_records_count(records)}};
+    scorer s = {
+        c,
+        lm,
+        records,
+        {NULL, esp_learner_plan(lm->policy, lm->spare_memory), lm->spare_memory, call->monitor},
+        {"score", "records", 0, (int64_t)esp_records_count(records)}};
     ESP_TRY(esp_workspace_new(call->arena, lm->dev, &s.learner.space, err));
     esp_report(call->monitor, s.progress);
     while (s.progress.done < s.progress.total) {
-        ESP_TRY(esp_check_stop(call->monitor, err));
+
         ESP_TRY(ESP_WITH_ARENA(score_some, &s, err));
         esp_report(call->monitor, s.progress);
     }

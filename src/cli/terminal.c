@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 
 #define BAR_SECONDS 0.1   /* between redraws on a terminal */
@@ -107,14 +108,23 @@ const esp_monitor *cli_terminal(void) {
 }
 
 static void ask_to_stop(int signal) {
-    /* A launcher may pass on a signal that we also got directly, so only Ctrl-C counts twice. */
-    if (atomic_exchange(&stop, true) && signal == SIGINT) _exit(130);
+    static atomic_long first; /* in milliseconds */
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    long now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    if (!atomic_exchange(&stop, true)) first = now;
+    /* A launcher may pass on a signal that we also got directly, which is no second Ctrl-C. */
+    if (signal == SIGINT && first && now - first > 500) _exit(130);
 }
 
 void cli_catch_signals(void) {
-    struct sigaction action = {.sa_handler = ask_to_stop};
+    struct sigaction action = {.sa_handler = ask_to_stop}, hangup;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN) /* as under nohup */
+        sigaction(SIGHUP, &action, NULL);
+    /* Ctrl-C also ends a `tee` that reads our progress, and we still have to save. */
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
 }
 
 void cli_add_harmless(esp_buf *out, esp_str text) {

@@ -46,10 +46,18 @@ static esp_status settle_options(cli_call *call, const esp_method **method, esp_
         warn_of_strays(call, *method);
         c->method = (*method)->name;
     }
+    if (c->steps && c->epochs) esp_warn(call->monitor, "--steps is given, so --epochs is ignored");
     if (c->resume)
         ESP_TRY(esp_run_adopt_options(c->out, &call->options, err));
     else
         ESP_TRY(esp_run_check_new(call->arena, c->out, err));
+    ESP_TRY(cli_inherit(call, err));
+    esp_lm_config *lm = CLI_CONFIG(call, esp_lm_options);
+    /* So that the run can be resumed from any folder. */
+    const char **paths[] = {&c->data, &c->eval_data, &lm->model, &lm->adapter, &lm->chat_template};
+    for (size_t i = 0; i < ESP_COUNT(paths); i++)
+        if (*paths[i] && **paths[i] != '/' && esp_exists(*paths[i]))
+            ESP_TRY(esp_path_absolute(call->arena, *paths[i], paths[i], err));
     ESP_TRY(cli_find_method(c->method, method, err));
     return cli_prefer(call, (*method)->defaults, err);
 }

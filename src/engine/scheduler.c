@@ -70,12 +70,14 @@ static bool same_policy(esp_policy a, esp_policy b) {
     return a.model == b.model && a.adapter == b.adapter;
 }
 
-/* Adds the rows that the ticket still needs, as far as the step has room. */
-static esp_status schedule(esp_scheduler *s, esp_ticket *t, esp_tree_rows *rows, esp_error *err) {
+/* Adds the rows that the ticket still needs, as far as the step has room. Sets *row if its
+ * tip is among them. */
+static esp_status schedule(esp_scheduler *s, const esp_ticket *t, esp_tree_rows *rows, int32_t *row,
+                           esp_error *err) {
     int32_t missing = esp_cache_missing(&s->cache, t->tip);
     for (size_t r = 0; !missing && r < rows->slots.len; r++) {
         if (rows->slots.items[r] != t->tip) continue;
-        t->row = (int32_t)r; /* another ticket is computing it in this step */
+        *row = (int32_t)r; /* another ticket is computing it in this step */
         return ESP_OK;
     }
     /* Hidden states are not cached, so a path that is all there computes its last token again. */
@@ -87,7 +89,7 @@ static esp_status schedule(esp_scheduler *s, esp_ticket *t, esp_tree_rows *rows,
     ESP_TRY(esp_tree_rows_add(rows, s->step_arena, &s->cache.tree, last, count, err));
     /* Later tickets of this step may rely on these: a layer stores all keys before it attends. */
     esp_cache_fill(&s->cache, last);
-    if (count == missing) t->row = (int32_t)rows->slots.len - 1;
+    if (count == missing) *row = (int32_t)rows->slots.len - 1;
     return ESP_OK;
 }
 
@@ -131,33 +133,38 @@ esp_status esp_ticket_accept(esp_ticket *t, int32_t token, float logp, esp_error
     return t->done ? esp_buf_finish(&t->text, &t->reply.text, err) : ESP_OK;
 }
 
-/* Draws for the tickets whose tips were computed. `picks` are their rows of `hidden`. */
-static esp_status draw(esp_scheduler *s, esp_policy policy, esp_mat hidden, const esp_ids *picks,
+/* A step's draws, one for each ticket whose tip it computes. */
+typedef struct {
+    ESP_VEC(esp_ticket *) tickets;
+    ESP_VEC(esp_draw) draws;
+    esp_ids outputs;                 /* the rows that they read, each once */
+    int32_t output_after[STEP_ROWS]; /* for each row, one past its place among those, or 0 */
+} lottery;
+
+static esp_status enter(lottery *l, esp_arena *arena, esp_ticket *t, int32_t row, esp_error *err) {
+    esp_request *r = &t->request;
+    if (!l->output_after[row]) {
+        ESP_PUSH(arena, l->outputs, row);
+        l->output_after[row] = (int32_t)l->outputs.len;
+    }
+    ESP_PUSH(arena, l->tickets, t);
+    ESP_PUSH(arena, l->draws,
+             (esp_draw){l->output_after[row] - 1, (float)r->temperature, (float)r->top_p,
+                        (int32_t)r->top_k, esp_rng_uniform(&r->rng)});
+    return ESP_OK;
+}
+
+static esp_status draw(const lottery *l, esp_arena *arena, const esp_model *model, esp_mat hidden,
                        esp_error *err) {
-    esp_draw *draws;
     int32_t *tokens;
     float *logp;
-    ESP_ALLOC(s->step_arena, draws, picks->len);
-    ESP_ALLOC(s->step_arena, tokens, picks->len);
-    ESP_ALLOC(s->step_arena, logp, picks->len);
-    size_t n = 0;
-    for (esp_ticket *t = s->first; t; t = t->next) {
-        esp_request *r = &t->request;
-        if (t->row < 0) continue;
-        draws[n] = (esp_draw){picks->items[n], (float)r->temperature, (float)r->top_p,
-                              (int32_t)r->top_k, esp_rng_uniform(&r->rng)};
-        n++;
-    }
-    esp_device *dev = policy.model->params.dev;
-    ESP_OP(dev, sample, tokens, logp, hidden, &policy.model->head.weight->weight, draws,
-           (int64_t)n);
-    ESP_TRY(esp_device_check(dev, err));
-    n = 0;
-    for (esp_ticket *t = s->first; t; t = t->next) {
-        if (t->row < 0) continue;
-        ESP_TRY(esp_ticket_accept(t, tokens[n], logp[n], err));
-        n++;
-    }
+    ESP_ALLOC(arena, tokens, l->tickets.len);
+    ESP_ALLOC(arena, logp, l->tickets.len);
+    ESP_OP(model->params.dev, sample, tokens, logp, hidden, &model->head.weight->weight,
+           l->draws.items, (int64_t)l->draws.len);
+    ESP_TRY(esp_device_check(model->params.dev, err));
+    for (size_t i = 0; i < l->tickets.len; i++)
+        ESP_TRY(esp_ticket_accept(l->tickets.items[i], tokens[i], logp[i], err));
     return ESP_OK;
 }
 
@@ -166,29 +173,23 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     ESP_TRY(place_all(s, err));
     esp_policy policy = {0};
     esp_tree_rows rows = {0};
-    esp_ids outputs = {0}, picks = {0}; /* the rows wanted, and each drawing ticket's output */
-    int32_t output_after[STEP_ROWS] = {0};
+    lottery l = {0};
     for (esp_ticket *t = s->first; t; t = t->next) {
-        t->row = -1;
         if (t->tip == ESP_NO_NODE) continue;
         if (!policy.model) policy = t->request.policy;
-        if (same_policy(policy, t->request.policy)) ESP_TRY(schedule(s, t, &rows, err));
-        if (t->row < 0) continue;
-        if (!output_after[t->row]) {
-            ESP_PUSH(s->step_arena, outputs, t->row);
-            output_after[t->row] = (int32_t)outputs.len;
-        }
-        ESP_PUSH(s->step_arena, picks, output_after[t->row] - 1);
+        int32_t row = -1;
+        if (same_policy(policy, t->request.policy)) ESP_TRY(schedule(s, t, &rows, &row, err));
+        if (row >= 0) ESP_TRY(enter(&l, s->step_arena, t, row, err));
     }
     assert(policy.model);
     esp_input in = esp_tree_input(&rows, s->cache.tree.capacity);
-    in.outputs = outputs.items;
-    in.output_count = (int64_t)outputs.len;
+    in.outputs = l.outputs.items;
+    in.output_count = (int64_t)l.outputs.len;
     s->rows_computed += in.rows;
     esp_mat hidden;
     ESP_TRY(
         esp_forward(s->space, policy, ESP_PASS_CACHED, &in, s->cache.memory->data, &hidden, err));
-    return draw(s, policy, hidden, &picks, err);
+    return draw(&l, s->step_arena, policy.model, hidden, err);
 }
 
 static esp_ticket *take_done(esp_scheduler *s) {

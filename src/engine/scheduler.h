@@ -42,7 +42,6 @@ typedef struct esp_ticket {
     struct esp_ticket *next;
     esp_buf text;
     esp_node tip; /* the held end of its path, or ESP_NO_NODE while it waits for pages */
-    int32_t row;  /* of its tip in this step, or -1 */
 } esp_ticket;
 
 esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,

@@ -35,8 +35,8 @@ esp_node esp_tree_find(const esp_tree *tree, esp_node node, int32_t token) {
 esp_node esp_tree_add(esp_tree *tree, esp_node node, int32_t token) {
     esp_node found = esp_tree_find(tree, node, token);
     if (found != ESP_NO_NODE) return found;
-    esp_chunk *own = node < 0 ? NULL : &tree->chunks[node / ESP_PAGE];
-    if (own && own->len == node % ESP_PAGE + 1 && own->len < ESP_PAGE) {
+    esp_chunk *own = &tree->chunks[ESP_MAX(node, 0) / ESP_PAGE];
+    if (node >= 0 && own->len == node % ESP_PAGE + 1 && own->len < ESP_PAGE) {
         own->tokens[own->len++] = token;
         tree->nodes++;
         return node + 1;

@@ -35,7 +35,8 @@ typedef struct {
     worker *workers;
     size_t worker_count;
     _Atomic int64_t task_counts[ESP_SPLIT_TEST + 1];
-    pthread_mutex_t lock; /* guards each worker's holder */
+    atomic_bool has_guessed; /* at success, from a partial reward */
+    pthread_mutex_t lock;    /* guards each worker's holder */
     pthread_cond_t freed;
 } exec_env;
 
@@ -260,6 +261,12 @@ static esp_status read_step(exec_episode *episode, const json_object *reply, esp
     episode->total_reward += out->reward;
     out->success = out->state == ESP_TERMINATED && episode->total_reward > 0;
     ESP_TRY(esp_json_bool(reply, "success", &out->success, err));
+    if (out->success && episode->total_reward < 1 && !esp_json_get(reply, "success") &&
+        !atomic_exchange(&episode->env->has_guessed, true))
+        esp_warn(episode->env->limits.monitor,
+                 "a reward of %g counts as a success, as any above 0 does; have the worker send "
+                 "\"success\" if that is wrong",
+                 episode->total_reward);
     out->progress = out->success ? 1 : episode->progress;
     ESP_TRY(esp_json_real(reply, "progress", &out->progress, err));
     if (out->progress < 0 || out->progress > 1)

@@ -23,6 +23,8 @@ typedef struct {
     esp_env base;
     const char *path;
     const esp_records *records;
+    const esp_monitor *monitor;
+    atomic_bool has_warned;
     int match;
     bool has_splits; /* without them, every split is the training list */
     ESP_VEC(size_t) splits[ESP_SPLIT_TEST + 1];
@@ -125,7 +127,10 @@ static esp_split stored_split(const qa_env *env, esp_split split) {
 }
 
 static esp_status qa_count(esp_env *base, esp_split split, int64_t *out, esp_error *err) {
-    const qa_env *env = (const qa_env *)base;
+    qa_env *env = (qa_env *)base;
+    if (!env->has_splits && split != ESP_SPLIT_TRAIN && !atomic_exchange(&env->has_warned, true))
+        esp_warn(env->monitor, "%s names no splits, so its %s questions are its training questions",
+                 env->path, esp_split_name(split));
     *out = (int64_t)env->splits[stored_split(env, split)].len;
     if (*out) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT,
@@ -204,6 +209,7 @@ static esp_status qa_open(esp_arena *arena, const esp_env_args *args, esp_env **
     ESP_ALLOC(arena, env, 1);
     env->base = (esp_env){&qa_ops, .max_turns = 1, .fingerprint = esp_records_bytes(records)};
     env->records = records;
+    env->monitor = args->monitor;
     env->match = ((const qa_config *)args->config)->match;
     ESP_NEED(env->path = esp_strdup(arena, esp_cstr(args->argument)));
     esp_arena *scratch;

@@ -2,9 +2,10 @@
 
 #include <assert.h>
 
-#define EACH_PARAM(p, params)                                                                      \
+/* Declares `p`. */
+#define EACH_PARAM(params)                                                                         \
     for (esp_param *const *at_ = (params)->list.items, *p;                                         \
-         at_ < (params)->list.items + (params)->list.len && (p = *at_); at_++)
+         at_ != (params)->list.items + (params)->list.len && (p = *at_); at_++)
 
 static int64_t height(const esp_param *p) { return ESP_MAX(p->rows, 1); }
 
@@ -24,21 +25,21 @@ esp_status esp_params_declare(esp_params *params, const char *name, int64_t rows
 
 int64_t esp_params_count(const esp_params *params) {
     int64_t count = 0;
-    EACH_PARAM (p, params) count += height(p) * p->cols;
+    EACH_PARAM (params) count += height(p) * p->cols;
     return count;
 }
 
 /* Gives each parameter its place in `memory`, or with NULL only measures. */
 static size_t lay_out(const esp_params *params, char *memory, size_t *value_bytes) {
     esp_carver carver = {memory};
-    EACH_PARAM (p, params) {
+    EACH_PARAM (params) {
         if (p->rows && !params->trainable) continue;
         esp_mat value = esp_carve(&carver, height(p), p->cols);
         if (memory) p->value = value;
     }
     *value_bytes = carver.used;
     if (params->trainable) esp_carve_bytes(&carver, *value_bytes);
-    EACH_PARAM (p, params) {
+    EACH_PARAM (params) {
         if (!p->rows) continue;
         size_t bytes = params->dev->ops->weight_bytes(p->rows, p->cols, p->weight.dtype);
         void *weight = esp_carve_bytes(&carver, bytes);
@@ -61,7 +62,7 @@ esp_status esp_params_allocate(esp_params *params, esp_error *err) {
     if (!params->trainable) return ESP_OK;
     params->values = esp_matrix(block->data, 1, (int64_t)(value_bytes / sizeof(float)));
     params->grads = esp_matrix(block->data + value_bytes, 1, params->values.cols);
-    EACH_PARAM (p, params) p->grad = esp_param_part(params, p, params->grads);
+    EACH_PARAM (params) p->grad = esp_param_part(params, p, params->grads);
     return ESP_OK;
 }
 
@@ -97,7 +98,7 @@ static void set_param(esp_params *params, const esp_param *p, esp_mat source, bo
 
 esp_status esp_params_load(esp_params *params, const esp_tensors *tensors, const char *prefix,
                            esp_error *err) {
-    EACH_PARAM (p, params) {
+    EACH_PARAM (params) {
         esp_mat source;
         ESP_TRY(esp_param_find(p, tensors, prefix, &source, err));
         set_param(params, p, source, p->transposed);
@@ -122,7 +123,7 @@ esp_status esp_param_fill(esp_params *params, esp_param *param, esp_fill fill, d
 }
 
 void esp_params_refresh(esp_params *params) {
-    EACH_PARAM (p, params) {
+    EACH_PARAM (params) {
         if (p->rows) ESP_OP(params->dev, pack, &p->weight, p->value, false, p->scale);
     }
     params->version++;
@@ -132,7 +133,7 @@ static esp_status write_row(esp_arena *arena, const esp_params *params, esp_mat 
                             const char *path, esp_error *err) {
     ESP_VEC(esp_tensor_shape) shapes = {0};
     int64_t largest = 0;
-    EACH_PARAM (p, params) {
+    EACH_PARAM (params) {
         ESP_PUSH(arena, shapes, file_shape(p));
         largest = ESP_MAX(largest, height(p) * p->cols);
     }
@@ -141,7 +142,7 @@ static esp_status write_row(esp_arena *arena, const esp_params *params, esp_mat 
     ESP_ALLOC(arena, turned, largest);
     esp_writer *writer;
     ESP_TRY(esp_tensors_create(arena, path, shapes.items, shapes.len, &writer, err));
-    EACH_PARAM (p, params) {
+    EACH_PARAM (params) {
         int64_t count = height(p) * p->cols;
         ESP_OP(params->dev, download, plain, esp_param_part(params, p, row));
         for (int64_t i = 0; p->transposed && i < count; i++)
@@ -156,7 +157,7 @@ static esp_status read_row(esp_arena *arena, const esp_params *params, esp_mat r
                            const char *path, esp_error *err) {
     esp_tensors tensors;
     ESP_TRY(esp_tensors_open(arena, path, &tensors, err));
-    EACH_PARAM (p, params) {
+    EACH_PARAM (params) {
         esp_mat source;
         ESP_TRY(esp_param_find(p, &tensors, "", &source, err));
         ESP_OP(params->dev, upload, esp_param_part(params, p, row), source, p->transposed);

@@ -17,7 +17,7 @@ static const esp_option lm_options[] = {
              "trained ones are f32. Sums are always f32."},
     {ESP_FIELD(esp_lm_config, chat_template), .value = "FILE", .incidental = true,
      .help = "A Jinja template to use in place of the model's own."},
-    {ESP_FIELD(esp_lm_config, chat_template_kwargs), .value = "JSON",
+    {ESP_FIELD(esp_lm_config, chat_template_kwargs), .value = "JSON", .shapes_prompts = true,
      .help = "Variables for the template, such as {\"enable_thinking\": false}."},
     {ESP_FIELD(esp_lm_config, max_context), .initial = "0", .max = 1 << 24,
      .help = "The most tokens in one context; 0 is the model's limit, up to 8192."},
@@ -83,10 +83,12 @@ static esp_status continue_adapter(esp_lm *lm, esp_tuning_config *tuning, esp_er
                              &lm->policy.adapter, err));
     const esp_adapter *a = lm->policy.adapter;
     if ((tuning->lora_rank > 0 && tuning->lora_rank != a->rank) ||
-        (tuning->lora_alpha > 0 && tuning->lora_alpha != a->alpha))
+        (tuning->lora_alpha > 0 && tuning->lora_alpha != a->alpha) ||
+        strcmp(tuning->lora_targets, "all") != 0)
         return esp_fail(err, ESP_ERR_INPUT,
-                        "%s has rank %" PRId64 " and alpha %g, which training it keeps; leave out "
-                        "--lora-rank and --lora-alpha",
+                        "%s has rank %" PRId64
+                        ", alpha %g and targets of its own, which training it keeps; leave out "
+                        "--lora-rank, --lora-alpha and --lora-targets",
                         lm->source.adapter, a->rank, a->alpha);
     tuning->lora_rank = a->rank;
     tuning->lora_alpha = a->alpha;

@@ -30,6 +30,11 @@ esp_status esp_record_messages(esp_arena *arena, json_object *list, const char *
         if (!message.role)
             return esp_fail(err, ESP_ERR_INPUT,
                             "message %zu of \"%s\" needs a \"role\" and a \"content\"", i + 1, key);
+        size_t distance = esp_str_distance(esp_cstr(message.role), ESP_STR("assistant"));
+        if (distance == 1 || distance == 2) /* templates take any role, and it would go untrained */
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "message %zu of \"%s\" has the role \"%s\"; write \"assistant\"", i + 1,
+                            key, message.role);
         ESP_TRY_AT(read_content(arena, item, &message.content, err), err, "message %zu of \"%s\"",
                    i + 1, key);
         ESP_PUSH(arena, *out, (esp_utterance){message});

@@ -23,6 +23,8 @@ esp_status esp_role_complete(const esp_role *role, esp_arena *arena, esp_ids pro
     const esp_sampling_config *s = &role->sampling;
     const esp_lm *lm = role->lm;
     if (s->stop.len) ESP_TRY(esp_voice_require(&lm->voice, false, err));
+    if (s->temperature > 0 && s->temperature < 1e-6)
+        return esp_fail(err, ESP_ERR_INPUT, "--temperature is too small to divide by; use 0");
     if (!prompt.len) return esp_fail(err, ESP_ERR_INPUT, "the prompt is empty; give it some text");
     esp_request request = {
         .policy = role->policy,

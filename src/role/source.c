@@ -41,6 +41,13 @@ static esp_status locate(esp_arena *arena, const char *name, const esp_monitor *
         ESP_NEED(marker);
         if (!esp_exists(marker)) continue;
         ESP_TRY(esp_path_absolute(arena, folder, &folder, err));
+        const char *unfinished = esp_path(arena, folder, "../" ESP_UNFINISHED_FILE);
+        ESP_NEED(unfinished);
+        if (esp_exists(unfinished))
+            esp_warn(monitor,
+                     "the run %s is unfinished, so these weights are from when it last stopped; "
+                     "--resume finishes it",
+                     name);
         *out = (place){local ? folder : name, folder, layouts[i].is_adapter};
         return ESP_OK;
     }
@@ -64,7 +71,9 @@ esp_status esp_source_find(esp_arena *arena, const char *model, const char *adap
         const char *name;
         out->adapter = base.folder;
         ESP_TRY(esp_adapter_base_name(arena, out->adapter, &name, err));
-        ESP_TRY_AT(locate(arena, name, monitor, &base, err), err, "the base of %s", model);
+        ESP_TRY_AT(locate(arena, name, monitor, &base, err), err,
+                   "the base of %s (if it has moved, give it as --model, and this as --adapter)",
+                   model);
         if (adapter || base.is_adapter)
             return esp_fail(err, ESP_ERR_INPUT,
                             "%s has an adapter already, and adapters do not stack; name its base "

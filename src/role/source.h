@@ -5,6 +5,9 @@
 #include "base/file.h"
 #include "base/monitor.h"
 
+/* A run has this file until its last step. */
+#define ESP_UNFINISHED_FILE "unfinished"
+
 typedef struct {
     const char *name;    /* of the base model, as an adapter records it: a Hub id or a full path */
     const char *folder;  /* of the base model */

@@ -24,7 +24,7 @@ esp_status esp_voice_encode(const esp_voice *voice, esp_arena *arena, esp_str te
     return ESP_OK;
 }
 
-static bool is_end(const esp_voice *voice, int32_t token) {
+bool esp_voice_is_end(const esp_voice *voice, int32_t token) {
     for (size_t i = 0; i < voice->end_tokens.len; i++)
         if (voice->end_tokens.items[i] == token) return true;
     return false;
@@ -79,7 +79,7 @@ static esp_status splice(splicer *s, esp_str lead, esp_str content, const esp_ut
     ESP_TRY(encode_up_to(s, at, err));
     s->cursor = s->encoded = at + content.len;
     size_t len = reply->len;
-    if (is_end(s->voice, reply->ids[len - 1])) {
+    if (esp_voice_is_end(s->voice, reply->ids[len - 1])) {
         esp_str end = esp_tokenizer_bytes(s->voice->tokenizer, reply->ids[len - 1]);
         if (esp_str_starts(esp_str_from(s->text, s->encoded), end))
             s->encoded += end.len;
@@ -143,7 +143,7 @@ esp_status esp_voice_reply(const esp_voice *voice, esp_arena *arena, const esp_u
     ESP_TRY(quote(voice, arena, messages, count, &quoted, err));
     ESP_TRY(written_text(voice, arena, quoted, count, &text, err));
     ESP_TRY(esp_voice_encode(voice, arena, text, ESP_ENCODE_CONTINUE, out, err));
-    while (end < out->len && !is_end(voice, out->items[end])) end++;
+    while (end < out->len && !esp_voice_is_end(voice, out->items[end])) end++;
     if (end < out->len)
         out->len = end + 1;
     else if (voice->eos >= 0) /* the template has no end token, and the model must learn to stop */
@@ -152,7 +152,7 @@ esp_status esp_voice_reply(const esp_voice *voice, esp_arena *arena, const esp_u
 }
 
 static esp_status add_end(esp_voice *voice, esp_arena *arena, int64_t token, esp_error *err) {
-    if (token >= 0 && token < voice->vocab && !is_end(voice, (int32_t)token))
+    if (token >= 0 && token < voice->vocab && !esp_voice_is_end(voice, (int32_t)token))
         ESP_PUSH(arena, voice->end_tokens, (int32_t)token);
     return ESP_OK;
 }
@@ -221,7 +221,12 @@ esp_status esp_voice_open(esp_arena *arena, const esp_source *source, json_objec
     ESP_TRY(add_configured_ends(out, arena, generation, err));
     out->eos = out->end_tokens.len ? out->end_tokens.items[0] : -1;
     out->trouble = open_text(out, arena, source, template_file, &out->trouble_error);
-    if (out->trouble != ESP_ERR_MEMORY && !(out->trouble && template_file)) return ESP_OK;
+    const char *tokenizer = esp_path(arena, source->folder, "tokenizer.json");
+    ESP_NEED(tokenizer);
+    /* What is absent or beyond us may never be needed; what is damaged, or was asked for, fails
+     * now. */
+    bool may_wait = out->trouble == ESP_ERR_UNSUPPORTED || !esp_exists(tokenizer);
+    if (!out->trouble || (may_wait && !template_file)) return ESP_OK;
     *err = out->trouble_error;
     return out->trouble;
 }

@@ -6,8 +6,8 @@
 #include "text/tokenizer.h"
 
 typedef struct {
-    /* Work on ids needs neither of these, and work on raw text no template, so one that failed to
-     * load is NULL, and `trouble` is reported when it is first needed. */
+    /* Work on ids needs neither of these, and work on raw text no template, so one that is absent
+     * or unsupported is NULL, and `trouble` is reported when it is first needed. */
     const esp_tokenizer *tokenizer;
     const esp_template *template;
     esp_status trouble;
@@ -25,6 +25,8 @@ esp_status esp_voice_open(esp_arena *arena, const esp_source *source, json_objec
                           esp_voice *out, esp_error *err);
 /* Fails unless there is a tokenizer, and with `chat` a template too. */
 esp_status esp_voice_require(const esp_voice *voice, bool chat, esp_error *err);
+
+bool esp_voice_is_end(const esp_voice *voice, int32_t token);
 
 /* esp_tokenizer_encode, which also checks that the model has each token. */
 esp_status esp_voice_encode(const esp_voice *voice, esp_arena *arena, esp_str text, unsigned flags,

@@ -25,8 +25,7 @@ static esp_status write_all(void *context, const char *folder, esp_buf *state, e
     ESP_NEED(actor);
     ESP_TRY(esp_folder_make(actor, err));
     ESP_TRY(esp_lm_save(t->lm, actor, err));
-    esp_put_int(state, "step", t->step);
-    esp_put_int(state, "draws", t->draws);
+    esp_put_raw(state, NULL, (esp_str){t->marked.ptr, t->marked.len});
     esp_put_open(state, "updates", '{');
     for (size_t i = 0; i < t->groups.len; i++) {
         const esp_optimizer *o = &t->groups.items[i].optimizer;
@@ -38,9 +37,20 @@ static esp_status write_all(void *context, const char *folder, esp_buf *state, e
         esp_put_int(state, t->groups.items[i].name, o->updates);
     }
     esp_put_close(state, '}');
-    esp_put_open(state, "method", '{');
-    if (t->method->save) t->method->save(t->state, state);
-    esp_put_close(state, '}');
+    return ESP_OK;
+}
+
+esp_status esp_checkpoint_mark(esp_trainer *t, esp_error *err) {
+    esp_buf *b = &t->marked;
+    b->arena = t->arena;
+    b->len = 0;
+    esp_put_int(b, "step", t->step);
+    esp_put_int(b, "draws", t->draws);
+    esp_put_open(b, "method", '{');
+    if (t->method->save) t->method->save(t->state, b);
+    esp_put_close(b, '}');
+    ESP_NEED(!b->failed);
+    t->mid_step = false;
     return ESP_OK;
 }
 

@@ -3,6 +3,8 @@
 
 #include "train/trainer.h"
 
+/* Notes the state at the end of a step. Until the next update, that is what a checkpoint holds. */
+esp_status esp_checkpoint_mark(esp_trainer *trainer, esp_error *err);
 /* Does nothing if the step has a checkpoint already. Weights that are not finite are refused. */
 esp_status esp_checkpoint_save(esp_trainer *trainer, esp_error *err);
 /* Restores the run's newest checkpoint, if it has one. */

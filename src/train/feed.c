@@ -54,7 +54,10 @@ static esp_status open_records(esp_arena *scratch, esp_trainer *t, const char *p
     while (progress.done < progress.total) {
         esp_batch batch = {scratch};
         ESP_TRY(esp_check_stop(t->monitor, err));
-        ESP_TRY(read_record(t, *out, (size_t)progress.done++, &batch, err));
+        size_t index = (size_t)progress.done++;
+        ESP_TRY(read_record(t, *out, index, &batch, err));
+        ESP_TRY(esp_records_blame(*out, index,
+                                  esp_learner_check(&t->learner, t->lm->policy, &batch, err), err));
         esp_report(t->monitor, progress);
         tokens += batch.tokens;
         esp_arena_clear(scratch);
@@ -89,6 +92,10 @@ esp_status esp_feed_open(esp_trainer *t, esp_digest *digest, esp_error *err) {
         ESP_TRY(t->agent.env->ops->count(t->agent.env, ESP_SPLIT_TRAIN, &t->tasks, err));
         esp_hash_add(hash, t->agent.env->fingerprint);
     }
+    int64_t unused;
+    if (t->eval_env)
+        ESP_TRY_AT(t->eval_env->ops->count(t->eval_env, ESP_SPLIT_DEV, &unused, err), err,
+                   "validation");
     *digest = esp_hash_finish(hash);
     return settle_steps(t, err);
 }

@@ -2,16 +2,21 @@
 
 #include "role/record.h"
 
-/* Adds the turn in which the model writes message `index`. */
+/* Adds the turn in which the model writes message `index`. A reply that was cut off does not teach
+ * the model to stop there. */
 static esp_status add_turn(esp_arena *scratch, const esp_voice *voice, esp_arena *arena,
-                           const esp_dialogue *chat, size_t index, esp_trace *trace,
+                           const esp_dialogue *chat, size_t index, bool cut_off, esp_trace *trace,
                            esp_error *err) {
     esp_ids context = {0}, reply = {0};
     if (!index)
         return esp_fail(err, ESP_ERR_INPUT,
                         "the chat starts with the assistant; put a user or system message first");
     ESP_TRY(esp_voice_context(voice, scratch, chat->items, index, true, &context, err));
+    const esp_utterance *message = &chat->items[index];
+    if (message->len)
+        return esp_trace_add(trace, arena, context, message->ids, NULL, message->len, err);
     ESP_TRY(esp_voice_reply(voice, scratch, chat->items, index + 1, &reply, err));
+    if (cut_off && reply.len && esp_voice_is_end(voice, reply.items[reply.len - 1])) reply.len--;
     return esp_trace_add(trace, arena, context, reply.items, NULL, reply.len, err);
 }
 
@@ -19,7 +24,7 @@ static esp_status add_turns(const esp_voice *voice, esp_arena *arena, const esp_
                             size_t from, esp_trace *trace, esp_error *err) {
     for (size_t i = from; i < chat->len; i++)
         if (!strcmp(chat->items[i].message.role, "assistant"))
-            ESP_TRY(ESP_WITH_ARENA(add_turn, voice, arena, chat, i, trace, err));
+            ESP_TRY(ESP_WITH_ARENA(add_turn, voice, arena, chat, i, false, trace, err));
     return ESP_OK;
 }
 
@@ -33,14 +38,36 @@ static esp_status add_episode_turn(esp_arena *scratch, const esp_voice *voice, e
                                    esp_trace *trace, esp_error *err) {
     esp_dialogue chat;
     ESP_TRY(esp_episode_dialogue(episode, turn, window, scratch, &chat, err));
-    ESP_PUSH(scratch, chat, (esp_utterance){{"assistant", episode->turns.items[turn].reply}});
-    return add_turn(scratch, voice, arena, &chat, chat.len - 1, trace, err);
+    const esp_turn *t = &episode->turns.items[turn];
+    ESP_PUSH(scratch, chat, (esp_utterance){{"assistant", t->reply}, t->ids, t->id_count});
+    return add_turn(scratch, voice, arena, &chat, chat.len - 1, t->cut_off, trace, err);
 }
 
-esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, const esp_episode *episode,
+/* Drops a turn's ids unless they spell its reply in this model's tokens. */
+static esp_status check_ids(esp_arena *scratch, const esp_voice *voice, esp_turn *turn,
+                            esp_error *err) {
+    esp_buf bytes = {scratch}, text = {scratch};
+    bool known = true;
+    for (size_t i = 0; known && i < turn->id_count; i++) {
+        known = turn->ids[i] >= 0 && turn->ids[i] < voice->vocab;
+        if (i + 1 == turn->id_count && !turn->cut_off)
+            known &= esp_voice_is_end(voice, turn->ids[i]);
+        else if (known)
+            esp_buf_add(&bytes, esp_tokenizer_bytes(voice->tokenizer, turn->ids[i]));
+    }
+    esp_buf_add_lossy(&text, (esp_str){bytes.ptr, bytes.len});
+    ESP_NEED(!bytes.failed && !text.failed);
+    if (!known || !esp_str_equal((esp_str){text.ptr, text.len}, turn->reply)) turn->id_count = 0;
+    return ESP_OK;
+}
+
+esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, esp_episode *episode,
                              int64_t window, esp_trace *trace, esp_error *err) {
-    for (size_t turn = 0; turn < episode->turns.len; turn++)
+    ESP_TRY(esp_voice_require(voice, true, err));
+    for (size_t turn = 0; turn < episode->turns.len; turn++) {
+        ESP_TRY(ESP_WITH_ARENA(check_ids, voice, &episode->turns.items[turn], err));
         ESP_TRY(ESP_WITH_ARENA(add_episode_turn, voice, arena, episode, turn, window, trace, err));
+    }
     return ESP_OK;
 }
 

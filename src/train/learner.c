@@ -17,6 +17,28 @@ int64_t esp_learner_plan(esp_policy policy, uint64_t memory) {
     return tokens;
 }
 
+static esp_status check_fit(const esp_learner *learner, esp_policy policy, esp_pass_kind kind,
+                            int64_t rows, int64_t pages, esp_error *err) {
+    size_t bytes = pass_bytes(policy, kind, rows, pages);
+    if (bytes <= learner->memory) return ESP_OK;
+    return esp_fail(
+        err, ESP_ERR_INPUT,
+        "a pass over %" PRId64 " tokens needs %.3g GiB, but %.3g GiB of memory is left; "
+        "raise --memory, or %s",
+        rows, (double)bytes / 0x1p30, (double)learner->memory / 0x1p30,
+        rows > learner->tree_tokens ? "shorten the sequences with --max-context or --window"
+                                    : "lower --micro-batch-tokens");
+}
+
+esp_status esp_learner_check(const esp_learner *learner, esp_policy policy, const esp_batch *batch,
+                             esp_error *err) {
+    int64_t longest = 0;
+    for (size_t i = 0; i < batch->items.len; i++)
+        longest = ESP_MAX(longest, (int64_t)batch->items.items[i].branch->ids.len);
+    return check_fit(learner, policy, ESP_PASS_LEARN, longest, esp_ceil_div(longest, ESP_PAGE),
+                     err);
+}
+
 typedef struct {
     esp_learner *learner;
     esp_policy policy;
@@ -64,13 +86,9 @@ static esp_status fill(sweep *s, size_t begin, size_t end, bool whole, size_t *n
 static esp_status forward(sweep *s, size_t begin, size_t end, bool learn, float *logp,
                           esp_error *err) {
     const esp_tree *tree = &s->pack.tree;
-    size_t bytes =
-        pass_bytes(s->policy, learn ? ESP_PASS_LEARN : ESP_PASS_SCORE, tree->nodes, tree->count);
-    if (bytes > s->learner->memory)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "a pass over %" PRId64 " tokens needs %.3g GiB, but %.3g GiB of memory is "
-                        "left; raise --memory, or lower --max-context or --micro-batch-tokens",
-                        tree->nodes, (double)bytes / 0x1p30, (double)s->learner->memory / 0x1p30);
+    ESP_TRY(esp_check_stop(s->learner->monitor, err));
+    ESP_TRY(check_fit(s->learner, s->policy, learn ? ESP_PASS_LEARN : ESP_PASS_SCORE, tree->nodes,
+                      tree->count, err));
     esp_arena_clear(s->scratch);
     ESP_TRY(esp_pass_forward(s->scratch, s->learner->space, s->policy, &s->pack,
                              s->batch->temperature, learn, &s->pass, err));

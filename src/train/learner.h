@@ -2,17 +2,23 @@
  * where the batch is cut. */
 #pragma once
 
+#include "base/monitor.h"
 #include "train/batch.h"
 
 typedef struct {
     esp_workspace *space;
-    int64_t tree_tokens; /* the most in one tree, unless a single branch has more */
-    uint64_t memory;     /* for one pass */
+    int64_t tree_tokens;        /* the most in one tree, unless a single branch has more */
+    uint64_t memory;            /* for one pass */
+    const esp_monitor *monitor; /* optional: lets a stop come between two passes */
     int64_t tokens_computed;
 } esp_learner;
 
 /* The largest useful tree that a learning pass can take within `memory`. */
 int64_t esp_learner_plan(esp_policy policy, uint64_t memory);
+
+/* Fails, with the estimate, if the longest of the batch's branches cannot be learned in memory. */
+esp_status esp_learner_check(const esp_learner *learner, esp_policy policy, const esp_batch *batch,
+                             esp_error *err);
 
 /* Fills `logp` for the batch's tokens. */
 esp_status esp_learner_score(esp_learner *learner, esp_policy policy, const esp_batch *batch,

@@ -3,8 +3,9 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* A run stops when this many steps, or episodes, in a row brought nothing to learn from. */
-enum { HOPELESS_STEPS = 3, HOPELESS_EPISODES = 32 };
+/* A run stops when all episodes of this many tasks in a row failed, or had no turn for any reason.
+ */
+enum { FAILED_TASKS = 8, FRUITLESS_TASKS = 64 };
 
 #define FIELD(f) ESP_FIELD(esp_pg_config, f)
 static const esp_option options[] = {
@@ -82,7 +83,7 @@ static esp_status take_group(harvest *h, const esp_episode *episodes, size_t roo
     ESP_ALLOC(arena, group.returns, c->group_size);
     for (const esp_episode *e = episodes; e < episodes + c->group_size; e++) {
         esp_tally_add(&h->tally, e);
-        esp_tally_add(&h->pg->fruitless, e);
+
         esp_episode_write(e, h->trainer->agent.env->spec, h->trainer->step + 1,
                           &h->trainer->episodes);
         if (e->end == ESP_END_FAILED || !e->trace.written) continue;
@@ -120,22 +121,15 @@ static esp_status play_round(harvest *h, size_t *room, esp_error *err) {
     return ESP_OK;
 }
 
-static esp_status check_health(const harvest *h, esp_error *err) {
-    esp_pg *pg = h->pg;
-    const esp_trainer *t = h->trainer;
-    if (h->tally.turns) {
-        pg->fruitless = (esp_tally){0};
-        pg->fruitless_steps = 0;
-        pg->has_learned = true;
-    } else if (++pg->fruitless_steps >= HOPELESS_STEPS ||
-               pg->fruitless.episodes >= HOPELESS_EPISODES ||
-               (!pg->has_learned && t->step + 1 == t->config->steps)) {
-        return esp_tally_check(&pg->fruitless, err);
-    }
-    if (h->tally.failed)
-        esp_warn(t->monitor,
-                 "step %" PRId64 ": %" PRId64 " of %" PRId64 " episodes failed; the first: %s",
-                 t->step + 1, h->tally.failed, h->tally.episodes, h->tally.first_failure.message);
+/* Tasks on which no episode has a turn make no step: the next ones are played instead. */
+static esp_status play_first_round(harvest *h, size_t *room, esp_error *err) {
+    do {
+        if (h->tally.failed >= FAILED_TASKS * h->pg->config->group_size ||
+            h->groups >= FRUITLESS_TASKS)
+            return esp_tally_check(&h->tally, err);
+        *room = 0;
+        ESP_TRY(play_round(h, room, err));
+    } while (!h->tally.turns);
     return ESP_OK;
 }
 
@@ -165,10 +159,13 @@ esp_status esp_pg_gather(esp_trainer *t, void *state, esp_batch *batch, esp_erro
     h.pg->groups.items = NULL;
     h.pg->groups.len = h.pg->groups.cap = 0;
     batch->temperature = t->agent.actor.sampling.temperature;
-    ESP_TRY(play_round(&h, &room, err));
-    for (int64_t i = 0; i < rounds && h.tally.turns && h.pg->groups.len < room; i++)
+    ESP_TRY(play_first_round(&h, &room, err));
+    for (int64_t i = 0; i < rounds && h.pg->groups.len < room; i++)
         ESP_TRY(play_round(&h, &room, err));
-    ESP_TRY(check_health(&h, err));
+    if (h.tally.failed)
+        esp_warn(t->monitor,
+                 "step %" PRId64 ": %" PRId64 " of %" PRId64 " episodes failed; the first: %s",
+                 t->step + 1, h.tally.failed, h.tally.episodes, h.tally.first_failure.message);
     if (rounds && h.pg->groups.len < room)
         esp_warn(t->monitor, "step %" PRId64 ": only %zu of %zu groups have unequal rewards",
                  t->step + 1, h.pg->groups.len, room);

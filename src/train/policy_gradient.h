@@ -31,9 +31,6 @@ typedef struct {
     const esp_pg_config *config;
     int64_t reply_limit;
     ESP_VEC(esp_episode_group) groups; /* of the present batch */
-    esp_tally fruitless;               /* the episodes since one last had a turn */
-    int64_t fruitless_steps;
-    bool has_learned;
 } esp_pg;
 
 esp_status esp_pg_start(esp_trainer *trainer, void **state, esp_error *err);

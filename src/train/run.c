@@ -1,12 +1,13 @@
 #include "train/run.h"
 
 #include "base/yaml.h"
+#include "role/source.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
 
-enum { RUN_VERSION = 1, CHECKPOINT_VERSION = 1 };
+enum { RUN_VERSION = 1, CHECKPOINT_VERSION = 1, STEP_DIGITS = 10 };
 #define CONFIG_FILE "config.yaml"
 #define STEP_PREFIX "step-"
 
@@ -96,6 +97,36 @@ esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_e
     return ESP_OK;
 }
 
+esp_status esp_run_inherit(const char *result, esp_options *options, const esp_monitor *monitor,
+                           esp_error *err) {
+    /* The result is the run itself, its adapter/ or model/, a checkpoint, or one of those in it. */
+    static const char *const ways_up[] = {"", "../", "../../", "../../../"};
+    const esp_yaml *config = NULL;
+    for (size_t i = 0; i < ESP_COUNT(ways_up) && !config; i++) {
+        const char *folder = esp_format(options->arena, "%s/%s", result, ways_up[i]);
+        const char *log =
+            folder ? esp_path(options->arena, folder, log_names[ESP_LOG_EPISODES]) : NULL;
+        const char *path = log ? esp_path(options->arena, folder, CONFIG_FILE) : NULL;
+        ESP_NEED(path);
+        if (esp_exists(log) && esp_exists(path))
+            ESP_TRY(load_config(options->arena, folder, &config, err));
+    }
+    esp_buf taken = {options->arena};
+    for (size_t i = 0; config && i < config->count; i++) {
+        const esp_yaml *stored = &config->items[i];
+        const esp_setting *s = esp_options_find(options, esp_cstr(stored->key));
+        if (!s || s->given || !s->option->shapes_prompts || stored->kind != ESP_YAML_TEXT) continue;
+        if (s->option->initial && !strcmp(s->option->initial, stored->text)) continue;
+        ESP_TRY_AT(esp_yaml_set(stored, options, err), err, "the run of %s", result);
+        esp_buf_char(&taken, ' ');
+        esp_setting_flag(s, &taken);
+        esp_buf_char(&taken, ' ');
+        esp_setting_value(s, &taken);
+    }
+    if (taken.len) esp_note(monitor, "as in the model's training:%.*s", ESP_STR_ARG(taken));
+    return ESP_OK;
+}
+
 static esp_status check_input(const esp_run_folder *run, const esp_yaml *config, const char *key,
                               const char *digest, const char *what, esp_error *err) {
     const esp_yaml *stored = esp_yaml_get(esp_yaml_get(config, "inputs"), key);
@@ -105,8 +136,11 @@ static esp_status check_input(const esp_run_folder *run, const esp_yaml *config,
                     run->folder);
 }
 
-static bool is_checkpoint(const char *name) {
-    return esp_str_starts(esp_cstr(name), ESP_STR(STEP_PREFIX)) && !strchr(name, '.');
+/* Only names exactly like ours count, so that a user's copy is neither resumed nor pruned. */
+static bool is_checkpoint(const char *name, const char *suffix) {
+    if (!esp_str_starts(esp_cstr(name), ESP_STR(STEP_PREFIX))) return false;
+    name += strlen(STEP_PREFIX);
+    return strspn(name, "0123456789") == STEP_DIGITS && !strcmp(name + STEP_DIGITS, suffix);
 }
 
 /* The whole checkpoints, oldest first. Removes what a dying process left of others. */
@@ -120,9 +154,9 @@ static esp_status list_checkpoints(esp_arena *arena, const esp_run_folder *run, 
     for (size_t i = 0; i < names.len; i++) {
         const char *path = esp_path(arena, folder, names.items[i]);
         ESP_NEED(path);
-        if (is_checkpoint(names.items[i]))
+        if (is_checkpoint(names.items[i], ""))
             ESP_PUSH(arena, *out, path);
-        else if (esp_str_ends(esp_cstr(path), ESP_STR(".partial")))
+        else if (is_checkpoint(names.items[i], ".partial"))
             ESP_TRY(esp_remove(path, err));
     }
     return ESP_OK;
@@ -204,6 +238,9 @@ static esp_status write_config(const esp_run_folder *run, const esp_options *opt
 esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_run_inputs inputs,
                          esp_error *err) {
     ESP_TRY(write_config(run, options, inputs, err));
+    const char *mark = esp_path(run->arena, run->folder, ESP_UNFINISHED_FILE);
+    ESP_NEED(mark);
+    ESP_TRY(esp_file_write(mark, ESP_STR("This run has not reached its last step.\n"), err));
     for (esp_log log = 0; log < ESP_LOGS; log++) {
         const char *path = run->log_paths[log] = esp_path(run->arena, run->folder, log_names[log]);
         ESP_NEED(path);
@@ -215,6 +252,12 @@ esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_ru
         if (ftruncate(fd, run->log_bytes[log])) return esp_fail_errno(err, "write", path);
     }
     return ESP_OK;
+}
+
+esp_status esp_run_finish(const esp_run_folder *run, esp_error *err) {
+    const char *mark = esp_path(run->arena, run->folder, ESP_UNFINISHED_FILE);
+    ESP_NEED(mark);
+    return esp_remove(mark, err);
 }
 
 esp_status esp_run_log(esp_run_folder *run, esp_log log, const esp_buf *lines, esp_error *err) {
@@ -241,8 +284,8 @@ static esp_status prune(esp_arena *arena, const esp_run_folder *run, int64_t kee
 static esp_status add_checkpoint(esp_arena *arena, esp_run_folder *run, int64_t step, int64_t keep,
                                  esp_checkpoint_fn *write, void *context, esp_error *err) {
     const char *staging;
-    const char *path =
-        esp_format(arena, "%s/checkpoints/" STEP_PREFIX "%010" PRId64, run->folder, step);
+    const char *path = esp_format(arena, "%s/checkpoints/" STEP_PREFIX "%0*" PRId64, run->folder,
+                                  STEP_DIGITS, step);
     ESP_NEED(path);
     ESP_TRY(esp_folder_stage(arena, path, &staging, err));
     esp_buf state = {arena};

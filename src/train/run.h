@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/monitor.h"
 #include "base/options.h"
 
 typedef enum { ESP_LOG_METRICS, ESP_LOG_EPISODES, ESP_LOGS } esp_log;
@@ -28,12 +29,19 @@ esp_status esp_run_check_new(esp_arena *arena, const char *folder, esp_error *er
  * is one yet, and fails if a given one changes what is learned. */
 esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_error *err);
 
+/* If `result` is a run or lies in one, takes from that run each option that shapes prompts and
+ * that the user did not give, and says so. */
+esp_status esp_run_inherit(const char *result, esp_options *options, const esp_monitor *monitor,
+                           esp_error *err);
+
 /* Makes and locks the folder, checks the inputs, and finds the newest checkpoint. */
 esp_status esp_run_open(esp_arena *arena, const char *folder, esp_run_inputs inputs,
                         esp_run_folder **out, esp_error *err);
 /* Writes config.yaml, and cuts the logs back to the checkpoint. */
 esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_run_inputs inputs,
                          esp_error *err);
+/* Records that the result in the folder is the last step's. */
+esp_status esp_run_finish(const esp_run_folder *run, esp_error *err);
 esp_status esp_run_log(esp_run_folder *run, esp_log log, const esp_buf *lines, esp_error *err);
 
 /* Writes the weights and moments into `folder`, and its members of state.json into `state`. */

@@ -6,6 +6,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+enum { MOST_SKIPPED_UPDATES = 5 /* in a row */ };
+
 esp_status esp_trainer_add_group(esp_trainer *t, const char *name, esp_params *params,
                                  const esp_optimizer_config *config, esp_error *err) {
     esp_group group = {name};
@@ -22,7 +24,7 @@ static esp_status start_learner(esp_trainer *t, esp_error *err) {
     if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &t->reference, err));
     if (!t->config->micro_batch_tokens)
         t->config->micro_batch_tokens = esp_learner_plan(lm->policy, lm->spare_memory);
-    t->learner = (esp_learner){NULL, t->config->micro_batch_tokens, lm->spare_memory};
+    t->learner = (esp_learner){NULL, t->config->micro_batch_tokens, lm->spare_memory, t->monitor};
     return esp_workspace_new(t->arena, lm->dev, &t->learner.space, err);
 }
 
@@ -36,6 +38,7 @@ static esp_status start(esp_trainer *t, esp_error *err) {
     esp_run_inputs inputs = {model.hex, data.hex};
     ESP_TRY(esp_run_open(t->arena, t->config->out, inputs, &t->run, err));
     ESP_TRY(esp_checkpoint_restore(t, err));
+    ESP_TRY(esp_checkpoint_mark(t, err));
     if (t->step > t->config->steps)
         return esp_fail(err, ESP_ERR_INPUT,
                         "%s has made %" PRId64 " steps already; ask for at least as many",
@@ -59,19 +62,29 @@ static esp_status update(esp_trainer *t, esp_batch *batch, esp_error *err) {
                         "Start again with a lower --lr, or check the model's weights",
                         step);
     *esp_batch_metric(batch, "loss") += loss;
+    t->mid_step = true;
+    t->learner.monitor = NULL; /* only a whole step can be saved */
+    bool skipped = false;
     for (size_t i = 0; i < t->groups.len; i++) {
         esp_optimizer *o = &t->groups.items[i].optimizer;
         double rate = esp_learning_rate(o->config, step, t->config->steps);
         double norm = esp_optimizer_step(o, rate);
+        skipped |= !isfinite(norm);
         if (!isfinite(norm))
             esp_warn(t->monitor,
-                     "step %" PRId64 " left the %s as it was: its gradient is not finite. If that "
-                     "repeats, lower --lr",
-                     step, t->groups.items[i].name);
+                     "step %" PRId64 " left the %s as it was: its gradient is not finite", step,
+                     t->groups.items[i].name);
         if (i) continue;
         *esp_batch_metric(batch, "grad_norm") += norm;
         *esp_batch_metric(batch, "lr") += rate;
     }
+    t->skipped_updates = skipped ? t->skipped_updates + 1 : 0;
+    if (t->skipped_updates == MOST_SKIPPED_UPDATES)
+        return esp_fail(
+            err, ESP_ERR_NUMERIC,
+            "%d gradients in a row were not finite; the checkpoints are unharmed. Start "
+            "again with a lower --lr",
+            MOST_SKIPPED_UPDATES);
     return esp_device_check(t->lm->dev, err);
 }
 
@@ -122,40 +135,35 @@ static bool is_due(const esp_trainer *t, int64_t every) {
     return t->step == t->config->steps || (every && t->step % every == 0);
 }
 
-/* After a failure, *whole says whether the trainer is still exactly at the end of some step. */
-static esp_status take_step(esp_trainer *t, esp_batch *batch, bool *whole, esp_error *err) {
+static esp_status take_step(esp_trainer *t, esp_batch *batch, esp_error *err) {
     const double began = esp_now();
-    const int64_t draws = t->draws;
     t->episodes = (esp_buf){batch->arena};
-    esp_status status = esp_check_stop(t->monitor, err);
-    if (!status) status = esp_feed_next(t, batch, err);
-    if (status) {
-        t->draws = draws;
-        *whole = status == ESP_ERR_INTERRUPTED || status == ESP_ERR_IO;
-        return status;
-    }
-    *whole = false;
+    ESP_TRY(esp_check_stop(t->monitor, err));
+    ESP_TRY(esp_feed_next(t, batch, err));
     *esp_batch_metric(batch, "gather_seconds") = esp_now() - began;
     ESP_TRY(learn(t, batch, err));
     t->step++;
+    t->learner.monitor = t->monitor;
     *esp_batch_metric(batch, "seconds") = esp_now() - began;
     esp_error validation;
-    if (is_due(t, t->config->eval_every)) status = esp_feed_validate(t, batch, &validation);
+    esp_status status =
+        is_due(t, t->config->eval_every) ? esp_feed_validate(t, batch, &validation) : ESP_OK;
     ESP_TRY(record_step(t, batch, err));
+    ESP_TRY(esp_checkpoint_mark(t, err));
     if (is_due(t, t->config->save_every)) ESP_TRY(esp_checkpoint_save(t, err));
-    *whole = true;
     if (status) *err = validation;
     return status;
 }
 
-/* Keeps what was learned before a failure, and says so in its message. */
+/* Keeps what was learned before a failure, and says so in its message. Weights that have diverged
+ * would only push a good checkpoint out. */
 static esp_status rescue(esp_trainer *t, esp_status status, esp_error *err) {
-    if (!t->step) return status;
-    esp_error cause = *err;
-    ESP_TRY(esp_checkpoint_save(t, err));
-    ESP_TRY(esp_checkpoint_publish(t, err));
+    if (!t->step || t->mid_step || status == ESP_ERR_NUMERIC) return status;
+    esp_error second;
+    if (esp_checkpoint_save(t, &second) || esp_checkpoint_publish(t, &second))
+        return esp_fail(err, status, "%.500s\nsaving failed: %.500s", err->message, second.message);
     return esp_fail(err, status, "%.900s\nstep %" PRId64 " is saved; --resume goes on from there",
-                    cause.message, t->step);
+                    err->message, t->step);
 }
 
 esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
@@ -168,11 +176,11 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     while (t->step < t->config->steps) {
         esp_arena_clear(arena);
         batch = (esp_batch){arena};
-        bool whole;
-        esp_status status = take_step(t, &batch, &whole, err);
-        if (status) return whole ? rescue(t, status, err) : status;
+        esp_status status = take_step(t, &batch, err);
+        if (status) return rescue(t, status, err);
     }
     ESP_TRY(esp_checkpoint_publish(t, err));
+    ESP_TRY(esp_run_finish(t->run, err));
     esp_put_open(summary, NULL, '{');
     esp_put_text(summary, "method", t->method->name);
     esp_put_text(summary, "out", t->config->out);

@@ -33,7 +33,6 @@ typedef struct {
     /* Optional. Makes the state that the rest are given. */
     esp_status (*start)(esp_trainer *trainer, void **state, esp_error *err);
     esp_status (*read)(esp_trainer *trainer, json_object *record, esp_batch *batch, esp_error *err);
-    /* May be interrupted, so it must leave what `save` writes as it was. */
     esp_status (*gather)(esp_trainer *trainer, void *state, esp_batch *batch, esp_error *err);
     /* Sets the weights and advantages of a sealed batch. */
     esp_status (*weigh)(void *state, esp_batch *batch, esp_error *err);
@@ -72,7 +71,9 @@ struct esp_trainer {
     esp_run_folder *run;
     int64_t step;  /* the last one finished */
     int64_t draws; /* batches of tasks taken so far */
-    int64_t saved_step;
+    int64_t saved_step, skipped_updates;
+    esp_buf marked;   /* the counters and the method's state at the end of that step */
+    bool mid_step;    /* the weights have changed since */
     esp_buf episodes; /* the step's lines for the log */
 };
 

@@ -107,3 +107,19 @@ def test_a_model_learns_answers_from_a_qa_file(tiny, tmp_path):
     )
     results = [evaluate(tmp_path, *env, "--model", m)[0] for m in (tiny, tmp_path / "run")]
     assert [(r["episodes"], r["success"]) for r in results] == [(3, 0), (3, 1)]
+
+
+def test_a_strategy_that_is_named_is_asked_for_even_without_instructions(tiny, tmp_path):
+    flags = ["--model", tiny, *harness.worker(), "--max-new-tokens", 1, "--episodes", 1]
+    assert "system" not in evaluate(tmp_path, *flags)[1][0]
+    assert '"Action:"' in evaluate(tmp_path, *flags, "--strategy", "react")[1][0]["system"]
+
+
+def test_long_prompts_at_the_start_do_not_end_an_evaluation(tiny, tmp_path):
+    questions = [{"prompt": "go " * (600 if i < 70 else 1), "answer": "a"} for i in range(72)]
+    path = harness.write_records(tmp_path / "qa.jsonl", questions)
+    flags = ["eval", "--model", tiny, "--env", f"qa:{path}", "--max-new-tokens", 1, "--json"]
+    done = harness.run(*flags, "--concurrency", 1)
+    assert json.loads(done.stdout)["ends"]["context_full"] == 70
+    assert "its test questions are its training questions" in done.stderr
+    assert "own file" in harness.run(*flags, "--out", path, status=2).stderr

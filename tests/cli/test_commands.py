@@ -126,6 +126,7 @@ def test_a_bad_model_is_named_and_nothing_is_written(damage, words, tiny, demons
         ('{"ids": [1, 99999]}', 'item 2 of "ids"'),
         ('{"messages": [{"content": "go"}]}', 'needs a "role"'),
         ('{"messages": [{"role": "user", "content": "go"}]}', "no token to learn"),
+        ('{"messages": [{"role": "Assistant", "content": "go"}]}', 'write "assistant"'),
         ('{"turns": [{"reply": "go"}]}', "turn 1 needs"),
         ('{"version": 7, "turns": []}', "format version 7"),
         (json.dumps({"text": "go " * 600}), "--overlong truncate"),
@@ -154,3 +155,17 @@ def test_a_job_that_cannot_fit_is_refused(tiny, demonstrations, tmp_path):
     flags = ["--model", tiny, "--data", demonstrations, "--out", tmp_path / "run"]
     assert "raise --memory" in harness.run(*SFT, *flags, "--memory", "10K", status=2).stderr
     assert not (tmp_path / "run").exists()
+    long = harness.write_records(tmp_path / "long.jsonl", [{"ids": [7] * n} for n in (9, 500)])
+    message = harness.run(*SFT, *flags, "--data", long, "--memory", "1M", status=2).stderr
+    assert "line 2: a pass over 500 tokens" in message
+    assert not (tmp_path / "run").exists()
+
+
+def test_ids_need_no_tokenizer_but_a_damaged_one_is_reported(tiny, tmp_path):
+    tokenizer = shutil.copytree(tiny, tmp_path / "model") / "tokenizer.json"
+    flags = ["generate", "--model", tokenizer.parent, "--data", "-", "--json"]
+    tokenizer.write_text(tokenizer.read_text()[:99])
+    assert "tokenizer.json" in harness.run(*flags, stdin='{"ids": [7]}', status=2).stderr
+    tokenizer.unlink()
+    reply = json.loads(harness.run(*flags, stdin='{"ids": [7]}').stdout)
+    assert (reply["text"], reply["prompt_ids"]) == (None, [7])

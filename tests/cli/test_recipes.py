@@ -1,6 +1,7 @@
 """Recipes: the shipped ones run, and finished stages are not run again."""
 
 import json
+import shutil
 
 import pytest
 from support import harness
@@ -53,11 +54,12 @@ def test_the_babyai_recipe_runs(tiny, tmp_path):
 def test_finished_stages_are_skipped_and_changed_ones_refused(tmp_path):
     recipe, out = tmp_path / "recipe.yaml", tmp_path / "out"
     recipe.write_text(RECIPE)
-    flags = ["--seed", 5, "--set", "level=GoToObj"]
+    flags = ["--threads", 1, "--device", "portable", "--seed", 5, "--set", "level=GoToObj"]
     failed = run_recipe(recipe, out, *flags, "--set", "clone.max_context=2", status=2)
     assert "stage clone" in failed.stderr
     first = summary(out)
     assert list(first) == ["data", "start"]
+    assert first["data"]["settings"]["device"] == "portable"
     assert (first["data"]["settings"]["seed"], first["data"]["settings"]["env"]) == (
         5,
         "babyai:GoToObj",
@@ -73,7 +75,7 @@ def test_finished_stages_are_skipped_and_changed_ones_refused(tmp_path):
 def test_files_that_no_recipe_wrote_are_left_alone(tmp_path):
     (tmp_path / "recipe.yaml").write_text(RECIPE)
     (tmp_path / "data.jsonl").write_text("precious")
-    assert "no recipe wrote" in run_recipe(tmp_path / "recipe.yaml", tmp_path, status=2).stderr
+    assert "move it away" in run_recipe(tmp_path / "recipe.yaml", tmp_path, status=2).stderr
     assert (tmp_path / "data.jsonl").read_text() == "precious"
 
 
@@ -99,3 +101,21 @@ def test_a_mistake_anywhere_is_found_before_any_stage_runs(old, new, words, tmp_
     assert "recipe.yaml" in message
     assert words in message
     assert not (tmp_path / "out").exists()
+
+
+def test_a_stage_touches_only_what_it_started_with_the_same_options(tmp_path):
+    recipe, out = tmp_path / "recipe.yaml", tmp_path / "out"
+    recipe.write_text(RECIPE)
+    run_recipe(
+        recipe, out, *settings(clone__lr=1e6, clone__weight_decay=100, clone__steps=30), status=1
+    )
+    assert "other options" in run_recipe(recipe, out, status=2).stderr
+    shutil.rmtree(out / "clone")
+    run_recipe(recipe, out)
+
+    (out / "mine").mkdir()
+    recipe.write_text(RECIPE + "  mine: {command: init}\n")
+    assert "move it away" in run_recipe(recipe, out, status=2).stderr
+    recipe.write_text(RECIPE)
+    shutil.rmtree(out / "start")  # making it again would leave `clone` stale
+    assert "stage clone" in run_recipe(recipe, out, status=2).stderr

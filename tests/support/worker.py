@@ -10,7 +10,9 @@ for line in sys.stdin:
     request = json.loads(line)
     if request["op"] == "reset":
         turn, broken = 0, fault if request["task"] % every == 0 else ""
-        text = f"task {request['task']} <|end|>" + " go" * 2000 * (broken == "long")
+        text = f"task {request['task']} <|end|>" + " go" * {"long": 2000, "wordy": 200}.get(
+            broken, 0
+        )
         print(json.dumps({"observation": text}), flush=True)
         continue
     turn += 1

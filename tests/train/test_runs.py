@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -235,3 +237,90 @@ def test_a_diverging_run_stops_and_its_checkpoints_stay_whole(flags_of, tmp_path
     last = max((run / "checkpoints").iterdir())
     assert json.loads((last / "state.json").read_text())["step"] < 30
     assert len(harness.score(last, [{"text": "go to the ball"}])) == 1
+
+
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGHUP])
+def test_a_stop_saves_even_when_no_one_reads_the_progress(sign, flags_of, tmp_path):
+    run = tmp_path / "run"
+    chatty = ["--eval-every", 1, "--eval-episodes", 1, "--save-every", 0, "--steps", 100000]
+    with start([*flags_of("grpo"), *chatty, "--out", run]) as process:
+        wait_for_steps(process, run, 1)
+        process.stderr.close()
+        wait_for_steps(process, run, 4)
+        process.send_signal(sign)
+        process.send_signal(sign)
+    assert process.returncode == 130
+    assert list((run / "checkpoints").iterdir())
+    assert "is unfinished" in harness.run("generate", "--model", run, "--prompt", "go").stderr
+
+
+def test_a_failure_in_the_middle_of_a_step_saves_the_step_before(flags_of, tmp_path):
+    """The pass of a long task does not fit, after REINFORCE has already moved its baseline."""
+    flags = [*flags_of("reinforce"), *harness.worker("wordy", 4), "--kl", 0, "--steps", 3]
+    flags += ["--seed", 2, "--batch-size", 1, "--micro-batch-tokens", 64]
+    harness.run(*flags, "--out", tmp_path / "whole")
+    done = harness.run(*flags, "--memory", "1M", "--out", tmp_path / "cut", status=2)
+    assert "raise --memory" in done.stderr
+    assert "step 2 is saved" in done.stderr
+    harness.run(*flags, "--memory", 0, "--out", tmp_path / "cut", "--resume")
+    assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
+    assert not harness.run("generate", "--model", tmp_path / "cut", "--prompt", "go").stderr
+
+
+@pytest.mark.parametrize("fault", ["long", "nan"])
+def test_a_batch_with_nothing_to_learn_from_is_no_step(fault, flags_of, tmp_path):
+    flags = [*harness.worker(fault, 2), "--batch-size", 1, "--group-size", 40, "--steps", 3]
+    harness.run(*flags_of("grpo"), *flags, "--out", tmp_path / "run")
+    steps = harness.metrics(tmp_path / "run")
+    assert [(step["episodes"], step["grad_norm"] > 0) for step in steps] == [(80, True)] * 3
+
+
+def test_a_users_copy_of_a_checkpoint_is_neither_resumed_nor_pruned(flags_of, tmp_path):
+    folder = tmp_path / "run" / "checkpoints"
+    flags = [*flags_of("sft"), "--save-every", 1, "--keep-checkpoints", 1, "--out", folder.parent]
+    harness.run(*flags, "--steps", 1)
+    for name in ("step-0000000001-best", "step-best"):
+        shutil.copytree(folder / "step-0000000001", folder / name)
+    harness.run(*flags, "--resume", "--steps", 2)
+    assert "after step 2" in harness.run(*flags, "--resume", "--steps", 3).stderr
+    names = {path.name for path in folder.iterdir()}
+    assert names == {"step-0000000001-best", "step-best", "step-0000000003"}
+
+
+def test_a_run_resumes_from_another_folder(tiny, demonstrations, tmp_path):
+    flags = ["--method", "sft", "--model", os.path.relpath(tiny, demonstrations.parent)]
+    flags += ["--data", demonstrations.name, "--out", tmp_path / "run", "--steps", 1]
+    harness.run("train", *flags, cwd=demonstrations.parent)
+    harness.run("train", "--resume", "--out", "run", "--steps", 2, cwd=tmp_path)
+    assert len(harness.metrics(tmp_path / "run")) == 2
+
+
+def test_sft_on_sampled_episodes_uses_their_ids_and_adds_no_end_to_a_cut_reply(tiny, tmp_path):
+    data = tmp_path / "episodes.jsonl"
+    sampling = ["--max-new-tokens", 5, "--episodes", 3, "--out", data]
+    harness.run("collect", "--model", tiny, *harness.worker(), *sampling)
+    episodes = harness.json_lines(data.read_text(encoding="utf-8"))
+    sampled = sum(len(turn["ids"]) for episode in episodes for turn in episode["turns"])
+    foreign = {"observation": "go", "reply": "turn left", "ids": [9, 9, 9, 9], "cut_off": True}
+    harness.write_records(data, [*episodes, {"turns": [foreign]}])
+    harness.run(
+        "train", "--method", "sft", "--model", tiny, "--data", data, "--out", tmp_path / "r"
+    )
+    assert harness.metrics(tmp_path / "r")[0]["tokens_trained"] == sampled + 2
+
+
+def test_a_trained_model_is_prompted_as_in_its_training(tiny, tmp_path):
+    run, short = tmp_path / "run", ["--max-new-tokens", 1, "--max-turns", 1]
+    training = ["--method", "grpo", "--steps", 1, "--window", 0, "--strategy", "act"]
+    harness.run("train", "--model", tiny, *harness.ROOM, *training, *short, "--out", run)
+    for model in (run, run / "adapter", run / "checkpoints" / "step-0000000001"):
+        flags = ["--model", model, "--env", "babyai:GoToObj", "--window", 3, "--episodes", 1]
+        used = json.loads(harness.run("eval", *flags, *short, "--json").stdout)["settings"]
+        assert (used["babyai.text"], used["system"], used["strategy"]) == ("terse", "", "act")
+        assert used["window"] == 3
+
+
+def test_a_broken_validation_source_is_found_at_the_start(flags_of, tmp_path):
+    flags = ["--eval-env", "exec:exit 1", "--out", tmp_path / "run"]
+    assert "validation" in harness.run(*flags_of("sft"), *flags, status=1).stderr
+    assert not (tmp_path / "run").exists()

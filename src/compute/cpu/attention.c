@@ -18,6 +18,7 @@ enum {
     TILE_QUERIES = 48, /* tokens times the heads that share a key */
     STRETCH = 96,      /* keys in one product */
     BACKWARD_TASKS = 8,
+    FLOAT_BYTES = sizeof(float),
 };
 
 static int64_t width_of(esp_kv kv) { return esp_round_up(kv.head_dim, ESP_PANEL); }
@@ -147,16 +148,16 @@ static void times_panels(const job *j, esp_mat scores, esp_mat queries, const fl
                          int64_t count) {
     j->cpu->kernels->gemm(
         &(esp_gemm){queries.rows, esp_round_up(count, ESP_PANEL), j->kv.head_dim, queries.data,
-                    queries.stride, 1, panels, sizeof(float) * ESP_PAGE * width_of(j->kv),
-                    sizeof(float) * ESP_PANEL, ESP_F32, scores.data, scores.stride});
+                    queries.stride, 1, panels, FLOAT_BYTES * ESP_PAGE * width_of(j->kv),
+                    FLOAT_BYTES * ESP_PANEL, ESP_F32, scores.data, scores.stride});
 }
 
 /* out += a times `count` rows, or a's transpose times them, continuing each output's chain. */
 static void times_rows(const job *j, esp_mat out, esp_mat a, bool transposed, const float *rows,
                        int64_t count) {
     j->cpu->kernels->gemm(&(esp_gemm){out.rows, out.cols, count, a.data, transposed ? 1 : a.stride,
-                                      transposed ? a.stride : 1, rows, sizeof(float) * ESP_PANEL,
-                                      sizeof(float) * out.cols, ESP_F32, out.data, out.stride,
+                                      transposed ? a.stride : 1, rows, FLOAT_BYTES * ESP_PANEL,
+                                      FLOAT_BYTES * out.cols, ESP_F32, out.data, out.stride,
                                       out.data, out.stride, true});
 }
 

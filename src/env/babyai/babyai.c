@@ -11,7 +11,8 @@ typedef struct {
 } babyai_config;
 
 static const esp_option babyai_options[] = {
-    {ESP_FIELD(babyai_config, text), .initial = "agentboard", .choices = BABYAI_FORM_CHOICES,
+    {ESP_FIELD(babyai_config, text), .shapes_prompts = true, .initial = "agentboard",
+     .choices = BABYAI_FORM_CHOICES,
      .help = "The wording: AgentBoard's, or a terse one for small models."},
     {ESP_FIELD(babyai_config, reward), .initial = "steps", .choices = "steps|success",
      .help = "The reward for a success: 1 - 0.9 x the share of the step limit used, or 1."},
