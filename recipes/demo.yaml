@@ -17,7 +17,7 @@ stages:
   weak_play:
     command: collect
     expert: true
-    noise: 0.9
+    noise: 0.95
     episodes: 12000
 
   clone:
@@ -45,12 +45,13 @@ stages:
     method: grpo
     model: ${clone}
     lora_rank: 0
-    steps: 700
+    steps: 1200
     batch_size: 16
     group_size: 4
     lr: 6e-4
+    kl: 0.02 # keeps turning alive until the model can tell when it is needed
     schedule: linear
-    eval_every: 100
+    eval_every: 200
     eval_episodes: 200
     eval_temperature: 1
 
