@@ -5,7 +5,6 @@ tokens to one 512-token prompt, and updates a LoRA of rank 16 on all linear laye
 """
 
 import argparse
-import ctypes
 import json
 import os
 import shlex
@@ -81,14 +80,6 @@ def espalier_step(program: Path, folder: Path, threads: int) -> float:
     return float(step["seconds"])
 
 
-def keep_freed_memory() -> None:
-    """Stops glibc from giving PyTorch's large buffers back, only to fault them in again."""
-    m_trim_threshold, m_mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(m_mmap_max, 0)
-    libc.mallopt(m_trim_threshold, 2**31 - 1)
-
-
 def trl_steps(folder: Path, count: int, after_step: Callable[[float], None]) -> None:
     class Clock(transformers.TrainerCallback):
         began = 0.0
@@ -142,7 +133,6 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    keep_freed_memory()
     print(f"TRL {trl.__version__}, torch {torch.__version__}, {args.threads} threads", flush=True)
     ratios: list[float] = []
     warmed_up = False
