@@ -157,15 +157,15 @@ esp_status esp_writer_commit(esp_writer *writer, esp_error *err) {
     return ESP_OK;
 }
 
+static esp_status write_whole(esp_arena *arena, const char *path, esp_str bytes, esp_error *err) {
+    esp_writer *writer;
+    ESP_TRY(esp_writer_open(arena, path, &writer, err));
+    ESP_TRY(esp_writer_add(writer, bytes, err));
+    return esp_writer_commit(writer, err);
+}
+
 esp_status esp_file_write(const char *path, esp_str bytes, esp_error *err) {
-    esp_arena *arena = esp_arena_new();
-    ESP_NEED(arena);
-    esp_writer *writer = NULL;
-    esp_status status = esp_writer_open(arena, path, &writer, err);
-    if (!status) status = esp_writer_add(writer, bytes, err);
-    if (!status) status = esp_writer_commit(writer, err);
-    esp_arena_free(arena);
-    return status;
+    return ESP_WITH_ARENA(write_whole, path, bytes, err);
 }
 
 esp_status esp_folder_make(const char *path, esp_error *err) {

@@ -107,19 +107,23 @@ esp_status esp_params_load(esp_params *params, const esp_tensors *tensors, const
     return esp_device_check(params->dev, err);
 }
 
-esp_status esp_param_fill(esp_params *params, esp_param *param, esp_fill fill, double size,
-                          esp_rng rng, esp_error *err) {
+static esp_status fill_param(esp_arena *scratch, esp_params *params, const esp_param *param,
+                             esp_fill fill, double size, esp_rng rng, esp_error *err) {
     int64_t count = height(param) * param->cols;
-    esp_arena *scratch = esp_arena_new();
-    float *values = scratch ? esp_arena_alloc(scratch, count, sizeof *values) : NULL;
-    rng = esp_rng_named(rng, param->name);
-    for (int64_t i = 0; values && i < count; i++)
+    float *values;
+    ESP_ALLOC(scratch, values, count);
+    for (int64_t i = 0; i < count; i++)
         values[i] = (float)(size * (fill == ESP_FILL_NORMAL    ? esp_rng_normal(&rng)
                                     : fill == ESP_FILL_UNIFORM ? 2 * esp_rng_uniform(&rng) - 1
                                                                : 1));
-    if (values) set_param(params, param, esp_matrix(values, height(param), param->cols), false);
-    esp_arena_free(scratch);
-    return values ? ESP_OK : esp_no_memory(err);
+    set_param(params, param, esp_matrix(values, height(param), param->cols), false);
+    return ESP_OK;
+}
+
+esp_status esp_param_fill(esp_params *params, esp_param *param, esp_fill fill, double size,
+                          esp_rng rng, esp_error *err) {
+    return ESP_WITH_ARENA(fill_param, params, param, fill, size, esp_rng_named(rng, param->name),
+                          err);
 }
 
 void esp_params_refresh(esp_params *params) {

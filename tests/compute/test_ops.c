@@ -3,6 +3,7 @@
 #include "base/rng.h"
 #include "compute/device.h"
 #include "support/check.h"
+#include "support/models.h"
 
 #include <math.h>
 
@@ -249,16 +250,10 @@ static void compare(const op_case *c, const trial *got, const trial *want, doubl
     }
 }
 
-static esp_device *open_device(esp_device_kind kind, int threads) {
-    esp_device *dev;
-    assert_ok(esp_device_open(test_arena, kind, threads, &dev, &test_err));
-    return dev;
-}
-
 TEST(back_ends_match_the_reference_on_any_number_of_threads) {
-    esp_device *reference = open_device(ESP_DEVICE_REFERENCE, 1);
+    esp_device *reference = test_device(ESP_DEVICE_REFERENCE, 1);
     for (esp_device_kind kind = 0; kind < ESP_DEVICE_REFERENCE; kind++) {
-        esp_device *alone = open_device(kind, 1), *shared = open_device(kind, 5);
+        esp_device *alone = test_device(kind, 1), *shared = test_device(kind, 5);
         for (const op_case *c = op_cases; c < op_cases + ESP_COUNT(op_cases); c++) {
             trial want = run_case(c, reference), one = run_case(c, alone),
                   many = run_case(c, shared);
@@ -280,7 +275,7 @@ TEST(worked_example_of_the_logit_gradient) {
     const float want[2][5] = {{1, -1.407606F, 0.665241F, -0.755272F, 0.090031F},
                               {0.5F, -2.142932F, 1.733627F, -1.765379F, 0.031752F}};
     for (esp_device_kind kind = 0; kind <= ESP_DEVICE_REFERENCE; kind++) {
-        esp_device *dev = open_device(kind, 1);
+        esp_device *dev = test_device(kind, 1);
         for (int i = 0; i < 2; i++) {
             float z[] = {2, 1, 0}, dz[3] = {0}, logp, g = -1;
             double lse;
@@ -297,7 +292,7 @@ TEST(worked_example_of_the_logit_gradient) {
 TEST(logits_that_are_not_finite_draw_no_token) {
     const float bad[] = {NAN, INFINITY};
     for (esp_device_kind kind = 0; kind <= ESP_DEVICE_REFERENCE; kind++) {
-        esp_device *dev = open_device(kind, 1);
+        esp_device *dev = test_device(kind, 1);
         for (int i = 0; i < 2; i++) {
             float z[] = {2, bad[i], 0}, logp;
             int32_t token = 0;
