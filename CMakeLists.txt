@@ -32,14 +32,17 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
-# Only this file may use special instructions; the program checks the processor before calling it.
+# Only these files may use special instructions; the program checks the processor before it calls them.
+set(kernels src/compute/cpu)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(src/compute/cpu/isa_avx2.c PROPERTIES
-                              COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  list(FILTER library_sources EXCLUDE REGEX "isa_neon")
+  set_source_files_properties(${kernels}/isa_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(${kernels}/isa_avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(FILTER library_sources EXCLUDE REGEX "isa_avx")
 else()
-  list(FILTER library_sources EXCLUDE REGEX "isa_avx2")
+  list(FILTER library_sources EXCLUDE REGEX "isa_avx|isa_neon")
 endif()
-set_source_files_properties(src/compute/cpu/isa_portable.c PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 add_library(libespalier STATIC ${library_sources})
 set_target_properties(libespalier PROPERTIES OUTPUT_NAME espalier)
 target_include_directories(libespalier PUBLIC include src)

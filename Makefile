@@ -35,7 +35,7 @@ test:
 	"$(VENV)/bin/python" -m pytest
 
 lint format:
-	@scripts/packages.sh build test python lint
+	@scripts/packages.sh build test python lint neon
 	@scripts/venv.sh "$(VENV)" lint
 	@$(CONFIGURE) -DESP_TESTS=ON
 	@scripts/lint.sh $@ "$(VENV)"

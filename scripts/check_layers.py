@@ -20,6 +20,7 @@ LAYERS = [
     "agent",
     "train",
     "methods",
+    "bench",
     "report",
     "cli",
 ]

@@ -8,7 +8,7 @@ python=$2/bin/python
 clang_format=$(command -v clang-format-14 || echo clang-format)
 clang_tidy=$(command -v clang-tidy-14 || echo clang-tidy)
 
-# Runs a command on the project's files that match a pattern, leaving out one more top folder.
+# Runs a command on the project's files that match a pattern, leaving out one more path.
 on_files() {
     pattern=$1 except=$2
     shift 2
@@ -35,6 +35,8 @@ check ruff "$python" -m ruff check .
 check ruff-format "$python" -m ruff format --check .
 check mypy on_files '*.py' tests "$python" -m mypy
 check layers "$python" scripts/check_layers.py src
-check clang-tidy on_files '*.c' runs -n 1 -P 2 "$clang_tidy" --quiet -p build \
+check clang-tidy on_files '*.c' src/compute/cpu/isa_neon.c -n 1 -P 2 "$clang_tidy" --quiet -p build \
     --extra-arg=-fno-caret-diagnostics
+check clang-tidy-neon "$clang_tidy" --quiet src/compute/cpu/isa_neon.c -- -Iinclude -Isrc \
+    -D_GNU_SOURCE --target=aarch64-linux-gnu -fno-caret-diagnostics
 [ -z "$failed" ] || { echo "Failed:$failed" >&2; exit 1; }

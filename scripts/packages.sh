@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh GROUP...   (build, test, python, lint, ci)
+# Usage: packages.sh GROUP...   (build, test, python, lint, neon, ci)
 # Installs the system packages that these groups lack. Without apt, lists them and fails.
 set -eu
 
@@ -21,6 +21,9 @@ test libcmocka-dev pkg-config --exists cmocka
 python python3-venv python3 -c import\ ensurepip
 lint clang-format command -v clang-format
 lint clang-tidy command -v clang-tidy
+neon gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+neon libc6-dev-arm64-cross test -e /usr/aarch64-linux-gnu/include/stdio.h
+neon qemu-user command -v qemu-aarch64
 ci make command -v make
 '
 

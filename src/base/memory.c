@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,7 +11,7 @@ void *esp_pages_map(size_t bytes, bool sparse) {
     void *block = mmap(NULL, bytes ? bytes : 1, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (block == MAP_FAILED) return NULL;
 #ifdef MADV_HUGEPAGE
-    madvise(block, bytes, sparse ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+    madvise(block, bytes, MADV_HUGEPAGE);
 #endif
     return block;
 }
@@ -32,4 +33,32 @@ uint64_t esp_memory_limit(void) {
     uint64_t limit = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     limit = lower_to_file(limit, "/sys/fs/cgroup/memory.max");
     return lower_to_file(limit, "/sys/fs/cgroup/memory/memory.limit_in_bytes");
+}
+
+/* A line such as "VmHWM:   1234 kB", in bytes. */
+static uint64_t read_size(const char *path, const char *key, uint64_t otherwise) {
+    char line[256];
+    FILE *file = fopen(path, "re");
+    if (!file) return otherwise;
+    while (fgets(line, sizeof line, file))
+        if (!strncmp(line, key, strlen(key)))
+            otherwise = strtoull(line + strlen(key), NULL, 10) * 1024;
+    fclose(file);
+    return otherwise;
+}
+
+uint64_t esp_memory_available(void) {
+    return read_size("/proc/meminfo", "MemAvailable:", UINT64_MAX);
+}
+
+uint64_t esp_memory_peak(void) { return read_size("/proc/self/status", "VmHWM:", 0); }
+
+esp_size_text esp_size(uint64_t bytes) {
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    double size = (double)bytes / 1024;
+    int unit = 0;
+    for (; size >= 999.5 && unit < 3; unit++) size /= 1024;
+    esp_size_text out;
+    snprintf(out.text, sizeof out.text, "%.3g %s", size, units[unit]);
+    return out;
 }

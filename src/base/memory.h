@@ -6,9 +6,20 @@
 #include <stdint.h>
 
 /* Zeroed and page-aligned; NULL when there is none. Pages cost nothing until they are touched.
- * `sparse` says that most never will be; other blocks get huge pages where the system has them. */
+ * `sparse` says that most never will be. Use a block in long stretches, since it gets huge pages
+ * where the system has them. */
 void *esp_pages_map(size_t bytes, bool sparse);
 void esp_pages_unmap(void *block, size_t bytes); /* accepts NULL */
 
 /* What the machine has, or the process's cgroup allows if that is less. */
 uint64_t esp_memory_limit(void);
+/* What other programs leave free now; UINT64_MAX if the system does not say. */
+uint64_t esp_memory_available(void);
+/* The most that this process has had resident; 0 if the system does not say. */
+uint64_t esp_memory_peak(void);
+
+/* For messages: "1.25 GiB", "310 MiB". */
+typedef struct {
+    char text[24];
+} esp_size_text;
+esp_size_text esp_size(uint64_t bytes);

@@ -85,16 +85,11 @@ static esp_status run(cli_call *call, esp_error *err) {
     ESP_TRY(esp_records_open(call->arena, c->data, &records, err));
     ESP_TRY(cli_inherit(call, err));
     ESP_TRY(cli_open_lm(call, NULL, 0, &lm, err));
-    scorer s = {
-        c,
-        lm,
-        records,
-        {NULL, esp_learner_plan(lm->policy, lm->spare_memory), lm->spare_memory, call->monitor},
-        {"score", "records", 0, (int64_t)esp_records_count(records)}};
-    ESP_TRY(esp_workspace_new(call->arena, lm->dev, &s.learner.space, err));
+    scorer s = {c, lm, records,
+                .progress = {"score", "records", 0, (int64_t)esp_records_count(records)}};
+    ESP_TRY(esp_learner_new(call->arena, lm, 0, call->monitor, &s.learner, err));
     esp_report(call->monitor, s.progress);
     while (s.progress.done < s.progress.total) {
-
         ESP_TRY(ESP_WITH_ARENA(score_some, &s, err));
         esp_report(call->monitor, s.progress);
     }

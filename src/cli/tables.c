@@ -2,8 +2,8 @@
 #include "methods/methods.h"
 
 const cli_command *const cli_commands[] = {
-    &cli_train, &cli_eval,     &cli_collect, &cli_run, &cli_init,
-    &cli_score, &cli_generate, &cli_play,    NULL,
+    &cli_train, &cli_eval,     &cli_collect, &cli_run,   &cli_init,
+    &cli_score, &cli_generate, &cli_play,    &cli_bench, NULL,
 };
 
 const esp_method *const cli_methods[] = {

@@ -7,10 +7,10 @@
 esp_status esp_device_open(esp_arena *arena, esp_device_kind kind, int threads, esp_device **out,
                            esp_error *err) {
     if (kind != ESP_DEVICE_REFERENCE)
-        return esp_cpu_open(arena, kind == ESP_DEVICE_PORTABLE, threads ? threads : esp_cpu_count(),
-                            out, err);
+        return esp_cpu_open(arena, kind, threads ? threads : esp_cpu_count(), out, err);
     ESP_ALLOC(arena, *out, 1);
-    **out = (esp_device){&esp_reference_ops, "reference", 1};
+    **out = (esp_device){&esp_reference_ops, "reference", 1,
+                         .span_rows = 50 /* few, so that tests see several */};
     return ESP_OK;
 }
 
@@ -20,12 +20,13 @@ esp_status esp_device_check(esp_device *dev, esp_error *err) {
     return failed ? esp_no_memory(err) : ESP_OK;
 }
 
-static void release_block(void *object) {
-    esp_block *block = object;
+void esp_block_empty(esp_block *block) {
     if (block->data) ESP_OP(block->dev, release, block->data, block->bytes);
     block->data = NULL;
     block->bytes = 0;
 }
+
+static void release_block(void *block) { esp_block_empty(block); }
 
 esp_status esp_block_new(esp_arena *arena, esp_device *dev, size_t bytes, bool sparse,
                          esp_block **out, esp_error *err) {
@@ -38,7 +39,7 @@ esp_status esp_block_new(esp_arena *arena, esp_device *dev, size_t bytes, bool s
 esp_status esp_block_reserve(esp_block *block, size_t bytes, esp_error *err) {
     if (bytes <= block->bytes) return ESP_OK;
     if (block->data) bytes += bytes / 4; /* what grew once will grow again */
-    release_block(block);
+    esp_block_empty(block);
     block->data = ESP_OP(block->dev, alloc, bytes, block->sparse);
     if (!block->data)
         return esp_fail(err, ESP_ERR_MEMORY,

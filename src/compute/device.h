@@ -8,8 +8,9 @@ typedef enum {
     ESP_DEVICE_CPU,       /* the fastest kernels that the processor can run */
     ESP_DEVICE_PORTABLE,  /* the same code with no special instructions */
     ESP_DEVICE_REFERENCE, /* plain loops in double precision, to check the others against */
+    ESP_DEVICE_AVX2,      /* even where the processor has AVX-512 */
 } esp_device_kind;
-#define ESP_DEVICE_CHOICES "cpu|portable|reference"
+#define ESP_DEVICE_CHOICES "cpu|portable|reference|avx2"
 
 /* 0 threads means one for each processor. */
 esp_status esp_device_open(esp_arena *arena, esp_device_kind kind, int threads, esp_device **out,
@@ -29,6 +30,7 @@ esp_status esp_block_new(esp_arena *arena, esp_device *dev, size_t bytes, bool s
                          esp_block **out, esp_error *err);
 /* Makes room for `bytes`. A block that has to grow loses its contents. */
 esp_status esp_block_reserve(esp_block *block, size_t bytes, esp_error *err);
+void esp_block_empty(esp_block *block);
 
 /* Cuts a block into pieces. Run a layout once with `data` NULL to learn its size. */
 typedef struct {

@@ -28,14 +28,3 @@ void esp_host_upload(esp_device *dev, esp_mat y, esp_mat x, bool transposed) {
 void esp_host_download(esp_device *dev, float *y, esp_mat x) {
     esp_host_upload(dev, esp_matrix(y, x.rows, x.cols), x, false);
 }
-
-void esp_host_zero(esp_device *dev, esp_mat y) {
-    (void)dev;
-    for (int64_t r = 0; r < y.rows; r++) memset(esp_row(y, r), 0, (size_t)y.cols * sizeof(float));
-}
-
-void esp_host_gather(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows) {
-    (void)dev;
-    for (int64_t r = 0; r < y.rows; r++)
-        memcpy(esp_row(y, r), esp_row(x, rows ? rows[r] : r), (size_t)y.cols * sizeof(float));
-}

@@ -7,9 +7,7 @@ void *esp_host_alloc(esp_device *dev, size_t bytes, bool sparse);
 void esp_host_release(esp_device *dev, void *block, size_t bytes);
 void esp_host_upload(esp_device *dev, esp_mat y, esp_mat x, bool transposed);
 void esp_host_download(esp_device *dev, float *y, esp_mat x);
-void esp_host_zero(esp_device *dev, esp_mat y);
-void esp_host_gather(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows);
 
 #define ESP_HOST_OPS                                                                               \
     .alloc = esp_host_alloc, .release = esp_host_release, .upload = esp_host_upload,               \
-    .download = esp_host_download, .zero = esp_host_zero, .gather = esp_host_gather
+    .download = esp_host_download

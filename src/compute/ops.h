@@ -43,6 +43,7 @@ enum { ESP_PAGE = 16 };
 typedef struct {
     void *data;
     int64_t pages, heads, head_dim;
+    size_t page_bytes; /* from one page to the next; at least kv_bytes of one */
 } esp_kv;
 
 /* The first `count` tokens of a page. */
@@ -73,6 +74,9 @@ typedef struct {
     const int32_t *first;
     const int32_t *tokens;
     float temperature;
+    /* Optional, and shaped like h: `logprobs` stores each row's mean of W's rows under its softmax.
+     * That is all that dh needs, so a backward pass with no dw then computes no logits. */
+    esp_mat mean;
 } esp_targets;
 
 typedef struct {
@@ -95,6 +99,7 @@ typedef struct {
     void (*release)(esp_device *dev, void *block, size_t bytes);
     size_t (*weight_bytes)(int64_t rows, int64_t cols, esp_dtype dtype);
     size_t (*kv_bytes)(int64_t pages, int64_t heads, int64_t head_dim);
+    size_t (*attention_backward_bytes)(int64_t pages, int64_t heads, int64_t head_dim);
 
     /* y = x, or its transpose, for x in host memory and of any type. */
     void (*upload)(esp_device *dev, esp_mat y, esp_mat x, bool transposed);
@@ -104,6 +109,8 @@ typedef struct {
     void (*zero)(esp_device *dev, esp_mat y);
     /* y[r] = x[rows[r]], or x[r] if rows is NULL */
     void (*gather)(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows);
+    /* y[rows[r]] = x[r], for rows that do not repeat and are not read soon */
+    void (*scatter)(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows);
     /* y[rows[r]] += scale * x[r]; rows may repeat */
     void (*scatter_add)(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows, float scale);
     /* y[r] = scale * w[ids[r]], or += if `add` */
@@ -138,7 +145,8 @@ typedef struct {
     void (*attention)(esp_device *dev, esp_mat y, esp_mat lse, esp_mat q, esp_kv kv,
                       const esp_attention *plan);
     /* For a plan whose rows are all of its tokens. qkv and dqkv hold q, k and v side by side;
-     * `shape` gives the numbers of pages and heads, and its data is not read. */
+     * `shape` gives the numbers of pages and heads, and its data is attention_backward_bytes of
+     * scratch. */
     void (*attention_backward)(esp_device *dev, esp_mat dqkv, esp_mat dy, esp_mat y, esp_mat lse,
                                esp_mat qkv, esp_kv shape, const esp_attention *plan);
 
@@ -159,6 +167,11 @@ typedef struct {
     double (*sum_squares)(esp_device *dev, esp_mat x);
     void (*adamw)(esp_device *dev, esp_mat p, esp_mat m, esp_mat v, esp_mat g,
                   const esp_adamw_step *step);
+
+    /* Optional. Work that measures the device's limits: nothing but multiply-adds, for some tens of
+     * milliseconds, giving how many; and nothing but reading the memory once. */
+    double (*multiply_idly)(esp_device *dev);
+    void (*read_idly)(esp_device *dev, const void *memory, size_t bytes);
 } esp_ops;
 
 /* A back end embeds this first in its own struct. One thread at a time uses a device. */
@@ -166,7 +179,9 @@ struct esp_device {
     const esp_ops *ops;
     const char *name; /* with the instruction set: "cpu (avx2)" */
     int threads;
-    bool out_of_memory; /* an operation was skipped for want of scratch space */
+    int64_t span_rows;           /* how many rows to take through a layer's products together */
+    bool out_of_memory;          /* an operation was skipped for want of scratch space */
+    struct esp_profile *profile; /* if one is attached */
 };
 
 /* ESP_OP(dev, zero, y) calls dev->ops->zero(dev, y). */

@@ -5,7 +5,10 @@
 
 #include <string.h>
 
-typedef enum { ESP_F32, ESP_BF16, ESP_F16 } esp_dtype;
+/* The last two are only for packed weights; see quantise.h. */
+typedef enum { ESP_F32, ESP_BF16, ESP_F16, ESP_Q8, ESP_Q4 } esp_dtype;
+
+static inline bool esp_is_quantised(esp_dtype dtype) { return dtype >= ESP_Q8; }
 
 static inline size_t esp_dtype_size(esp_dtype dtype) { return dtype == ESP_F32 ? 4 : 2; }
 

@@ -2,25 +2,42 @@
 
 esp_status esp_cache_new(esp_arena *arena, const esp_model *model, int32_t pages, esp_cache *out,
                          esp_error *err) {
-    *out = (esp_cache){arena, .oldest = -1, .newest = -1};
+    *out = (esp_cache){arena, .oldest = -1, .newest = -1, .most_pages = pages};
+    out->page_bytes = esp_cache_bytes(model, 1);
     ESP_TRY(esp_tree_new(arena, pages, &out->tree, err));
     ESP_ALLOC(arena, out->pages, pages);
-    return esp_block_new(arena, model->params.dev, esp_cache_bytes(model, pages), true,
-                         &out->memory, err);
+    return esp_room_new(arena, model->params.dev, esp_cache_bytes(model, pages), &out->room, err);
 }
 
 void esp_cache_clear(esp_cache *cache) {
     esp_tree_clear(&cache->tree);
     cache->oldest = cache->newest = -1;
     cache->owners.len = 0;
+    cache->keeping = cache->recalls = false;
+}
+
+esp_status esp_cache_resize(esp_cache *cache, size_t limit, size_t plenty, esp_error *err) {
+    esp_cache_clear(cache);
+    cache->tree.capacity = (int32_t)ESP_MIN((size_t)cache->most_pages, limit / cache->page_bytes);
+    return esp_room_resize(&cache->room, limit, plenty, err);
+}
+
+static esp_cache_owner owner_of(esp_policy policy) {
+    return (esp_cache_owner){policy, policy.model->params.version,
+                             policy.adapter ? policy.adapter->params.version : 0};
+}
+
+/* One past the last owner if the weights are new. */
+static size_t find_owner(const esp_cache *cache, esp_policy policy) {
+    esp_cache_owner owner = owner_of(policy);
+    size_t i = 0;
+    while (i < cache->owners.len && memcmp(&cache->owners.items[i], &owner, sizeof owner) != 0) i++;
+    return i;
 }
 
 esp_status esp_cache_root(esp_cache *cache, esp_policy policy, esp_node *out, esp_error *err) {
-    esp_cache_owner owner = {policy, policy.model->params.version,
-                             policy.adapter ? policy.adapter->params.version : 0};
-    size_t i = 0;
-    while (i < cache->owners.len && memcmp(&cache->owners.items[i], &owner, sizeof owner) != 0) i++;
-    if (i == cache->owners.len) ESP_PUSH(cache->arena, cache->owners, owner);
+    size_t i = find_owner(cache, policy);
+    if (i == cache->owners.len) ESP_PUSH(cache->arena, cache->owners, owner_of(policy));
     *out = ESP_ROOT - (esp_node)i;
     return ESP_OK;
 }
@@ -89,4 +106,49 @@ void esp_cache_fill(esp_cache *cache, esp_node node) {
         if (*computed > node % ESP_PAGE) break;
         *computed = node % ESP_PAGE + 1;
     }
+}
+
+esp_status esp_cache_keep(esp_cache *cache, esp_policy policy, esp_demand expected,
+                          esp_error *err) {
+    esp_cache_clear(cache);
+    cache->keeping = cache->recalls = true;
+    return esp_room_start_stash(&cache->room, policy, expected, err);
+}
+
+esp_demand esp_cache_demand(const esp_cache *cache) {
+    const int64_t pages = cache->tree.count;
+    return (esp_demand){(size_t)pages * cache->page_bytes, pages * ESP_PAGE};
+}
+
+static bool is_stashed(const esp_cache *cache, esp_policy policy) {
+    return cache->recalls && esp_same_policy(policy, cache->room.policy);
+}
+
+esp_status esp_cache_prepare(esp_cache *cache, esp_arena *arena, esp_policy policy, esp_input *in,
+                             esp_error *err) {
+    cache->recalls = cache->recalls && esp_room_fit(&cache->room, esp_cache_demand(cache));
+    if (!is_stashed(cache, policy)) return ESP_OK;
+    int32_t *places;
+    ESP_ALLOC(arena, places, in->rows);
+    for (int64_t r = 0; r < in->rows; r++) places[r] = esp_room_place(&cache->room, in->slots[r]);
+    in->stash = cache->room.stash;
+    in->places = places;
+    return ESP_OK;
+}
+
+bool esp_cache_find_stashed(const esp_cache *cache, esp_policy policy, const esp_tree *tree,
+                            esp_node *nodes) {
+    if (!is_stashed(cache, policy)) return false;
+    const esp_node root = ESP_ROOT - (esp_node)find_owner(cache, policy);
+    /* In a tree that has only grown, a chunk comes after its parent. */
+    for (int32_t c = 0; c < tree->count; c++) {
+        const esp_chunk *chunk = &tree->chunks[c];
+        esp_node at = chunk->parent < 0 ? root : nodes[chunk->parent];
+        for (int32_t i = 0; i < chunk->len; i++) {
+            at = nodes[c * ESP_PAGE + i] = esp_tree_find(&cache->tree, at, chunk->tokens[i]);
+            if (at == ESP_NO_NODE || cache->pages[at / ESP_PAGE].computed <= at % ESP_PAGE)
+                return false;
+        }
+    }
+    return true;
 }

@@ -1,6 +1,7 @@
 /* The sampler's keys and values: a token tree whose unused leaves make way, oldest first. */
 #pragma once
 
+#include "engine/room.h"
 #include "engine/tree.h"
 
 typedef struct {
@@ -21,13 +22,19 @@ typedef struct {
     esp_cache_page *pages;
     int32_t oldest, newest;
     ESP_VEC(esp_cache_owner) owners;
-    esp_block *memory;
+    int32_t most_pages;
+    size_t page_bytes;
+    esp_room room;
+    bool keeping; /* forward passes fill the room's stash, and the keys outlast a run of jobs */
+    bool recalls; /* the stash has a row for each node that its policy computed */
 } esp_cache;
 
 esp_status esp_cache_new(esp_arena *arena, const esp_model *model, int32_t pages, esp_cache *out,
                          esp_error *err);
 /* Forgets everything. Nothing may be held. */
 void esp_cache_clear(esp_cache *cache);
+/* Also forgets everything. The cache shrinks to the pages that the room can hold. */
+esp_status esp_cache_resize(esp_cache *cache, size_t limit, size_t plenty, esp_error *err);
 
 /* The root for the policy's present weights. */
 esp_status esp_cache_root(esp_cache *cache, esp_policy policy, esp_node *out, esp_error *err);
@@ -40,3 +47,15 @@ void esp_cache_release(esp_cache *cache, esp_node node);
 int32_t esp_cache_missing(const esp_cache *cache, esp_node node);
 /* Records that the whole path to `node` has them. */
 void esp_cache_fill(esp_cache *cache, esp_node node);
+
+/* Forgets everything, and from now on stashes what the policy computes, for the learner. */
+esp_status esp_cache_keep(esp_cache *cache, esp_policy policy, esp_demand expected, esp_error *err);
+/* What the pages in use ask of the room. */
+esp_demand esp_cache_demand(const esp_cache *cache);
+/* Before a pass adds to the cache: gives it the stash, if it is to fill one. */
+esp_status esp_cache_prepare(esp_cache *cache, esp_arena *arena, esp_policy policy, esp_input *in,
+                             esp_error *err);
+/* Finds each node of another tree in this one. False unless the stash has them all, from the
+ * policy's present weights. */
+bool esp_cache_find_stashed(const esp_cache *cache, esp_policy policy, const esp_tree *tree,
+                            esp_node *nodes);

@@ -51,6 +51,8 @@ esp_status esp_engine_new(esp_arena *arena, const esp_model *model, int64_t cont
     return ESP_OK;
 }
 
+esp_scheduler *esp_engine_scheduler(esp_engine *engine) { return &engine->scheduler; }
+
 int64_t esp_engine_rows_computed(const esp_engine *engine) {
     return engine->scheduler.rows_computed;
 }
@@ -175,6 +177,6 @@ esp_status esp_engine_run(esp_engine *e, size_t count, size_t concurrency, esp_j
     e->next = 0;
     e->status = ESP_OK;
     /* Starting again from the first page keeps the touched memory to what one run needs. */
-    esp_cache_clear(&e->scheduler.cache);
+    if (!e->scheduler.cache.keeping) esp_cache_clear(&e->scheduler.cache);
     return ESP_WITH_ARENA(run, e, ESP_MIN(count, concurrency), err);
 }

@@ -23,5 +23,8 @@ esp_status esp_engine_run(esp_engine *engine, size_t count, size_t concurrency, 
 esp_status esp_engine_generate(esp_engine *engine, const esp_request *request, esp_arena *arena,
                                esp_reply *out, esp_error *err);
 
+/* For use between runs of jobs. */
+esp_scheduler *esp_engine_scheduler(esp_engine *engine);
+
 /* How many tokens have gone through the model; a shared prefix counts once. */
 int64_t esp_engine_rows_computed(const esp_engine *engine);

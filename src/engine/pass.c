@@ -13,12 +13,8 @@ esp_status esp_pack_new(esp_arena *arena, size_t sequences, size_t tokens, esp_p
     return esp_tree_new(arena, (int32_t)chunks, &out->tree, err);
 }
 
-static size_t needed_len(const esp_sequence *sequence) {
-    return sequence->scored_count ? (size_t)sequence->scored[sequence->scored_count - 1] : 0;
-}
-
 int64_t esp_pack_cost(const esp_pack *pack, const esp_sequence *sequence) {
-    size_t len = needed_len(sequence), shared = 0;
+    size_t len = esp_sequence_needs(sequence), shared = 0;
     for (esp_node node = ESP_ROOT; shared < len; shared++) {
         node = esp_tree_find(&pack->tree, node, sequence->ids[shared]);
         if (node == ESP_NO_NODE) break;
@@ -45,6 +41,8 @@ esp_status esp_pack_add(esp_pack *pack, const esp_sequence *sequence, esp_error 
 void esp_pack_clear(esp_pack *pack) {
     esp_tree_clear(&pack->tree);
     pack->readers.len = pack->tokens.len = 0;
+    pack->stash = (esp_stash){0};
+    pack->recalled = false;
 }
 
 /* Every node becomes a row, chunk by chunk. Chunks that continue each other share a segment. */
@@ -90,6 +88,15 @@ static esp_status aim(esp_arena *arena, const esp_pack *pack, esp_input *in, esp
     return ESP_OK;
 }
 
+static esp_status use_stash(esp_arena *arena, const esp_pack *pack, esp_input *in, esp_error *err) {
+    int32_t *places;
+    ESP_ALLOC(arena, places, in->rows);
+    for (int64_t r = 0; r < in->rows; r++) places[r] = pack->places[in->slots[r]];
+    in->stash = pack->stash;
+    in->places = places;
+    return ESP_OK;
+}
+
 esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy policy,
                             const esp_pack *pack, double temperature, bool learn, esp_pass *out,
                             esp_error *err) {
@@ -105,8 +112,12 @@ esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy p
     esp_input in = esp_tree_input(&rows, pack->tree.count);
     ESP_TRY(aim(arena, pack, &in, out, err));
 
-    ESP_TRY(esp_forward(space, policy, learn ? ESP_PASS_LEARN : ESP_PASS_SCORE, &in, NULL,
-                        &out->hidden, err));
+    if (learn && pack->stash.rows.data) ESP_TRY(use_stash(arena, pack, &in, err));
+    esp_pass_kind kind = !learn           ? ESP_PASS_SCORE
+                         : pack->recalled ? ESP_PASS_RECALL
+                                          : ESP_PASS_LEARN;
+    ESP_TRY(esp_forward(space, policy, kind, &in, NULL, &out->hidden, err));
+    if (learn) out->targets.mean = esp_head_mean(space);
     esp_device *dev = policy.model->params.dev;
     ESP_OP(dev, logprobs, out->by_target, out->lse, out->hidden, &policy.model->head.weight->weight,
            &out->targets);

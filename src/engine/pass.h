@@ -11,12 +11,22 @@ typedef struct {
     size_t scored_count;
 } esp_sequence;
 
+/* How many of its tokens a pass must compute. */
+static inline size_t esp_sequence_needs(const esp_sequence *sequence) {
+    return sequence->scored_count ? (size_t)sequence->scored[sequence->scored_count - 1] : 0;
+}
+
 /* Sequences merged into a tree. A token is included only if a scored one follows it. */
 typedef struct {
     esp_arena *arena;
     esp_tree tree;
     ESP_VEC(esp_node) readers; /* for each scored token, in the order added: the node before it */
     esp_ids tokens;            /* and the token itself */
+
+    /* Optional, for a pass that learns: a stash to use, and each node's row there. */
+    esp_stash stash;
+    const int32_t *places;
+    bool recalled; /* those rows are filled already */
 } esp_pack;
 
 /* Makes room for up to `sequences`, of `tokens` in all. */

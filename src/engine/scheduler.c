@@ -2,7 +2,12 @@
 
 #include <assert.h>
 
-enum { STEP_ROWS = 768 /* enough for full speed, while activations still fit the last cache */ };
+enum { STEP_ROWS = 768 /* enough for full speed, and no long wait for the replies under way */ };
+
+size_t esp_scheduler_step_bytes(esp_policy policy, int64_t replies) {
+    esp_input most = {STEP_ROWS, .output_count = ESP_MIN(replies, STEP_ROWS)};
+    return esp_pass_bytes(policy, ESP_PASS_CACHED, &most);
+}
 
 esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,
                            esp_error *err) {
@@ -59,15 +64,15 @@ static esp_status place_all(esp_scheduler *s, esp_error *err) {
         any |= t->tip != ESP_NO_NODE;
     }
     if (any) return ESP_OK;
-    /* Forks leave pages part empty; an empty cache always has room for one context. */
+    /* Forks leave pages part empty, so a path may fit only in an empty cache. */
     esp_cache_clear(&s->cache);
     ESP_TRY(place(s, s->first, err));
-    assert(s->first->tip != ESP_NO_NODE);
-    return ESP_OK;
-}
-
-static bool same_policy(esp_policy a, esp_policy b) {
-    return a.model == b.model && a.adapter == b.adapter;
+    if (s->first->tip != ESP_NO_NODE) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "a context has reached %zu tokens, but memory is left for the keys and values "
+                    "of %d; raise --memory, or lower --max-context",
+                    s->first->request.prompt_len + s->first->reply.len,
+                    s->cache.tree.capacity * ESP_PAGE);
 }
 
 /* Adds the rows that the ticket still needs, as far as the step has room. Sets *row if its
@@ -178,7 +183,7 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
         if (t->tip == ESP_NO_NODE) continue;
         if (!policy.model) policy = t->request.policy;
         int32_t row = -1;
-        if (same_policy(policy, t->request.policy)) ESP_TRY(schedule(s, t, &rows, &row, err));
+        if (esp_same_policy(policy, t->request.policy)) ESP_TRY(schedule(s, t, &rows, &row, err));
         if (row >= 0) ESP_TRY(enter(&l, s->step_arena, t, row, err));
     }
     assert(policy.model);
@@ -186,9 +191,10 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     in.outputs = l.outputs.items;
     in.output_count = (int64_t)l.outputs.len;
     s->rows_computed += in.rows;
+    ESP_TRY(esp_cache_prepare(&s->cache, s->step_arena, policy, &in, err));
     esp_mat hidden;
-    ESP_TRY(
-        esp_forward(s->space, policy, ESP_PASS_CACHED, &in, s->cache.memory->data, &hidden, err));
+    ESP_TRY(esp_forward(s->space, policy, ESP_PASS_CACHED, &in, s->cache.room.block->data, &hidden,
+                        err));
     return draw(&l, s->step_arena, policy.model, hidden, err);
 }
 

@@ -62,6 +62,8 @@ typedef struct {
 /* The cache holds about `cache_tokens`, and always one whole context. */
 esp_status esp_scheduler_init(esp_scheduler *scheduler, esp_arena *arena, const esp_model *model,
                               int64_t context, int64_t cache_tokens, esp_error *err);
+/* The most that a step takes beside the cache. */
+size_t esp_scheduler_step_bytes(esp_policy policy, int64_t replies);
 void esp_scheduler_add(esp_scheduler *scheduler, esp_ticket *ticket);
 /* Runs one forward pass, for the policy of the oldest ticket. Gives the tickets that finished, as a
  * list. A failure ends them all, with its status. */

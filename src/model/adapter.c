@@ -242,3 +242,21 @@ void esp_adapter_merge(const esp_adapter *adapter, esp_model *base) {
     }
     esp_params_refresh(&base->params);
 }
+
+static size_t matrix_bytes(const esp_params *params, const esp_param *p) {
+    return p && p->rows ? params->dev->ops->weight_bytes(p->rows, p->cols, p->weight.dtype) : 0;
+}
+
+size_t esp_policy_bytes_read(esp_policy policy) {
+    const esp_model *model = policy.model;
+    const esp_params *params = &model->params;
+    size_t bytes = matrix_bytes(params, model->head.weight);
+    for (int64_t i = 0; i < model->config.layers; i++) {
+        for (esp_projection p = 0; p < ESP_PROJECTIONS; p++) {
+            const esp_lora lora = policy.adapter ? policy.adapter->layers[i][p] : (esp_lora){0};
+            bytes += matrix_bytes(params, model->layers[i].projections[p].weight) +
+                     matrix_bytes(params, lora.a) + matrix_bytes(params, lora.b);
+        }
+    }
+    return bytes;
+}

@@ -23,6 +23,13 @@ typedef struct {
     esp_adapter *adapter;
 } esp_policy;
 
+/* The weights that one token's forward pass reads. */
+size_t esp_policy_bytes_read(esp_policy policy);
+
+static inline bool esp_same_policy(esp_policy a, esp_policy b) {
+    return a.model == b.model && a.adapter == b.adapter;
+}
+
 /* A trainable adapter that changes nothing yet. `targets` is "all", or the last parts of the
  * projections' names with commas between, such as "q_proj,v_proj". */
 esp_status esp_adapter_create(esp_arena *arena, const esp_model *base, int64_t rank, double alpha,

@@ -93,15 +93,27 @@ static bool is_buffer(const char *name) {
     return false;
 }
 
+static esp_status choose_type(const esp_model *model, esp_param *p, esp_precision precision,
+                              esp_dtype stored, esp_error *err) {
+    static const esp_dtype types[] = {ESP_F32, ESP_F32, ESP_BF16, ESP_F16, ESP_Q8, ESP_Q4};
+    const bool table =
+        p == model->tokens.weight || p == model->head.weight || p == model->positions.weight;
+    esp_dtype type = table && precision == ESP_PRECISION_Q4 ? ESP_Q8 : types[precision];
+    if (model->params.trainable && esp_is_quantised(type))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "quantised weights cannot be trained; train an adapter on them, as with "
+                        "--lora-rank 16, or leave out --dtype");
+    /* Widening frozen weights would change no result, so they stay small. */
+    p->weight.dtype = !model->params.trainable && type == ESP_F32 ? stored : type;
+    return ESP_OK;
+}
+
 static esp_status match_tensors(esp_model *model, esp_precision precision, esp_error *err) {
-    static const esp_dtype types[] = {ESP_F32, ESP_F32, ESP_BF16, ESP_F16};
     for (size_t i = 0; i < model->params.list.len; i++) {
         esp_param *p = model->params.list.items[i];
         esp_mat stored;
         ESP_TRY(esp_param_find(p, &model->tensors, model->config.naming->prefix, &stored, err));
-        /* Widening frozen weights would change no result, so they stay small. */
-        bool keep = !model->params.trainable && types[precision] == ESP_F32;
-        p->weight.dtype = keep ? stored.dtype : types[precision];
+        ESP_TRY(choose_type(model, p, precision, stored.dtype, err));
     }
     for (size_t i = 0; i < model->tensors.list.len; i++) {
         const esp_tensor *t = &model->tensors.list.items[i];
@@ -133,33 +145,48 @@ esp_status esp_model_open(esp_arena *arena, esp_device *dev, const char *folder,
     return ESP_OK;
 }
 
-esp_status esp_model_load(esp_model *model, esp_error *err) {
-    ESP_TRY(esp_params_allocate(&model->params, err));
-    return esp_params_load(&model->params, &model->tensors, model->config.naming->prefix, err);
-}
-
-esp_status esp_model_create(esp_arena *arena, esp_device *dev, json_object *config, esp_rng rng,
-                            esp_model **out, esp_error *err) {
+esp_status esp_model_invent(esp_arena *arena, esp_device *dev, json_object *config,
+                            esp_precision precision, bool trainable, esp_model **out,
+                            esp_error *err) {
     esp_model *model;
     ESP_ALLOC(arena, model, 1);
     model->json = config;
-    model->params = (esp_params){arena, dev, .trainable = true};
+    model->params = (esp_params){arena, dev, .trainable = trainable};
     ESP_TRY(esp_config_read(arena, config, &model->config, err));
     ESP_TRY(declare_all(model, err));
-    ESP_TRY(esp_params_allocate(&model->params, err));
+    for (size_t i = 0; i < model->params.list.len; i++)
+        ESP_TRY(choose_type(model, model->params.list.items[i], precision,
+                            precision == ESP_PRECISION_F32 ? ESP_F32 : ESP_BF16, err));
+    *out = model;
+    return ESP_OK;
+}
+
+static esp_status fill(esp_model *model, esp_fill matrices, esp_rng rng, esp_error *err) {
     for (size_t i = 0; i < model->params.list.len; i++) {
         esp_param *p = model->params.list.items[i];
         /* The usual 0.02 suits widths near 1000; small models learn far sooner at their own scale.
          */
         if (p->rows)
-            ESP_TRY(esp_param_fill(&model->params, p, ESP_FILL_NORMAL, sqrt(0.4 / (double)p->cols),
-                                   rng, err));
+            ESP_TRY(
+                esp_param_fill(&model->params, p, matrices, sqrt(0.4 / (double)p->cols), rng, err));
         else if (esp_str_ends(esp_cstr(p->name), ESP_STR(".weight")))
             ESP_TRY(esp_param_fill(&model->params, p, ESP_FILL_CONSTANT,
                                    1 - model->config.gain_offset, rng, err));
     }
-    *out = model;
     return ESP_OK;
+}
+
+esp_status esp_model_load(esp_model *model, esp_error *err) {
+    ESP_TRY(esp_params_allocate(&model->params, err));
+    if (!model->folder) return fill(model, ESP_FILL_ARBITRARY, esp_rng_seed(0), err);
+    return esp_params_load(&model->params, &model->tensors, model->config.naming->prefix, err);
+}
+
+esp_status esp_model_create(esp_arena *arena, esp_device *dev, json_object *config, esp_rng rng,
+                            esp_model **out, esp_error *err) {
+    ESP_TRY(esp_model_invent(arena, dev, config, ESP_PRECISION_F32, true, out, err));
+    ESP_TRY(esp_params_allocate(&(*out)->params, err));
+    return fill(*out, ESP_FILL_NORMAL, rng, err);
 }
 
 static esp_status save(esp_arena *arena, const esp_model *model, const char *folder,

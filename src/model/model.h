@@ -30,15 +30,22 @@ typedef enum {
     ESP_PRECISION_AUTO,
     ESP_PRECISION_F32,
     ESP_PRECISION_BF16,
-    ESP_PRECISION_F16
+    ESP_PRECISION_F16,
+    ESP_PRECISION_Q8,
+    ESP_PRECISION_Q4, /* the embeddings and the head keep 8 bits */
 } esp_precision;
-#define ESP_PRECISION_CHOICES "auto|f32|bf16|f16"
+#define ESP_PRECISION_CHOICES "auto|f32|bf16|f16|q8|q4"
 
 /* Checks a Hugging Face folder, but takes no device memory until esp_model_load, so that the caller
  * can first see whether it fits. With AUTO, frozen weights keep their precision and trainable ones
  * are fp32. */
 esp_status esp_model_open(esp_arena *arena, esp_device *dev, const char *folder,
                           esp_precision precision, bool trainable, esp_model **out, esp_error *err);
+/* The same for a config.json alone, as if its checkpoint held arbitrary bf16 weights. They are
+ * quick to make, and only good for timing. */
+esp_status esp_model_invent(esp_arena *arena, esp_device *dev, json_object *config,
+                            esp_precision precision, bool trainable, esp_model **out,
+                            esp_error *err);
 esp_status esp_model_load(esp_model *model, esp_error *err);
 
 /* A trainable model with random weights, for the contents of a config.json. */

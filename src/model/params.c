@@ -109,14 +109,15 @@ esp_status esp_params_load(esp_params *params, const esp_tensors *tensors, const
 
 static esp_status fill_param(esp_arena *scratch, esp_params *params, const esp_param *param,
                              esp_fill fill, double size, esp_rng rng, esp_error *err) {
-    int64_t count = height(param) * param->cols;
+    const int64_t stride = fill == ESP_FILL_ARBITRARY ? 1 : param->cols;
+    const int64_t count = (height(param) - 1) * stride + param->cols;
     float *values;
     ESP_ALLOC(scratch, values, count);
     for (int64_t i = 0; i < count; i++)
-        values[i] = (float)(size * (fill == ESP_FILL_NORMAL    ? esp_rng_normal(&rng)
-                                    : fill == ESP_FILL_UNIFORM ? 2 * esp_rng_uniform(&rng) - 1
-                                                               : 1));
-    set_param(params, param, esp_matrix(values, height(param), param->cols), false);
+        values[i] = (float)(size * (fill == ESP_FILL_NORMAL     ? esp_rng_normal(&rng)
+                                    : fill == ESP_FILL_CONSTANT ? 1
+                                                                : 2 * esp_rng_uniform(&rng) - 1));
+    set_param(params, param, (esp_mat){values, height(param), param->cols, stride}, false);
     return ESP_OK;
 }
 

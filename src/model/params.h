@@ -41,8 +41,9 @@ esp_status esp_param_find(const esp_param *param, const esp_tensors *tensors, co
 esp_status esp_params_load(esp_params *params, const esp_tensors *tensors, const char *prefix,
                            esp_error *err);
 
-typedef enum { ESP_FILL_CONSTANT, ESP_FILL_UNIFORM, ESP_FILL_NORMAL } esp_fill;
-/* Fills with `size`, with values within +-size, or with that standard deviation. The stream is
+typedef enum { ESP_FILL_CONSTANT, ESP_FILL_UNIFORM, ESP_FILL_NORMAL, ESP_FILL_ARBITRARY } esp_fill;
+/* Fills with `size`, with values within +-size, or with that standard deviation. ARBITRARY
+ * is uniform too, but each row is the one before moved along, which is far quicker. The stream is
  * derived from `rng` and the parameter's name. */
 esp_status esp_param_fill(esp_params *params, esp_param *param, esp_fill fill, double size,
                           esp_rng rng, esp_error *err);

@@ -1,99 +1,38 @@
 #include "model/transformer.h"
 
+#include "model/activations.h"
+
 #include <assert.h>
 #include <math.h>
-
-/* What a layer leaves for the backward pass. Norms and the activation are cheap to redo, so their
- * results are not kept. Past its attention, the last layer computes only the output rows. */
-typedef struct {
-    esp_mat x;      /* the layer's input */
-    esp_mat qkv;    /* after the head norms and the rotation */
-    esp_mat raw_qk; /* before them; only with head norms */
-    esp_mat attended, lse;
-    esp_mat middle; /* the residual stream after attention */
-    esp_mat gate_up;
-    esp_mat low; /* each projection's scale A x, side by side */
-} activations;
-
-typedef struct {
-    activations *layers; /* without a backward pass, all are the same */
-    esp_mat angles, normed, active;
-    esp_mat last_attended, last, hidden; /* output rows */
-    void *kv;                            /* one layer's, when there is no cache */
-    esp_mat dhidden, dlast, dx, dnormed, dattended, dlast_attended, dqkv, dactive, dlow;
-} buffers;
 
 struct esp_workspace {
     esp_arena *arena;
     esp_device *dev;
     esp_block *block;
-    ESP_VEC(activations) layers;
+    char *lent;
+    esp_ids counting, output_places;
     /* The current pass. */
     esp_policy policy;
     const esp_config *config;
     esp_input in;
     char *cache;
-    buffers b;
+    esp_buffers b;
     bool can_backward;
 };
 
-static size_t layer_kv_bytes(const esp_model *model, int64_t pages) {
-    return model->params.dev->ops->kv_bytes(pages, model->config.kv_heads, model->config.head_dim);
+/* One layer's keys and values in one page. */
+static size_t kv_page_bytes(const esp_model *model) {
+    return model->params.dev->ops->kv_bytes(1, model->config.kv_heads, model->config.head_dim);
 }
 
 size_t esp_cache_bytes(const esp_model *model, int64_t pages) {
-    return (size_t)model->config.layers * layer_kv_bytes(model, pages);
-}
-
-static void carve_gradients(esp_carver *m, const esp_config *c, const esp_input *in, int64_t rank,
-                            buffers *b) {
-    b->dhidden = esp_carve(m, in->output_count, c->dim);
-    b->dlast = esp_carve(m, in->output_count, c->dim);
-    b->dlast_attended = esp_carve(m, in->output_count, esp_q_dim(c));
-    b->dx = esp_carve(m, in->rows, c->dim);
-    b->dnormed = esp_carve(m, in->rows, c->dim);
-    b->dattended = esp_carve(m, in->rows, esp_q_dim(c));
-    b->dqkv = esp_carve(m, in->rows, esp_q_dim(c) + 2 * esp_kv_dim(c));
-    b->dactive = esp_carve(m, in->rows, c->mlp_dim);
-    b->dlow = esp_carve(m, in->rows, ESP_PROJECTIONS * rank);
-}
-
-/* Lays the buffers out in `memory`. With no memory and no b->layers, only measures. */
-static size_t carve(char *memory, esp_policy policy, esp_pass_kind kind, const esp_input *in,
-                    buffers *b) {
-    const esp_config *c = &policy.model->config;
-    const int64_t rows = in->rows, q = esp_q_dim(c), kv = esp_kv_dim(c);
-    const int64_t rank = policy.adapter ? policy.adapter->rank : 0;
-    const bool learn = kind == ESP_PASS_LEARN;
-    esp_carver m = {memory};
-    activations a = {0};
-    for (int64_t i = 0; i < c->layers; i++) {
-        if (i == 0 || learn) {
-            a.x = esp_carve(&m, rows, c->dim);
-            a.qkv = esp_carve(&m, rows, q + 2 * kv);
-            a.raw_qk = esp_carve(&m, rows, c->qk_norm ? q + kv : 0);
-            a.attended = esp_carve(&m, rows, q);
-            a.lse = esp_carve(&m, rows, learn ? c->heads : 0);
-            a.middle = esp_carve(&m, rows, c->dim);
-            a.gate_up = esp_carve(&m, rows, (c->naming->projections[ESP_UP] ? 2 : 1) * c->mlp_dim);
-            a.low = esp_carve(&m, rows, ESP_PROJECTIONS * rank);
-        }
-        if (b->layers) b->layers[i] = a;
-    }
-    b->angles = esp_carve(&m, rows, c->frequencies ? c->head_dim : 0);
-    b->normed = esp_carve(&m, rows, c->dim);
-    b->active = esp_carve(&m, rows, c->mlp_dim);
-    b->last_attended = esp_carve(&m, in->output_count, q);
-    b->last = esp_carve(&m, in->output_count, c->dim);
-    b->hidden = esp_carve(&m, in->output_count, c->dim);
-    if (kind != ESP_PASS_CACHED)
-        b->kv = esp_carve_bytes(&m, layer_kv_bytes(policy.model, in->pages));
-    if (learn) carve_gradients(&m, c, in, rank, b);
-    return m.used;
+    /* An odd number of 4 KiB spreads a layer's pages over all of the processor's cache sets. */
+    int64_t bytes = model->config.layers * (int64_t)kv_page_bytes(model);
+    return (size_t)(pages * (bytes % 8192 ? bytes : bytes + 4096));
 }
 
 size_t esp_pass_bytes(esp_policy policy, esp_pass_kind kind, const esp_input *input) {
-    return carve(NULL, policy, kind, input, &(buffers){0});
+    return esp_buffers_carve(NULL, policy, kind, input, &(esp_buffers){0});
 }
 
 esp_status esp_workspace_new(esp_arena *arena, esp_device *dev, esp_workspace **out,
@@ -103,7 +42,22 @@ esp_status esp_workspace_new(esp_arena *arena, esp_device *dev, esp_workspace **
     return esp_block_new(arena, dev, 0, false, &(*out)->block, err);
 }
 
-static esp_mat top(esp_mat m, int64_t rows) { return esp_mat_rows(m, 0, rows); }
+void esp_workspace_lend(esp_workspace *space, void *memory) { space->lent = memory; }
+
+typedef struct {
+    int64_t first, count;
+} span;
+
+/* Even spans that cover `rows`. Begin with all zeros. */
+static bool next_span(const esp_workspace *s, span *r, int64_t rows) {
+    r->first += r->count;
+    int64_t left = rows - r->first;
+    if (left) r->count = esp_ceil_div(left, esp_ceil_div(left, s->dev->span_rows));
+    return left > 0;
+}
+
+static esp_mat part(esp_mat m, span r) { return m.data ? esp_mat_rows(m, r.first, r.count) : m; }
+static esp_mat top(esp_mat m, int64_t rows) { return part(m, (span){0, rows}); }
 static esp_mat value_of(const esp_param *p) { return p ? p->value : ESP_NO_MAT; }
 static esp_mat grad_of(const esp_param *p) { return p ? p->grad : ESP_NO_MAT; }
 
@@ -130,55 +84,61 @@ static esp_lora lora_of(const esp_workspace *s, int64_t layer, esp_projection p)
     return s->policy.adapter ? s->policy.adapter->layers[layer][p] : (esp_lora){0};
 }
 
-/* One projection's part of `low` or `dlow`. */
+/* Projections first to last of one layer, which all read x and write side by side. */
+typedef struct {
+    int64_t layer;
+    esp_projection first, last;
+    esp_mat x;
+    esp_mat low; /* of their half of the layer */
+} fan;
+
 static esp_mat low_part(const esp_workspace *s, esp_mat low, int64_t rows, esp_projection p) {
-    return esp_mat_cols(top(low, rows), p * s->policy.adapter->rank, s->policy.adapter->rank);
+    const int64_t rank = s->policy.adapter->rank;
+    return esp_mat_cols(top(low, rows), (p < ESP_O ? p : p - ESP_O) * rank, rank);
 }
 
-/* y = base + the projections first to last of x, side by side. */
-static void project(const esp_workspace *s, int64_t layer, esp_projection first,
-                    esp_projection last, esp_mat y, esp_mat x, esp_mat base) {
+/* y = base + the projections. Without y, sets only `low`. */
+static void project(const esp_workspace *s, fan f, esp_mat y, esp_mat base) {
     int64_t col = 0;
-    for (esp_projection p = first; p <= last; p++) {
-        const esp_module *module = &s->policy.model->layers[layer].projections[p];
+    for (esp_projection p = f.first; p <= f.last; p++) {
+        const esp_module *module = &s->policy.model->layers[f.layer].projections[p];
         if (!module->weight) continue;
-        esp_term terms[2] = {{x, &module->weight->weight}};
-        esp_lora lora = lora_of(s, layer, p);
+        esp_term terms[2] = {{f.x, &module->weight->weight}};
+        esp_lora lora = lora_of(s, f.layer, p);
         if (lora.a) {
-            terms[1] = (esp_term){low_part(s, s->b.layers[layer].low, x.rows, p), &lora.b->weight};
-            ESP_OP(s->dev, linear, terms[1].x, &(esp_term){x, &lora.a->weight}, 1, ESP_NO_MAT,
+            terms[1] = (esp_term){low_part(s, f.low, f.x.rows, p), &lora.b->weight};
+            ESP_OP(s->dev, linear, terms[1].x, &(esp_term){f.x, &lora.a->weight}, 1, ESP_NO_MAT,
                    ESP_NO_MAT);
         }
-        ESP_OP(s->dev, linear, esp_mat_cols(y, col, module->weight->rows), terms, lora.a ? 2 : 1,
-               base, value_of(module->bias));
+        if (y.data)
+            ESP_OP(s->dev, linear, esp_mat_cols(y, col, module->weight->rows), terms,
+                   lora.a ? 2 : 1, base, value_of(module->bias));
         col += module->weight->rows;
     }
 }
 
 /* Sets dx, if it is present, and adds to the parameters' gradients. */
-static void project_backward(const esp_workspace *s, int64_t layer, esp_projection first,
-                             esp_projection last, esp_mat dx, esp_mat dy, esp_mat x) {
+static void project_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat dy) {
     esp_term terms[2 * ESP_PROJECTIONS];
     int count = 0;
     int64_t col = 0;
-    for (esp_projection p = first; p <= last; p++) {
-        const esp_module *module = &s->policy.model->layers[layer].projections[p];
+    for (esp_projection p = f.first; p <= f.last; p++) {
+        const esp_module *module = &s->policy.model->layers[f.layer].projections[p];
         if (!module->weight) continue;
-        esp_mat part = esp_mat_cols(dy, col, module->weight->rows);
-        col += part.cols;
-        terms[count++] = (esp_term){part, &module->weight->weight};
-        if (module->weight->grad.data) ESP_OP(s->dev, outer, module->weight->grad, part, x, 1);
-        if (grad_of(module->bias).data) ESP_OP(s->dev, sum_rows, module->bias->grad, part);
+        esp_mat own = esp_mat_cols(dy, col, module->weight->rows);
+        col += own.cols;
+        terms[count++] = (esp_term){own, &module->weight->weight};
+        if (module->weight->grad.data) ESP_OP(s->dev, outer, module->weight->grad, own, f.x, 1);
+        if (grad_of(module->bias).data) ESP_OP(s->dev, sum_rows, module->bias->grad, own);
 
-        esp_lora lora = lora_of(s, layer, p);
+        esp_lora lora = lora_of(s, f.layer, p);
         if (!lora.a) continue;
-        esp_mat dlow = low_part(s, s->b.dlow, x.rows, p);
-        ESP_OP(s->dev, linear_backward, dlow, &(esp_term){part, &lora.b->weight}, 1, ESP_NO_MAT);
+        esp_mat dlow = low_part(s, s->b.dlow, dy.rows, p);
+        ESP_OP(s->dev, linear_backward, dlow, &(esp_term){own, &lora.b->weight}, 1, ESP_NO_MAT);
         terms[count++] = (esp_term){dlow, &lora.a->weight};
         if (!lora.a->grad.data) continue;
-        ESP_OP(s->dev, outer, lora.b->grad, part, low_part(s, s->b.layers[layer].low, x.rows, p),
-               1);
-        ESP_OP(s->dev, outer, lora.a->grad, dlow, x, lora.a->scale);
+        ESP_OP(s->dev, outer, lora.b->grad, own, low_part(s, f.low, dy.rows, p), 1);
+        ESP_OP(s->dev, outer, lora.a->grad, dlow, f.x, lora.a->scale);
     }
     if (dx.data) ESP_OP(s->dev, linear_backward, dx, terms, count, ESP_NO_MAT);
 }
@@ -206,27 +166,35 @@ static esp_attention plan_of(const esp_workspace *s, int64_t layer) {
 }
 
 static esp_kv kv_of(const esp_workspace *s, int64_t layer) {
-    void *data =
-        s->cache ? s->cache + layer * layer_kv_bytes(s->policy.model, s->in.pages) : s->b.kv;
-    return (esp_kv){data, s->in.pages, s->config->kv_heads, s->config->head_dim};
+    const esp_model *model = s->policy.model;
+    esp_kv kv = {s->b.kv, s->in.pages, s->config->kv_heads, s->config->head_dim,
+                 kv_page_bytes(model)};
+    if (!s->cache) return kv;
+    kv.data = s->cache + (size_t)layer * kv.page_bytes;
+    kv.page_bytes = esp_cache_bytes(model, 1);
+    return kv;
 }
 
+/* The first half of a layer, from x. */
 static void attend(const esp_workspace *s, int64_t i) {
     const esp_config *c = s->config;
     const esp_layer *layer = &s->policy.model->layers[i];
-    const activations *a = &s->b.layers[i];
-    esp_mat normed = normalise(s, s->b.normed, a->x, &layer->attention_norm);
-    if (c->qk_norm) {
-        project(s, i, ESP_Q, ESP_K, a->raw_qk, normed, ESP_NO_MAT);
-        project(s, i, ESP_V, ESP_V, v_of(c, a->qkv), normed, ESP_NO_MAT);
-        normalise(s, q_of(c, a->qkv), q_of(c, a->raw_qk), &layer->q_norm);
-        normalise(s, k_of(c, a->qkv), k_of(c, a->raw_qk), &layer->k_norm);
-    } else {
-        project(s, i, ESP_Q, ESP_V, a->qkv, normed, ESP_NO_MAT);
+    const esp_attending *a = &s->b.attending;
+    for (span r = {0}; next_span(s, &r, s->in.rows);) {
+        esp_mat qkv = part(a->qkv, r), raw = part(a->raw_qk, r), low = part(a->low, r);
+        esp_mat normed = normalise(s, s->b.normed, part(s->b.x, r), &layer->attention_norm);
+        if (c->qk_norm) {
+            project(s, (fan){i, ESP_Q, ESP_K, normed, low}, raw, ESP_NO_MAT);
+            project(s, (fan){i, ESP_V, ESP_V, normed, low}, v_of(c, qkv), ESP_NO_MAT);
+            normalise(s, q_of(c, qkv), q_of(c, raw), &layer->q_norm);
+            normalise(s, k_of(c, qkv), k_of(c, raw), &layer->k_norm);
+        } else {
+            project(s, (fan){i, ESP_Q, ESP_V, normed, low}, qkv, ESP_NO_MAT);
+        }
+        if (c->frequencies) ESP_OP(s->dev, rotate, qk_of(c, qkv), part(s->b.angles, r), false);
+        ESP_OP(s->dev, store_kv, kv_of(s, i), k_of(c, qkv), v_of(c, qkv), s->in.slots + r.first);
     }
-    if (c->frequencies) ESP_OP(s->dev, rotate, qk_of(c, a->qkv), s->b.angles, false);
     esp_attention plan = plan_of(s, i);
-    ESP_OP(s->dev, store_kv, kv_of(s, i), k_of(c, a->qkv), v_of(c, a->qkv), s->in.slots);
     ESP_OP(s->dev, attention, a->attended, a->lse, q_of(c, a->qkv), kv_of(s, i), &plan);
 }
 
@@ -234,21 +202,25 @@ static void attend(const esp_workspace *s, int64_t i) {
 static void attend_backward(const esp_workspace *s, int64_t i) {
     const esp_config *c = s->config;
     const esp_layer *layer = &s->policy.model->layers[i];
-    const activations *a = &s->b.layers[i];
-    const buffers *b = &s->b;
+    const esp_buffers *b = &s->b;
+    const esp_attending *a = &b->attending;
+    const bool goes_on = i > 0 || s->policy.model->params.trainable;
     esp_attention plan = plan_of(s, i);
     ESP_OP(s->dev, attention_backward, b->dqkv, b->dattended, a->attended, a->lse, a->qkv,
            kv_of(s, i), &plan);
-    if (c->frequencies) ESP_OP(s->dev, rotate, qk_of(c, b->dqkv), b->angles, true);
-    if (c->qk_norm) {
-        esp_mat dq = q_of(c, b->dqkv), dk = k_of(c, b->dqkv);
-        normalise_backward(s, dq, dq, q_of(c, a->raw_qk), &layer->q_norm, ESP_NO_MAT);
-        normalise_backward(s, dk, dk, k_of(c, a->raw_qk), &layer->k_norm, ESP_NO_MAT);
+    for (span r = {0}; next_span(s, &r, s->in.rows);) {
+        esp_mat x = part(b->x, r), dx = part(b->dx, r), dqkv = part(b->dqkv, r);
+        if (c->frequencies) ESP_OP(s->dev, rotate, qk_of(c, dqkv), part(b->angles, r), true);
+        if (c->qk_norm) {
+            esp_mat dq = q_of(c, dqkv), dk = k_of(c, dqkv), raw = part(a->raw_qk, r);
+            normalise_backward(s, dq, dq, q_of(c, raw), &layer->q_norm, ESP_NO_MAT);
+            normalise_backward(s, dk, dk, k_of(c, raw), &layer->k_norm, ESP_NO_MAT);
+        }
+        esp_mat normed = normalise(s, b->normed, x, &layer->attention_norm);
+        esp_mat dnormed = goes_on ? top(b->dnormed, r.count) : ESP_NO_MAT;
+        project_backward(s, (fan){i, ESP_Q, ESP_V, normed, part(a->low, r)}, dnormed, dqkv);
+        if (goes_on) normalise_backward(s, dx, dnormed, x, &layer->attention_norm, dx);
     }
-    bool goes_on = i > 0 || s->policy.model->params.trainable;
-    esp_mat normed = normalise(s, b->normed, a->x, &layer->attention_norm);
-    project_backward(s, i, ESP_Q, ESP_V, goes_on ? b->dnormed : ESP_NO_MAT, b->dqkv, normed);
-    if (goes_on) normalise_backward(s, b->dx, b->dnormed, a->x, &layer->attention_norm, b->dx);
 }
 
 static esp_mat activate(const esp_workspace *s, esp_mat gate_up) {
@@ -258,46 +230,126 @@ static esp_mat activate(const esp_workspace *s, esp_mat gate_up) {
     return active;
 }
 
-/* The rest of a layer, which treats each row alone: y from x and what it attended to. */
+/* The second half, for one span: y from x and what it attended to. y may be x, or absent if only
+ * the activations are wanted. */
 static void mix(const esp_workspace *s, int64_t i, esp_mat y, esp_mat x, esp_mat attended) {
-    const activations *a = &s->b.layers[i];
-    esp_mat middle = top(a->middle, x.rows), gate_up = top(a->gate_up, x.rows);
-    project(s, i, ESP_O, ESP_O, middle, attended, x);
+    const esp_mixing *m = &s->b.mixing;
+    esp_mat middle = top(m->middle, x.rows), gate_up = top(m->gate_up, x.rows);
+    project(s, (fan){i, ESP_O, ESP_O, attended, m->low}, middle, x);
     esp_mat normed = normalise(s, s->b.normed, middle, &s->policy.model->layers[i].mlp_norm);
-    project(s, i, ESP_GATE, ESP_UP, gate_up, normed, ESP_NO_MAT);
-    project(s, i, ESP_DOWN, ESP_DOWN, y, activate(s, gate_up), middle);
+    project(s, (fan){i, ESP_GATE, ESP_UP, normed, m->low}, gate_up, ESP_NO_MAT);
+    project(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, gate_up), m->low}, y, middle);
 }
 
 /* Turns dx from y's gradient into x's, and sets dattended. */
 static void mix_backward(const esp_workspace *s, int64_t i, esp_mat dx, esp_mat dattended,
                          esp_mat attended) {
     const esp_module *norm = &s->policy.model->layers[i].mlp_norm;
-    const activations *a = &s->b.layers[i];
-    esp_mat middle = top(a->middle, dx.rows), gate_up = top(a->gate_up, dx.rows);
+    const esp_mixing *m = &s->b.mixing;
+    esp_mat middle = top(m->middle, dx.rows), gate_up = top(m->gate_up, dx.rows);
     esp_mat dactive = top(s->b.dactive, dx.rows), dnormed = top(s->b.dnormed, dx.rows);
-    project_backward(s, i, ESP_DOWN, ESP_DOWN, dactive, dx, activate(s, gate_up));
+    project_backward(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, gate_up), m->low}, dactive, dx);
     ESP_OP(s->dev, activate_backward, gate_of(s->config, gate_up), up_of(s->config, gate_up),
            dactive, s->config->activation);
-    project_backward(s, i, ESP_GATE, ESP_UP, dnormed, gate_up,
-                     normalise(s, s->b.normed, middle, norm));
+    esp_mat normed = normalise(s, s->b.normed, middle, norm);
+    project_backward(s, (fan){i, ESP_GATE, ESP_UP, normed, m->low}, dnormed, gate_up);
     normalise_backward(s, dx, dnormed, middle, norm, dx);
-    project_backward(s, i, ESP_O, ESP_O, dattended, dx, attended);
+    project_backward(s, (fan){i, ESP_O, ESP_O, attended, m->low}, dattended, dx);
 }
 
-static esp_status embed(const esp_workspace *s, esp_error *err) {
-    esp_model *model = s->policy.model;
-    esp_mat x = s->b.layers[0].x, angles;
-    ESP_OP(s->dev, embed, x, &model->tokens.weight->weight, s->in.tokens, s->config->embed_scale,
-           false);
+static esp_stashed stashed(const esp_workspace *s, int64_t layer) {
+    return esp_stash_layer(s->in.stash, s->policy, layer);
+}
+
+/* Copies a buffer's first rows to the stash, if it has columns for them, and back. */
+static void keep(const esp_workspace *s, esp_mat columns, esp_mat buffer, const int32_t *places,
+                 span r) {
+    if (columns.data) ESP_OP(s->dev, scatter, columns, top(buffer, r.count), places + r.first);
+}
+
+static bool recall(const esp_workspace *s, esp_mat columns, esp_mat buffer, const int32_t *places,
+                   span r) {
+    if (columns.data) ESP_OP(s->dev, gather, top(buffer, r.count), columns, places + r.first);
+    return columns.data != NULL;
+}
+
+static void restore_attending(const esp_workspace *s, int64_t i) {
+    const span all = {0, s->in.rows};
+    recall(s, stashed(s, i).x, s->b.x, s->in.places, all);
+    if (!recall(s, stashed(s, i).attending, s->b.attending.all, s->in.places, all)) attend(s, i);
+}
+
+/* All but the last layer's second half. */
+static void run_layers(const esp_workspace *s) {
+    const esp_buffers *b = &s->b;
+    const span all = {0, s->in.rows};
+    for (int64_t i = 0; i < s->config->layers; i++) {
+        attend(s, i);
+        keep(s, stashed(s, i).x, b->x, s->in.places, all);
+        keep(s, stashed(s, i).attending, b->attending.all, s->in.places, all);
+        for (span r = {0}; i + 1 < s->config->layers && next_span(s, &r, s->in.rows);) {
+            mix(s, i, part(b->x, r), part(b->x, r), part(b->attending.attended, r));
+            keep(s, stashed(s, i).mixing, b->mixing.all, s->in.places, r);
+        }
+    }
+}
+
+/* The rows of `all` that a span of the outputs names, at the top of `to`. */
+static esp_mat pick(const esp_workspace *s, esp_mat to, esp_mat all, span outputs) {
+    to = top(to, outputs.count);
+    ESP_OP(s->dev, gather, to, all, s->in.outputs + outputs.first);
+    return to;
+}
+
+static void finish_outputs(const esp_workspace *s) {
+    const esp_buffers *b = &s->b;
+    const int64_t last = s->config->layers - 1;
+    for (span r = {0}; next_span(s, &r, s->in.output_count);) {
+        esp_mat x = pick(s, part(b->last, r), b->x, r);
+        mix(s, last, x, x, pick(s, b->picked, b->attending.attended, r));
+        if (s->can_backward)
+            keep(s, stashed(s, last).mixing, b->mixing.all, s->output_places.items, r);
+        normalise(s, part(b->hidden, r), x, &s->policy.model->final_norm);
+    }
+}
+
+static void embed(const esp_workspace *s) {
+    const esp_model *model = s->policy.model;
+    ESP_OP(s->dev, embed, s->b.x, &model->tokens.weight->weight, s->in.tokens,
+           s->config->embed_scale, false);
+    if (model->positions.weight)
+        ESP_OP(s->dev, embed, s->b.x, &model->positions.weight->weight, s->in.depths, 1, true);
+}
+
+static esp_status look_up_angles(const esp_workspace *s, esp_error *err) {
     int32_t deepest = 0;
     for (int64_t r = 0; r < s->in.rows; r++) deepest = ESP_MAX(deepest, s->in.depths[r]);
     assert(deepest < s->config->max_positions);
-    if (model->positions.weight) {
-        ESP_OP(s->dev, embed, x, &model->positions.weight->weight, s->in.depths, 1, true);
-        return ESP_OK;
-    }
-    ESP_TRY(esp_model_angles(model, deepest + 1, &angles, err));
+    if (!s->config->frequencies) return ESP_OK;
+    esp_mat angles;
+    ESP_TRY(esp_model_angles(s->policy.model, deepest + 1, &angles, err));
     ESP_OP(s->dev, gather, s->b.angles, angles, s->in.depths);
+    return ESP_OK;
+}
+
+static esp_status take_memory(esp_workspace *s, esp_pass_kind kind, esp_error *err) {
+    const bool own_stash = kind == ESP_PASS_LEARN && !s->in.stash.rows.data;
+    const int64_t width = own_stash ? esp_stash_width(s->policy, s->config->layers) : 0;
+    const size_t stash_bytes = sizeof(float) * (size_t)(s->in.rows * width);
+    char *lent = s->lent;
+    s->lent = NULL;
+    ESP_TRY(esp_block_reserve(
+        s->block, stash_bytes + (lent ? 0 : esp_pass_bytes(s->policy, kind, &s->in)), err));
+    esp_buffers_carve(lent ? lent : s->block->data + stash_bytes, s->policy, kind, &s->in, &s->b);
+    if (own_stash) {
+        while ((int64_t)s->counting.len < s->in.rows)
+            ESP_PUSH(s->arena, s->counting, (int32_t)s->counting.len);
+        s->in.stash = (esp_stash){esp_matrix(s->block->data, s->in.rows, width), s->config->layers};
+        s->in.places = s->counting.items;
+    }
+    s->output_places.len = 0;
+    for (int64_t i = 0; kind >= ESP_PASS_LEARN && i < s->in.output_count; i++)
+        ESP_PUSH(s->arena, s->output_places, s->in.places[s->in.outputs[i]]);
     return ESP_OK;
 }
 
@@ -305,52 +357,63 @@ esp_status esp_forward(esp_workspace *s, esp_policy policy, esp_pass_kind kind,
                        const esp_input *input, void *cache, esp_mat *hidden, esp_error *err) {
     assert(input->rows > 0 && input->output_count <= input->rows);
     assert((kind == ESP_PASS_CACHED) == (cache != NULL));
-    const int64_t last = policy.model->config.layers - 1;
+    assert(kind != ESP_PASS_RECALL || input->stash.rows.data);
     s->can_backward = false;
-    ESP_RESERVE(s->arena, s->layers, (size_t)last + 1);
-    ESP_TRY(esp_block_reserve(s->block, esp_pass_bytes(policy, kind, input), err));
     s->policy = policy;
     s->config = &policy.model->config;
     s->in = *input;
     s->cache = cache;
-    s->b = (buffers){s->layers.items};
-    const buffers *b = &s->b;
-    carve(s->block->data, policy, kind, input, &s->b);
-
-    ESP_TRY(embed(s, err));
-    for (int64_t i = 0; i < last; i++) {
-        attend(s, i);
-        mix(s, i, b->layers[i + 1].x, b->layers[i].x, b->layers[i].attended);
+    ESP_TRY(take_memory(s, kind, err));
+    ESP_TRY(look_up_angles(s, err));
+    s->can_backward = kind >= ESP_PASS_LEARN;
+    if (kind == ESP_PASS_RECALL) {
+        restore_attending(s, s->config->layers - 1);
+    } else {
+        embed(s);
+        run_layers(s);
     }
-    attend(s, last);
-    ESP_OP(s->dev, gather, b->last, b->layers[last].x, input->outputs);
-    ESP_OP(s->dev, gather, b->last_attended, b->layers[last].attended, input->outputs);
-    mix(s, last, b->last, b->last, b->last_attended);
-    *hidden = normalise(s, b->hidden, b->last, &policy.model->final_norm);
-    s->can_backward = kind == ESP_PASS_LEARN;
+    finish_outputs(s);
+    *hidden = s->b.hidden;
     return esp_device_check(s->dev, err);
 }
 
 esp_mat esp_hidden_grad(const esp_workspace *space) { return space->b.dhidden; }
+esp_mat esp_head_mean(const esp_workspace *space) { return space->b.mean; }
 
-static void spread(const esp_workspace *s, esp_mat all, esp_mat outputs) {
-    ESP_OP(s->dev, zero, all);
-    ESP_OP(s->dev, scatter_add, all, outputs, s->in.outputs, 1);
+/* Sets dx and dattended. The buffers still hold the last layer's first half. */
+static void outputs_backward(const esp_workspace *s) {
+    const esp_buffers *b = &s->b;
+    const int64_t last = s->config->layers - 1;
+    ESP_OP(s->dev, zero, b->dx);
+    ESP_OP(s->dev, zero, b->dattended);
+    for (span r = {0}; next_span(s, &r, s->in.output_count);) {
+        esp_mat attended = pick(s, b->picked, b->attending.attended, r);
+        esp_mat dx = top(b->dlast, r.count), dattended = top(b->dpicked, r.count);
+        if (!recall(s, stashed(s, last).mixing, b->mixing.all, s->output_places.items, r))
+            mix(s, last, ESP_NO_MAT, pick(s, dx, b->x, r), attended);
+        normalise_backward(s, dx, part(b->dhidden, r), part(b->last, r),
+                           &s->policy.model->final_norm, ESP_NO_MAT);
+        mix_backward(s, last, dx, dattended, attended);
+        ESP_OP(s->dev, scatter, b->dx, dx, s->in.outputs + r.first);
+        ESP_OP(s->dev, scatter, b->dattended, dattended, s->in.outputs + r.first);
+    }
 }
 
 esp_status esp_backward(esp_workspace *s, esp_error *err) {
     assert(s->can_backward);
     s->can_backward = false;
     const esp_model *model = s->policy.model;
-    const buffers *b = &s->b;
-    const int64_t last = s->config->layers - 1;
-    normalise_backward(s, b->dlast, b->dhidden, b->last, &model->final_norm, ESP_NO_MAT);
-    mix_backward(s, last, b->dlast, b->dlast_attended, b->last_attended);
-    spread(s, b->dx, b->dlast);
-    spread(s, b->dattended, b->dlast_attended);
-    attend_backward(s, last);
-    for (int64_t i = last; i-- > 0;) {
-        mix_backward(s, i, b->dx, b->dattended, b->layers[i].attended);
+    const esp_buffers *b = &s->b;
+    outputs_backward(s);
+    attend_backward(s, s->config->layers - 1);
+    for (int64_t i = s->config->layers - 1; i-- > 0;) {
+        restore_attending(s, i);
+        for (span r = {0}; next_span(s, &r, s->in.rows);) {
+            esp_mat attended = part(b->attending.attended, r);
+            if (!recall(s, stashed(s, i).mixing, b->mixing.all, s->in.places, r))
+                mix(s, i, ESP_NO_MAT, part(b->x, r), attended);
+            mix_backward(s, i, part(b->dx, r), part(b->dattended, r), attended);
+        }
         attend_backward(s, i);
     }
     if (model->params.trainable) {

@@ -1,11 +1,8 @@
 #include "role/lm.h"
 
-#include "base/memory.h"
-
 #include <inttypes.h>
 
-enum { USUAL_CONTEXT = 8192, USUAL_RANK = 16 };
-#define GIB(bytes) ((double)(bytes) / 0x1p30)
+enum { USUAL_CONTEXT = 8192, USUAL_RANK = 16, MOST_PAGES = 1 << 18 };
 
 static const esp_option lm_options[] = {
     {ESP_FIELD(esp_lm_config, model), .value = "X", .incidental = true,
@@ -14,7 +11,8 @@ static const esp_option lm_options[] = {
      .help = "A LoRA adapter to put on the model."},
     {ESP_FIELD(esp_lm_config, dtype), .initial = "auto", .choices = ESP_PRECISION_CHOICES,
      .help = "Lowers the weights' precision. By default frozen weights keep the checkpoint's, and "
-             "trained ones are f32. Sums are always f32."},
+             "trained ones are f32. q8 and q4 quantise frozen weights as they load. Sums are "
+             "always f32."},
     {ESP_FIELD(esp_lm_config, chat_template), .value = "FILE", .incidental = true,
      .help = "A Jinja template to use in place of the model's own."},
     {ESP_FIELD(esp_lm_config, chat_template_kwargs), .value = "JSON", .shapes_prompts = true,
@@ -27,14 +25,16 @@ const esp_option_group esp_lm_options = ESP_GROUP("Model", NULL, esp_lm_config, 
 static const esp_option machine_options[] = {
     {ESP_FIELD(esp_machine_config, device), .initial = "cpu", .choices = ESP_DEVICE_CHOICES,
      .incidental = true,
-     .help = "The kernels: the processor's fastest, plain C, or slow ones to check against."},
+     .help = "The kernels: the processor's fastest, plain C, slow ones to check against, or AVX2 "
+             "where there is AVX-512 too."},
     {ESP_FIELD(esp_machine_config, threads), .initial = "0", .max = 1024, .incidental = true,
      .help = "Threads for arithmetic; 0 is one for each processor. Results do not depend on it."},
     {ESP_FIELD(esp_machine_config, concurrency), .initial = "64", .min = 1, .max = 4096,
      .incidental = true,
      .help = "Episodes or prompts in progress at once. Results do not depend on it."},
     {ESP_FIELD(esp_machine_config, memory), .initial = "0", .incidental = true,
-     .help = "The memory to plan for; 0 is 80% of what the machine or its cgroup allows."},
+     .help = "The most memory to use; 0 is 80% of what the machine or its cgroup allows. With "
+             "less, training recomputes layers and cuts smaller trees."},
 };
 const esp_option_group esp_machine_options =
     ESP_GROUP("Machine", NULL, esp_machine_config, machine_options);
@@ -51,25 +51,6 @@ static const esp_option tuning_options[] = {
 };
 const esp_option_group esp_tuning_options =
     ESP_GROUP("What is trained", NULL, esp_tuning_config, tuning_options);
-
-static esp_status spend(esp_lm *lm, uint64_t bytes, const char *what, const char *remedy,
-                        esp_error *err) {
-    if (bytes > lm->spare_memory)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "%s need %.3g GiB, but %.3g GiB of memory is left; raise --memory or %s",
-                        what, GIB(bytes), GIB(lm->spare_memory), remedy);
-    lm->spare_memory -= bytes;
-    return ESP_OK;
-}
-
-static esp_status afford(esp_lm *lm, const esp_params *params, esp_error *err) {
-    if (!params->trainable)
-        return spend(lm, esp_params_bytes(params), "the weights",
-                     "use --dtype bf16 or a smaller model", err);
-    return spend(lm, esp_params_bytes(params) + 2 * sizeof(float) * esp_params_count(params),
-                 "the trained weights with their gradients and optimiser",
-                 "train a small adapter, as with --lora-rank 16", err);
-}
 
 static esp_status merge_adapter(esp_arena *scratch, const esp_lm *lm, esp_error *err) {
     esp_adapter *adapter;
@@ -111,32 +92,50 @@ static esp_status prepare_training(esp_lm *lm, esp_tuning_config *tuning, esp_rn
                                    &lm->policy.adapter, err));
     }
     lm->trained = &lm->policy.adapter->params;
-    return afford(lm, lm->trained, err);
+    return esp_budget_afford(&lm->budget, lm->trained, err);
 }
 
 static esp_status start_engine(esp_lm *lm, const esp_machine_config *machine,
                                const esp_monitor *monitor, esp_error *err) {
-    size_t page = esp_cache_bytes(lm->policy.model, 1);
-    int64_t pages = ESP_MIN(machine->concurrency * esp_ceil_div(lm->context, ESP_PAGE),
-                            (int64_t)(lm->spare_memory / 4 / page));
-    lm->spare_memory -= (size_t)pages * page;
-    return esp_engine_new(lm->arena, lm->policy.model, lm->context, pages * ESP_PAGE, monitor,
-                          &lm->engine, err);
+    ESP_TRY(esp_budget_sample(&lm->budget, lm->policy, machine->concurrency, err));
+    /* A learner wants all of a step's episodes. Otherwise finished ones only fill the cache, so it
+     * stops at a quarter of the room. */
+    const int64_t fit =
+        (int64_t)(esp_budget_left(&lm->budget) / esp_cache_bytes(lm->policy.model, 1));
+    const int64_t context = esp_ceil_div(lm->context, ESP_PAGE);
+    const int64_t frozen = ESP_MIN(machine->concurrency * context, ESP_MAX(context, fit / 4));
+    const int64_t pages = ESP_MAX(1, ESP_MIN(fit, lm->trained ? MOST_PAGES : frozen));
+    ESP_TRY(esp_engine_new(lm->arena, lm->policy.model, 0, pages * ESP_PAGE, monitor, &lm->engine,
+                           err));
+    return esp_budget_attach(&lm->budget, &esp_engine_scheduler(lm->engine)->cache, err);
+}
+
+static esp_status open_model(esp_lm *lm, bool trainable, const esp_monitor *monitor,
+                             esp_error *err) {
+    const esp_lm_config *c = lm->config;
+    if (c->random && c->adapter)
+        return esp_fail(err, ESP_ERR_INPUT, "an adapter needs its base; give --model");
+    if (c->random)
+        return esp_model_invent(lm->arena, lm->dev, c->random, c->dtype, trainable,
+                                &lm->policy.model, err);
+    if (!c->model)
+        return esp_fail(err, ESP_ERR_INPUT, "--model is missing; give a Hub id, a folder or a run");
+    ESP_TRY(esp_source_find(lm->arena, c->model, c->adapter, monitor, &lm->source, err));
+    ESP_TRY(esp_model_open(lm->arena, lm->dev, lm->source.folder, c->dtype, trainable,
+                           &lm->policy.model, err));
+    const esp_model *model = lm->policy.model;
+    return esp_voice_open(lm->arena, &lm->source, model->json, model->config.vocab,
+                          c->chat_template, c->chat_template_kwargs, &lm->voice, err);
 }
 
 esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
                        const esp_machine_config *machine, esp_tuning_config *tuning, esp_rng rng,
                        const esp_monitor *monitor, esp_lm **out, esp_error *err) {
-    if (!config->model)
-        return esp_fail(err, ESP_ERR_INPUT, "--model is missing; give a Hub id, a folder or a run");
     esp_lm *lm;
     ESP_ALLOC(arena, lm, 1);
-    *lm = (esp_lm){arena, config};
-    lm->spare_memory = machine->memory ? machine->memory : esp_memory_limit() / 5 * 4;
-    ESP_TRY(esp_source_find(arena, config->model, config->adapter, monitor, &lm->source, err));
+    *lm = (esp_lm){arena, config, .budget = esp_budget_of(machine->memory)};
     ESP_TRY(esp_device_open(arena, machine->device, (int)machine->threads, &lm->dev, err));
-    ESP_TRY(esp_model_open(arena, lm->dev, lm->source.folder, config->dtype,
-                           tuning && tuning->lora_rank == 0, &lm->policy.model, err));
+    ESP_TRY(open_model(lm, tuning && tuning->lora_rank == 0, monitor, err));
     esp_model *model = lm->policy.model;
     const int64_t limit = model->config.max_positions;
     lm->context = config->max_context ? config->max_context : ESP_MIN(limit, USUAL_CONTEXT);
@@ -145,9 +144,8 @@ esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
                  limit);
         lm->context = limit;
     }
-    ESP_TRY(esp_voice_open(arena, &lm->source, model->json, model->config.vocab,
-                           config->chat_template, config->chat_template_kwargs, &lm->voice, err));
-    ESP_TRY(afford(lm, &model->params, err));
+    ESP_TRY(esp_budget_start(&lm->budget, model, lm->voice.tokenizer != NULL, err));
+    ESP_TRY(esp_budget_afford(&lm->budget, &model->params, err));
     ESP_TRY(esp_model_load(model, err));
     if (tuning)
         ESP_TRY(prepare_training(lm, tuning, rng, err));
@@ -164,7 +162,7 @@ esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err) {
     if (out->model->params.trainable) {
         ESP_TRY(esp_model_open(lm->arena, lm->dev, lm->source.folder, lm->config->dtype, false,
                                &out->model, err));
-        ESP_TRY(afford(lm, &out->model->params, err));
+        ESP_TRY(esp_budget_afford(&lm->budget, &out->model->params, err));
         ESP_TRY(esp_model_load(out->model, err));
     }
     if (!lm->source.adapter) return ESP_OK;

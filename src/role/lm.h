@@ -3,6 +3,7 @@
 
 #include "base/options.h"
 #include "engine/engine.h"
+#include "role/budget.h"
 #include "role/voice.h"
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
     int dtype;
     const char *chat_template, *chat_template_kwargs;
     int64_t max_context;
+    json_object *random; /* in place of a model: the config.json of one with random weights */
 } esp_lm_config;
 
 typedef struct {
@@ -37,7 +39,7 @@ typedef struct {
     esp_voice voice;
     int64_t context;
     esp_engine *engine;
-    uint64_t spare_memory; /* of --memory, after weights, optimiser and cache */
+    esp_budget budget;
 } esp_lm;
 
 /* `tuning` is NULL for a frozen model; `rng` starts a new adapter. */

@@ -1,6 +1,7 @@
 #include "train/feed.h"
 
 #include "role/record.h"
+#include "train/forecast.h"
 
 enum { USUAL_STEPS = 100, REFUSE = 0 /* of --overlong */ };
 
@@ -45,7 +46,8 @@ static esp_status read_record(esp_trainer *t, const esp_records *records, size_t
     return esp_records_blame(records, index, t->method->read(t, record, batch, err), err);
 }
 
-/* Reads every record once, so that a bad one is found now and not hours into the run. */
+/* Reads every record once, so that a bad one is found now and not hours into the run. Batches in
+ * the file's order show what the run's own will ask of memory. */
 static esp_status open_records(esp_arena *scratch, esp_trainer *t, const char *path,
                                esp_records **out, esp_error *err) {
     ESP_TRY(esp_records_open(t->arena, path, out, err));
@@ -53,12 +55,17 @@ static esp_status open_records(esp_arena *scratch, esp_trainer *t, const char *p
     size_t tokens = 0;
     while (progress.done < progress.total) {
         esp_batch batch = {scratch};
-        ESP_TRY(esp_check_stop(t->monitor, err));
-        size_t index = (size_t)progress.done++;
-        ESP_TRY(read_record(t, *out, index, &batch, err));
-        ESP_TRY(esp_records_blame(*out, index,
-                                  esp_learner_check(&t->learner, t->lm->policy, &batch, err), err));
-        esp_report(t->monitor, progress);
+        for (int64_t i = 0; i < t->config->batch_size && progress.done < progress.total; i++) {
+            const size_t index = (size_t)progress.done++, first = batch.items.len;
+            ESP_TRY(esp_check_stop(t->monitor, err));
+            ESP_TRY(read_record(t, *out, index, &batch, err));
+            ESP_TRY(esp_records_blame(
+                *out, index, esp_learner_check(&t->learner, t->lm->policy, &batch, first, err),
+                err));
+            esp_report(t->monitor, progress);
+        }
+        if (out == &t->records)
+            ESP_TRY(esp_learner_demand(&t->learner, t->lm->policy, &batch, &t->demand, err));
         tokens += batch.tokens;
         esp_arena_clear(scratch);
     }
@@ -114,9 +121,11 @@ esp_status esp_feed_next(esp_trainer *t, esp_batch *batch, esp_error *err) {
         ESP_TRY(esp_trainer_draw(t, batch->arena, &indices, &unused, err));
         for (size_t i = 0; i < indices.len; i++)
             ESP_TRY(read_record(t, t->records, (size_t)indices.items[i], batch, err));
-    } else {
-        ESP_TRY(t->method->gather(t, t->state, batch, err));
+        return prepare(t, batch, err);
     }
+    ESP_TRY(esp_cache_keep(t->learner.cache, t->lm->policy, t->demand, err));
+    ESP_TRY(t->method->gather(t, t->state, batch, err));
+    ESP_TRY(esp_forecast_step(t, batch, err));
     return prepare(t, batch, err);
 }
 

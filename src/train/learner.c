@@ -1,42 +1,66 @@
 #include "train/learner.h"
 
+#include "base/memory.h"
+
 #include <inttypes.h>
 
-enum { LARGEST_TREE = 4096, SMALLEST_TREE = 16 };
+enum {
+    LARGEST_TREE = 16384,
+    SMALLEST_TREE = 16,
+    /* A larger tree is no faster for each token, so one ends here, and saves memory, as soon as
+     * the prefix that the next must repeat is a small share of it. */
+    ENOUGH_TOKENS = 1024,
+    SMALL_SHARE = 32,
+};
 
-static size_t pass_bytes(esp_policy policy, esp_pass_kind kind, int64_t rows, int64_t pages) {
-    return esp_pass_bytes(policy, kind, &(esp_input){rows, .pages = pages, .output_count = rows});
+static esp_demand demand_of(esp_policy policy, bool learn, int64_t rows, int64_t pages,
+                            int64_t outputs) {
+    esp_input in = {rows, .pages = pages, .output_count = ESP_MIN(rows, outputs)};
+    return (esp_demand){esp_pass_bytes(policy, learn ? ESP_PASS_LEARN : ESP_PASS_SCORE, &in),
+                        learn ? rows : 0};
 }
 
-int64_t esp_learner_plan(esp_policy policy, uint64_t memory) {
+static esp_demand demand_of_branch(esp_policy policy, int64_t tokens, int64_t outputs) {
+    return demand_of(policy, true, tokens, esp_ceil_div(tokens, ESP_PAGE), outputs);
+}
+
+static int64_t largest_tree(esp_policy policy, uint64_t memory) {
     int64_t tokens = LARGEST_TREE;
     /* Half the memory, since a tree of many short branches has many more pages than this. */
     while (tokens > SMALLEST_TREE &&
-           pass_bytes(policy, ESP_PASS_LEARN, tokens, tokens / ESP_PAGE) > memory / 2)
+           esp_room_bytes(policy, demand_of_branch(policy, tokens, tokens), 0) > memory / 2)
         tokens /= 2;
     return tokens;
 }
 
-static esp_status check_fit(const esp_learner *learner, esp_policy policy, esp_pass_kind kind,
-                            int64_t rows, int64_t pages, esp_error *err) {
-    size_t bytes = pass_bytes(policy, kind, rows, pages);
-    if (bytes <= learner->memory) return ESP_OK;
+esp_status esp_learner_new(esp_arena *arena, const esp_lm *lm, int64_t tree_tokens,
+                           const esp_monitor *monitor, esp_learner *out, esp_error *err) {
+    if (!tree_tokens) tree_tokens = largest_tree(lm->policy, esp_budget_left(&lm->budget));
+    *out = (esp_learner){NULL, tree_tokens, lm->budget.cache, monitor};
+    return esp_workspace_new(arena, lm->dev, &out->space, err);
+}
+
+static esp_status check_fit(const esp_learner *learner, esp_policy policy, int64_t tokens,
+                            esp_demand demand, esp_error *err) {
+    if (!learner->cache || esp_room_kept(&learner->cache->room, policy, demand) >= 0) return ESP_OK;
     return esp_fail(
         err, ESP_ERR_INPUT,
-        "a pass over %" PRId64 " tokens needs %.3g GiB, but %.3g GiB of memory is left; "
-        "raise --memory, or %s",
-        rows, (double)bytes / 0x1p30, (double)learner->memory / 0x1p30,
-        rows > learner->tree_tokens ? "shorten the sequences with --max-context or --window"
-                                    : "lower --micro-batch-tokens");
+        "a pass over %" PRId64 " tokens needs %s, but %s of memory is left; raise --memory, or %s",
+        tokens, esp_size(esp_room_bytes(policy, demand, 0)).text,
+        esp_size(learner->cache->room.limit).text,
+        tokens > learner->tree_tokens ? "shorten the sequences with --max-context or --window"
+                                      : "lower --micro-batch-tokens");
 }
 
 esp_status esp_learner_check(const esp_learner *learner, esp_policy policy, const esp_batch *batch,
-                             esp_error *err) {
-    int64_t longest = 0;
-    for (size_t i = 0; i < batch->items.len; i++)
-        longest = ESP_MAX(longest, (int64_t)batch->items.items[i].branch->ids.len);
-    return check_fit(learner, policy, ESP_PASS_LEARN, longest, esp_ceil_div(longest, ESP_PAGE),
-                     err);
+                             size_t first, esp_error *err) {
+    for (size_t i = first; i < batch->items.len; i++) {
+        const esp_branch *branch = batch->items.items[i].branch;
+        const int64_t tokens = (int64_t)branch->ids.len;
+        ESP_TRY(check_fit(learner, policy, tokens,
+                          demand_of_branch(policy, tokens, (int64_t)branch->written.len), err));
+    }
+    return ESP_OK;
 }
 
 typedef struct {
@@ -62,6 +86,12 @@ static esp_sequence sequence_at(const sweep *s, size_t item) {
     return esp_branch_sequence(s->batch->items.items[item].branch);
 }
 
+static bool is_cheap_cut(const sweep *s, size_t item) {
+    esp_sequence sequence = sequence_at(s, item);
+    int64_t shared = (int64_t)esp_sequence_needs(&sequence) - esp_pack_cost(&s->pack, &sequence);
+    return shared * SMALL_SHARE <= s->pack.tree.nodes && s->pack.tree.nodes >= ENOUGH_TOKENS / 2;
+}
+
 /* Packs items from `begin` while they fit, and always the first. With `whole`, joined items go in
  * together or not at all, so that *next is `begin` if the first such run is too large. */
 static esp_status fill(sweep *s, size_t begin, size_t end, bool whole, size_t *next,
@@ -75,6 +105,7 @@ static esp_status fill(sweep *s, size_t begin, size_t end, bool whole, size_t *n
             nodes += esp_pack_cost(&s->pack, &sequence);
         }
         if (nodes > s->learner->tree_tokens && stop > begin + 1) break;
+        if (*next > begin && nodes > ENOUGH_TOKENS && is_cheap_cut(s, *next)) break;
         for (; *next < stop; ++*next) {
             esp_sequence sequence = sequence_at(s, *next);
             ESP_TRY(esp_pack_add(&s->pack, &sequence, err));
@@ -83,13 +114,45 @@ static esp_status fill(sweep *s, size_t begin, size_t end, bool whole, size_t *n
     return ESP_OK;
 }
 
+static esp_demand demand_of_pack(const sweep *s, bool learn) {
+    return demand_of(s->policy, learn, s->pack.tree.nodes, s->pack.tree.count,
+                     (int64_t)s->pack.readers.len);
+}
+
+/* Gives the pack's nodes their rows of the stash: those that the sampler filled, or new ones. */
+static esp_status find_places(sweep *s, esp_demand demand, esp_error *err) {
+    esp_cache *cache = s->learner->cache;
+    const esp_tree *tree = &s->pack.tree;
+    int32_t *places, count = 0;
+    ESP_ALLOC(s->scratch, places, (size_t)tree->count * ESP_PAGE);
+    const bool recalled = esp_cache_find_stashed(cache, s->policy, tree, places);
+    cache->recalls = recalled;
+    if (!recalled) ESP_TRY(esp_room_start_stash(&cache->room, s->policy, demand, err));
+    for (int32_t c = 0; c < tree->count; c++)
+        for (int32_t *at = places + (ptrdiff_t)c * ESP_PAGE, i = 0; i < tree->chunks[c].len; i++)
+            at[i] = esp_room_place(&cache->room, recalled ? at[i] : count++);
+    s->pack.stash = cache->room.stash;
+    s->pack.places = places;
+    s->pack.recalled = recalled;
+    return ESP_OK;
+}
+
+static esp_status borrow_room(sweep *s, bool learn, esp_error *err) {
+    esp_cache *cache = s->learner->cache;
+    const esp_demand demand = demand_of_pack(s, learn);
+    ESP_TRY(check_fit(s->learner, s->policy, s->pack.tree.nodes, demand, err));
+    cache->keeping = false; /* the pass overwrites the keys */
+    cache->recalls = cache->recalls && esp_room_fit(&cache->room, (esp_demand){demand.front});
+    if (learn) ESP_TRY(find_places(s, demand, err));
+    esp_workspace_lend(s->learner->space, cache->room.block->data);
+    return ESP_OK;
+}
+
 static esp_status forward(sweep *s, size_t begin, size_t end, bool learn, float *logp,
                           esp_error *err) {
-    const esp_tree *tree = &s->pack.tree;
     ESP_TRY(esp_check_stop(s->learner->monitor, err));
-    ESP_TRY(check_fit(s->learner, s->policy, learn ? ESP_PASS_LEARN : ESP_PASS_SCORE, tree->nodes,
-                      tree->count, err));
     esp_arena_clear(s->scratch);
+    if (s->learner->cache) ESP_TRY(borrow_room(s, learn, err));
     ESP_TRY(esp_pass_forward(s->scratch, s->learner->space, s->policy, &s->pack,
                              s->batch->temperature, learn, &s->pass, err));
     const float *from = s->pass.logp;
@@ -103,6 +166,7 @@ static esp_status backward(sweep *s, size_t begin, size_t end, esp_error *err) {
     for (const esp_item *item = s->batch->items.items + begin; begin < end; begin++, item++)
         for (size_t t = item->first; t < esp_item_end(item); t++) *to++ = s->batch->dlogp[t];
     s->learner->tokens_computed += s->pack.tree.nodes;
+    if (s->pack.recalled) s->learner->tokens_recalled += s->pack.tree.nodes;
     return esp_pass_backward(&s->pass, s->packed, ESP_NO_MAT, err);
 }
 
@@ -115,6 +179,23 @@ static esp_status run_items(sweep *s, size_t begin, size_t end, bool learn, floa
         if (learn) ESP_TRY(backward(s, begin, next, err));
     }
     return ESP_OK;
+}
+
+static esp_status measure(esp_arena *arena, sweep *s, esp_demand *most, esp_error *err) {
+    ESP_TRY(start(arena, s, err));
+    for (size_t begin = 0, end; begin < s->batch->items.len; begin = end) {
+        ESP_TRY(fill(s, begin, s->batch->items.len, true, &end, err));
+        if (end == begin)
+            ESP_TRY(fill(s, begin, esp_batch_unit_end(s->batch, begin), false, &end, err));
+        *most = esp_demand_both(*most, demand_of_pack(s, true));
+    }
+    return ESP_OK;
+}
+
+esp_status esp_learner_demand(esp_learner *learner, esp_policy policy, const esp_batch *batch,
+                              esp_demand *demand, esp_error *err) {
+    sweep s = {learner, policy, batch};
+    return ESP_WITH_ARENA(measure, &s, demand, err);
 }
 
 static esp_status score(esp_arena *arena, sweep *s, float *logp, esp_error *err) {

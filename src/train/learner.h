@@ -3,22 +3,32 @@
 #pragma once
 
 #include "base/monitor.h"
+#include "role/lm.h"
 #include "train/batch.h"
 
 typedef struct {
     esp_workspace *space;
-    int64_t tree_tokens;        /* the most in one tree, unless a single branch has more */
-    uint64_t memory;            /* for one pass */
+    int64_t tree_tokens; /* the most in one tree, unless a single branch has more */
+    /* Optional: the sampler's, between its runs. Passes then work in its room and within its limit,
+     * and take from it the activations that sampling left. */
+    esp_cache *cache;
     const esp_monitor *monitor; /* optional: lets a stop come between two passes */
     int64_t tokens_computed;
+    int64_t tokens_recalled; /* those of them that needed no forward pass of their own */
 } esp_learner;
 
-/* The largest useful tree that a learning pass can take within `memory`. */
-int64_t esp_learner_plan(esp_policy policy, uint64_t memory);
+/* A learner that shares the model's room. With `tree_tokens` 0, takes the largest useful tree that
+ * fits there. */
+esp_status esp_learner_new(esp_arena *arena, const esp_lm *lm, int64_t tree_tokens,
+                           const esp_monitor *monitor, esp_learner *out, esp_error *err);
 
-/* Fails, with the estimate, if the longest of the batch's branches cannot be learned in memory. */
+/* Raises `demand` to that of each pass that learning the batch would take. */
+esp_status esp_learner_demand(esp_learner *learner, esp_policy policy, const esp_batch *batch,
+                              esp_demand *demand, esp_error *err);
+
+/* Fails, with the estimate, if an item from `first` on cannot be learned in memory even alone. */
 esp_status esp_learner_check(const esp_learner *learner, esp_policy policy, const esp_batch *batch,
-                             esp_error *err);
+                             size_t first, esp_error *err);
 
 /* Fills `logp` for the batch's tokens. */
 esp_status esp_learner_score(esp_learner *learner, esp_policy policy, const esp_batch *batch,

@@ -1,7 +1,9 @@
 #include "train/trainer.h"
 
+#include "base/memory.h"
 #include "train/checkpoint.h"
 #include "train/feed.h"
+#include "train/forecast.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -11,6 +13,7 @@ enum { MOST_SKIPPED_UPDATES = 5 /* in a row */ };
 esp_status esp_trainer_add_group(esp_trainer *t, const char *name, esp_params *params,
                                  const esp_optimizer_config *config, esp_error *err) {
     esp_group group = {name};
+    if (params != t->lm->trained) ESP_TRY(esp_budget_afford(&t->lm->budget, params, err));
     ESP_TRY(esp_optimizer_new(t->arena, params, config, &group.optimizer, err));
     ESP_PUSH(t->arena, t->groups, group);
     return ESP_OK;
@@ -22,10 +25,10 @@ static esp_status start_learner(esp_trainer *t, esp_error *err) {
                                   esp_options_get(t->options, &esp_optimizer_options), err));
     if (t->method->start) ESP_TRY(t->method->start(t, &t->state, err));
     if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &t->reference, err));
-    if (!t->config->micro_batch_tokens)
-        t->config->micro_batch_tokens = esp_learner_plan(lm->policy, lm->spare_memory);
-    t->learner = (esp_learner){NULL, t->config->micro_batch_tokens, lm->spare_memory, t->monitor};
-    return esp_workspace_new(t->arena, lm->dev, &t->learner.space, err);
+    ESP_TRY(
+        esp_learner_new(t->arena, lm, t->config->micro_batch_tokens, t->monitor, &t->learner, err));
+    t->config->micro_batch_tokens = t->learner.tree_tokens;
+    return ESP_OK;
 }
 
 /* Nothing is written until every input has been checked. */
@@ -47,6 +50,7 @@ static esp_status start(esp_trainer *t, esp_error *err) {
     esp_note(t->monitor, "%s: training %.3g million of the weights, on %s with %d thread%s",
              t->method->name, (double)esp_params_count(t->lm->trained) / 1e6, t->lm->dev->name,
              t->lm->dev->threads, t->lm->dev->threads == 1 ? "" : "s");
+    esp_forecast_start(t);
     if (t->step) esp_note(t->monitor, "resuming after step %" PRId64, t->step);
     return ESP_OK;
 }
@@ -186,6 +190,8 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     esp_put_text(summary, "out", t->config->out);
     esp_put_int(summary, "steps", t->step);
     esp_put_real(summary, "seconds", esp_now() - began);
+    esp_put_int(summary, "memory_estimate", (int64_t)t->announced);
+    esp_put_int(summary, "memory_peak", (int64_t)esp_memory_peak());
     put_metrics(summary, "last", t->step, &batch);
     esp_put_close(summary, '}');
     return ESP_OK;

@@ -67,6 +67,8 @@ struct esp_trainer {
     int64_t tasks; /* or records; 0 if there is no end to them */
     esp_policy reference;
     esp_learner learner;
+    esp_demand demand;  /* on the room: of the largest batch of records, or of the last episodes */
+    uint64_t announced; /* the last estimate of memory that the user was given */
     ESP_VEC(esp_group) groups;
     esp_run_folder *run;
     int64_t step;  /* the last one finished */

@@ -156,7 +156,8 @@ def test_a_job_that_cannot_fit_is_refused(tiny, demonstrations, tmp_path):
     assert "raise --memory" in harness.run(*SFT, *flags, "--memory", "10K", status=2).stderr
     assert not (tmp_path / "run").exists()
     long = harness.write_records(tmp_path / "long.jsonl", [{"ids": [7] * n} for n in (9, 500)])
-    message = harness.run(*SFT, *flags, "--data", long, "--memory", "1M", status=2).stderr
+    tight = harness.memory_leaving(300_000, *SFT, *flags, "--data", long)
+    message = harness.run(*SFT, *flags, "--data", long, "--memory", tight, status=2).stderr
     assert "line 2: a pass over 500 tokens" in message
     assert not (tmp_path / "run").exists()
 

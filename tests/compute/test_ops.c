@@ -3,7 +3,7 @@
 #include "base/rng.h"
 #include "compute/device.h"
 #include "support/check.h"
-#include "support/models.h"
+#include "support/devices.h"
 
 #include <math.h>
 
@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     const char *name;
     void (*run)(trial *t, const int *p);
-    int p[6];
+    int p[7];
 } op_case;
 
 static esp_mat random_mat(trial *t, int64_t rows, int64_t cols) {
@@ -77,6 +77,10 @@ static void lookups(trial *t, const int *p) {
     ESP_OP(t->dev, embed, y, w, random_ids(t, p[0], p[1]), 1, true);
     ESP_OP(t->dev, scatter_add, table, y, random_ids(t, p[0], p[1]), 2);
     ESP_OP(t->dev, gather, random_mat(t, p[0], p[2]), table, random_ids(t, p[0], p[1]));
+    int32_t *apart = test_alloc((size_t)p[0], sizeof *apart);
+    for (int r = 0; r < p[0]; r++) apart[r] = 2 * (p[0] - 1 - r);
+    ESP_OP(t->dev, scatter, random_mat(t, 2L * p[0], p[2]), y, apart);
+    ESP_OP(t->dev, zero, random_mat(t, p[0], p[2]));
 }
 
 /* rows, width, stretches in a row, centered */
@@ -107,12 +111,13 @@ static void activations(trial *t, const int *p) {
 }
 
 /* Each segment forks from a random depth of an earlier one. Gives the number of rows. */
-static int32_t random_tree(trial *t, int count, int longest, esp_attention *plan, int64_t *pages) {
+static int32_t random_tree(trial *t, int count, int longest, int branch, esp_attention *plan,
+                           int64_t *pages) {
     esp_segment *segments = test_alloc((size_t)count, sizeof *segments);
     int32_t *slots = test_alloc((size_t)count * longest, sizeof *slots), row = 0;
     for (int i = 0; i < count; i++) {
         esp_run *runs = test_alloc((size_t)count * longest, sizeof *runs);
-        esp_segment s = {row, i ? 1 + *random_ids(t, 1, longest) : longest, .runs = runs};
+        esp_segment s = {row, i ? 1 + *random_ids(t, 1, branch) : longest, .runs = runs};
         if (i) {
             const esp_segment *parent = &segments[*random_ids(t, 1, i)];
             s.depth = *random_ids(t, 1, parent->depth + parent->rows + 1);
@@ -132,20 +137,23 @@ static int32_t random_tree(trial *t, int count, int longest, esp_attention *plan
     return row;
 }
 
-/* segments, longest segment, heads, key heads, head size, window */
+/* segments, longest segment, heads, key heads, head size, window, longest branch if less */
 static void attention(trial *t, const int *p) {
     esp_attention plan;
     esp_kv kv = {.heads = p[3], .head_dim = p[4]};
-    int64_t rows = random_tree(t, p[0], p[1], &plan, &kv.pages);
+    int64_t rows = random_tree(t, p[0], p[1], p[6] ? p[6] : p[1], &plan, &kv.pages);
     int64_t q = (int64_t)p[2] * p[4], k = (int64_t)p[3] * p[4];
     plan.window = p[5];
     plan.scale = 1 / sqrtf((float)p[4]);
     size_t bytes = t->dev->ops->kv_bytes(kv.pages, kv.heads, kv.head_dim);
+    kv.page_bytes = bytes / (size_t)kv.pages;
     kv.data = memset(test_alloc(bytes, 1), 0xFF, bytes); /* NaN: unwritten slots must not count */
     esp_mat qkv = random_mat(t, rows, q + 2 * k), y = random_mat(t, rows, q);
     esp_mat lse = random_mat(t, rows, p[2]), dy = random_mat(t, rows, q);
     ESP_OP(t->dev, store_kv, kv, esp_mat_cols(qkv, q, k), esp_mat_cols(qkv, q + k, k), plan.slots);
     ESP_OP(t->dev, attention, y, lse, esp_mat_cols(qkv, 0, q), kv, &plan);
+    bytes = t->dev->ops->attention_backward_bytes(kv.pages, kv.heads, kv.head_dim);
+    kv.data = memset(test_alloc(bytes, 1), 0xFF, bytes);
     ESP_OP(t->dev, attention_backward, random_mat(t, rows, qkv.cols), dy, y, lse, qkv, kv, &plan);
 }
 
@@ -161,6 +169,10 @@ static void logprobs(trial *t, const int *p) {
     esp_mat dw = random_mat(t, p[1], p[2]);
     ESP_OP(t->dev, logprobs, random_mat(t, 1, count).data, lse, h, w, &targets);
     ESP_OP(t->dev, logprobs_backward, dh, dw, random_mat(t, 1, count).data, lse, h, w, &targets);
+    targets.mean = random_mat(t, p[0], p[2]);
+    ESP_OP(t->dev, logprobs, random_mat(t, 1, count).data, lse, h, w, &targets);
+    ESP_OP(t->dev, logprobs_backward, random_mat(t, p[0], p[2]), ESP_NO_MAT,
+           random_mat(t, 1, count).data, lse, h, w, &targets);
 }
 
 /* rows, vocabulary, temperature in tenths, top-k, top-p in hundredths */
@@ -198,6 +210,16 @@ static const op_case op_cases[] = {
     OP(products, 97, 35, 131, ESP_F16, 0),
     OP(products, 403, 101, 29, ESP_BF16, 1),
     OP(products, 140, 7, 100, ESP_F32, 1),
+    OP(products, 1, 150, 801, ESP_Q8, 1),
+    OP(products, 1, 83, 70, ESP_Q4, 0),
+    OP(products, 2, 131, 64, ESP_Q4, 1),
+    OP(products, 7, 150, 33, ESP_Q8, 0),
+    OP(products, 23, 77, 131, ESP_Q4, 0),
+    OP(products, 200, 131, 801, ESP_Q8, 1),
+    OP(products, 99, 401, 213, ESP_Q4, 0),
+    OP(products, 790, 70, 41, ESP_BF16, 1),
+    OP(lookups, 9, 37, 70, ESP_Q8),
+    OP(lookups, 9, 36, 70, ESP_Q4),
     OP(lookups, 300, 37, 131, ESP_BF16),
     OP(lookups, 5, 16, 8, ESP_F16),
     OP(lookups, 9, 3, 33, ESP_F32),
@@ -217,6 +239,9 @@ static const op_case op_cases[] = {
     OP(attention, 4, 130, 3, 1, 24, 19),
     OP(attention, 30, 3, 9, 9, 6, 4),
     OP(attention, 2, 5, 50, 1, 64, 0),
+    OP(attention, 40, 150, 3, 1, 70, 0, 2),
+    OP(attention, 60, 120, 4, 2, 16, 37, 1),
+    OP(logprobs, 9, 1700, 40, ESP_Q8, 7),
     OP(logprobs, 5, 3300, 9, ESP_BF16, 10),
     OP(logprobs, 800, 21, 7, ESP_F32, 6),
     OP(sampling, 70, 3100, 10, 0, 100),
@@ -252,8 +277,13 @@ static void compare(const op_case *c, const trial *got, const trial *want, doubl
 
 TEST(back_ends_match_the_reference_on_any_number_of_threads) {
     esp_device *reference = test_device(ESP_DEVICE_REFERENCE, 1);
-    for (esp_device_kind kind = 0; kind < ESP_DEVICE_REFERENCE; kind++) {
+    for (esp_device_kind kind = 0; kind <= ESP_DEVICE_AVX2; kind++) {
+        if (kind == ESP_DEVICE_REFERENCE) continue;
+        /* Where it is the fastest, or missing, AVX2 needs no turn of its own. */
+        if (kind == ESP_DEVICE_AVX2 && !strstr(test_device(ESP_DEVICE_CPU, 1)->name, "avx512"))
+            continue;
         esp_device *alone = test_device(kind, 1), *shared = test_device(kind, 5);
+        print_message("checking %s\n", alone->name);
         for (const op_case *c = op_cases; c < op_cases + ESP_COUNT(op_cases); c++) {
             trial want = run_case(c, reference), one = run_case(c, alone),
                   many = run_case(c, shared);
@@ -316,7 +346,45 @@ TEST(half_precision_round_trips_and_rounds_to_even) {
     assert_int_equal(esp_to_bf16(259), esp_to_bf16(260));
 }
 
+/* Read back through `embed`, so that this holds for the packing too. */
+static double quantising_error(esp_device *dev, esp_dtype dtype, float *values, int rows,
+                               int cols) {
+    esp_weight w = {test_alloc(dev->ops->weight_bytes(rows, cols, dtype), 1), rows, cols, dtype};
+    float *got = test_alloc((size_t)cols, sizeof *got);
+    double error = 0, size = 0;
+    ESP_OP(dev, pack, &w, esp_matrix(values, rows, cols), false, 1);
+    for (int32_t r = 0; r < rows; r++) {
+        ESP_OP(dev, embed, esp_matrix(got, 1, cols), &w, &r, 1, false);
+        for (int c = 0; c < cols; c++, values++) {
+            error += pow(got[c] - *values, 2);
+            size += pow(*values, 2);
+        }
+    }
+    return sqrt(error / size);
+}
+
+TEST(quantised_weights_are_as_close_as_their_bits_allow) {
+    enum { ROWS = 40, COLS = 200 };
+    float *values = test_alloc((size_t)ROWS * COLS, sizeof *values);
+    esp_rng rng = esp_rng_seed(1);
+    esp_device *dev = test_device(ESP_DEVICE_CPU, 2);
+    /* Two rows have groups of equal values, one of them zeros. */
+    for (int i = COLS; i < ROWS * COLS; i++)
+        values[i] = i < 2 * COLS ? -1 : (float)esp_rng_normal(&rng);
+    /* 32 normal values span about 4.1, and rounding to steps of s costs s / sqrt(12). */
+    assert_near(quantising_error(dev, ESP_Q8, values, ROWS, COLS), 0, 1.1 * 4.1 / 255 / sqrt(12));
+    assert_near(quantising_error(dev, ESP_Q4, values, ROWS, COLS), 0, 0.95 * 4.1 / 15 / sqrt(12));
+    for (esp_dtype dtype = ESP_Q8; dtype <= ESP_Q4; dtype++) {
+        esp_weight w = {test_alloc(dev->ops->weight_bytes(1, 2, dtype), 1), 1, 2, dtype};
+        float got[2];
+        ESP_OP(dev, pack, &w, esp_matrix((float[]){1, NAN}, 1, 2), false, 1);
+        ESP_OP(dev, embed, esp_matrix(got, 1, 2), &w, &(int32_t){0}, 1, false);
+        assert_true(isnan(got[1])); /* damage stays visible */
+    }
+}
+
 TEST_MAIN(CASE(back_ends_match_the_reference_on_any_number_of_threads),
           CASE(worked_example_of_the_logit_gradient),
           CASE(logits_that_are_not_finite_draw_no_token),
-          CASE(half_precision_round_trips_and_rounds_to_even))
+          CASE(half_precision_round_trips_and_rounds_to_even),
+          CASE(quantised_weights_are_as_close_as_their_bits_allow))

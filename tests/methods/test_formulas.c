@@ -283,7 +283,7 @@ static float *gradient(const esp_method *method, esp_policy policy, int64_t toke
             ids->items[t] = (int32_t)esp_rng_below(&rng, TEST_VOCAB);
     }
     esp_batch *b = weigh(r);
-    esp_learner learner = {NULL, tokens, UINT64_MAX};
+    esp_learner learner = {NULL, tokens};
     assert_ok(esp_workspace_new(test_arena, policy.model->params.dev, &learner.space, &test_err));
     assert_ok(esp_learner_score(&learner, policy, b, b->logp_old, &test_err));
     assert_ok(esp_learner_score(&learner, (esp_policy){policy.model}, b, b->logp_ref, &test_err));

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -17,7 +18,7 @@ ROOM = ["--env", "babyai:GoToLocal", "--babyai.text", "terse", "--system", ""]
 
 
 def run(*args, program=PROGRAM, status=0, stdin="", env=None, cwd=None):
-    """Runs a built program and checks its exit status."""
+    """Runs a built program and checks its exit status, or that it is one of a tuple."""
     done = subprocess.run(
         [str(program), *map(str, args)],
         input=stdin,
@@ -28,8 +29,26 @@ def run(*args, program=PROGRAM, status=0, stdin="", env=None, cwd=None):
         timeout=900,
         check=False,
     )
-    assert done.returncode == status, f"exit status {done.returncode}\n{done.stderr[-4000:]}"
+    allowed = status if isinstance(status, tuple) else (status,)
+    assert done.returncode in allowed, f"exit status {done.returncode}\n{done.stderr[-4000:]}"
     return done
+
+
+def memory_leaving(room, *args):
+    """The --memory that leaves a command about `room` bytes after all that it spends once."""
+    memory = 1024
+    while True:
+        message = run(*args, "--memory", memory, status=2).stderr
+        need, left = (size_of(text) for text in re.findall(r"[\d.e+-]+ [KMG]iB", message)[:2])
+        # Sizes have three digits, so the last steps are small ones.
+        if "sampler's buffers" in message and need - left < room / 10:
+            return memory + room
+        memory += max(int((need - left) * 0.95), 4096)
+
+
+def size_of(text):
+    number, unit = text.split()
+    return float(number) * 1024 ** (1 + "KMG".index(unit[0]))
 
 
 def driver(name):

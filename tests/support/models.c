@@ -6,12 +6,6 @@
     "\"vocab_size\":37,\"hidden_size\":18,\"intermediate_size\":21,\"num_hidden_layers\":2,"       \
     "\"num_attention_heads\":6,\"num_key_value_heads\":2,\"head_dim\":10"
 
-esp_device *test_device(esp_device_kind kind, int threads) {
-    esp_device *dev;
-    assert_ok(esp_device_open(test_arena, kind, threads, &dev, &test_err));
-    return dev;
-}
-
 esp_model *test_model(esp_device *dev, int family) {
     static const char *const configs[TEST_FAMILIES] = {
         "{\"model_type\":\"qwen3\",\"attention_bias\":true," SIZES "}",

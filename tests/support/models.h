@@ -3,10 +3,10 @@
 
 #include "engine/pass.h"
 #include "role/create.h"
+#include "support/devices.h"
 
 enum { TEST_VOCAB = 37, TEST_FAMILIES = 4 };
 
-esp_device *test_device(esp_device_kind kind, int threads);
 /* A trainable model with awkward sizes. Between them, the families have every optional part. */
 esp_model *test_model(esp_device *dev, int family);
 /* A trainable adapter on all projections, whose B is not zero. */

@@ -259,7 +259,8 @@ def test_a_failure_in_the_middle_of_a_step_saves_the_step_before(flags_of, tmp_p
     flags = [*flags_of("reinforce"), *harness.worker("wordy", 4), "--kl", 0, "--steps", 3]
     flags += ["--seed", 2, "--batch-size", 1, "--micro-batch-tokens", 64]
     harness.run(*flags, "--out", tmp_path / "whole")
-    done = harness.run(*flags, "--memory", "1M", "--out", tmp_path / "cut", status=2)
+    tight = harness.memory_leaving(700_000, *flags, "--out", tmp_path / "probe")
+    done = harness.run(*flags, "--memory", tight, "--out", tmp_path / "cut", status=2)
     assert "raise --memory" in done.stderr
     assert "step 2 is saved" in done.stderr
     harness.run(*flags, "--memory", 0, "--out", tmp_path / "cut", "--resume")

@@ -3,14 +3,22 @@
 #include "base/memory.h"
 #include "compute/host.h"
 
-enum { WORTH_A_TASK = 8192 /* values; less is done before another core could start */ };
+enum {
+    WORTH_A_TASK = 8192, /* values; less is done before another core could start */
+    SPAN_ROWS = 768,     /* enough for full speed, while activations still fit the last cache */
+};
 
-static const esp_kernels *best_kernels(void) {
-#ifdef __x86_64__
+/* NULL if the processor cannot run them. */
+static const esp_kernels *kernels_for(esp_device_kind kind) {
+    if (kind == ESP_DEVICE_PORTABLE) return &esp_kernels_portable;
+#if defined(__x86_64__)
+    if (kind == ESP_DEVICE_CPU && __builtin_cpu_supports("avx512f")) return &esp_kernels_avx512;
     /* Every processor with these two has F16C too. */
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &esp_kernels_avx2;
+#elif defined(__aarch64__)
+    if (kind == ESP_DEVICE_CPU) return &esp_kernels_neon;
 #endif
-    return &esp_kernels_portable;
+    return kind == ESP_DEVICE_CPU ? &esp_kernels_portable : NULL;
 }
 
 static void release_scratch(void *object) {
@@ -19,8 +27,10 @@ static void release_scratch(void *object) {
     esp_pages_unmap(cpu->local.data, cpu->local.bytes);
 }
 
-esp_status esp_cpu_open(esp_arena *arena, bool portable, int threads, esp_device **out,
+esp_status esp_cpu_open(esp_arena *arena, esp_device_kind kind, int threads, esp_device **out,
                         esp_error *err) {
+    if (!kernels_for(kind))
+        return esp_fail(err, ESP_ERR_UNSUPPORTED, "this processor lacks AVX2; use --device cpu");
     esp_ops *ops;
     ESP_ALLOC(arena, ops, 1);
     *ops = (esp_ops){ESP_HOST_OPS};
@@ -28,12 +38,15 @@ esp_status esp_cpu_open(esp_arena *arena, bool portable, int threads, esp_device
     esp_cpu_product_ops(ops);
     esp_cpu_row_ops(ops);
     esp_cpu_attention_ops(ops);
+    esp_cpu_attention_backward_ops(ops);
     esp_cpu_vocabulary_ops(ops);
+    esp_cpu_sampling_ops(ops);
+    esp_cpu_limit_ops(ops);
 
     esp_cpu *cpu;
     ESP_ALLOC(arena, cpu, 1);
-    cpu->kernels = portable ? &esp_kernels_portable : best_kernels();
-    cpu->device = (esp_device){ops, cpu->kernels->name, threads};
+    cpu->kernels = kernels_for(kind);
+    cpu->device = (esp_device){ops, cpu->kernels->name, threads, SPAN_ROWS};
     ESP_TRY(esp_arena_defer(arena, release_scratch, cpu, err));
     ESP_TRY(esp_pool_new(arena, threads, &cpu->pool, err));
     *out = &cpu->device;

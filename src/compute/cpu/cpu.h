@@ -4,9 +4,9 @@
 
 #include "base/pool.h"
 #include "compute/cpu/kernels.h"
+#include "compute/device.h"
 
-/* `portable` avoids special instructions even where the processor has them. */
-esp_status esp_cpu_open(esp_arena *arena, bool portable, int threads, esp_device **out,
+esp_status esp_cpu_open(esp_arena *arena, esp_device_kind kind, int threads, esp_device **out,
                         esp_error *err);
 
 typedef struct {
@@ -39,4 +39,7 @@ void esp_cpu_weight_ops(esp_ops *ops);
 void esp_cpu_product_ops(esp_ops *ops);
 void esp_cpu_row_ops(esp_ops *ops);
 void esp_cpu_attention_ops(esp_ops *ops);
+void esp_cpu_attention_backward_ops(esp_ops *ops);
 void esp_cpu_vocabulary_ops(esp_ops *ops);
+void esp_cpu_sampling_ops(esp_ops *ops);
+void esp_cpu_limit_ops(esp_ops *ops);

@@ -22,6 +22,17 @@
 #define WITHIN(value, otherwise)                                                                   \
     (left < LANES ? choose(first_lanes(left), value, splat(otherwise)) : (value))
 
+static void send_rows(esp_mat y, esp_mat x, const int32_t *rows) {
+    for (int64_t r = 0; r < x.rows; r++) {
+        float *to = esp_row(y, rows[r]);
+        const float *from = esp_row(x, r);
+        const int64_t whole = (uintptr_t)to % sizeof(vf) ? 0 : x.cols / LANES * LANES;
+        for (int64_t i = 0; i < whole; i += LANES) store_far(to + i, load(from + i));
+        memcpy(to + whole, from + whole, sizeof(float) * (size_t)(x.cols - whole));
+    }
+    finish_far_stores();
+}
+
 static void scale_row(float *y, const float *x, float scale, int64_t n) {
     SWEEP(n, PUT(y, GET(x) * scale));
 }
@@ -54,8 +65,16 @@ static float exp_row(float *y, const float *x, float shift, float scale, int64_t
     return lane_sum(sum);
 }
 
-static void softmax_backward(float *dp, const float *p, float along, int64_t n) {
-    SWEEP(n, PUT(dp, GET(p) * (GET(dp) - along)));
+static void softmax_backward(esp_mat dp, esp_mat p, const float *lse, const float *along) {
+    for (int64_t r = 0; r < dp.rows; r++) {
+        float *scores = esp_row(p, r), *gradient = esp_row(dp, r);
+        const float shift = lse[r], mean = along[r];
+        SWEEP(dp.cols, {
+            vf chance = vexp(GET(scores) - shift);
+            PUT(scores, chance);
+            PUT(gradient, chance * (GET(gradient) - mean));
+        });
+    }
 }
 
 typedef struct {

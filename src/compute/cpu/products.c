@@ -12,9 +12,7 @@ enum {
     WORTH_THREADS = 1 << 16, /* multiply-adds */
 };
 
-typedef struct {
-    int64_t row, rows, col, cols;
-} block;
+typedef esp_part block;
 
 typedef struct product product;
 struct product {
@@ -58,13 +56,13 @@ static void forward_block(const product *p, block b, float *panels) {
     esp_gemm g = aim(p, b);
     for (const esp_term *t = p->terms; t < p->terms + p->count; t++) {
         g.b_type = t->w->dtype;
-        g.b_step = ESP_PANEL * (int64_t)esp_dtype_size(g.b_type);
-        g.b_panel = (int64_t)esp_panel_bytes(t->w);
+        g.b_step = esp_step_bytes(g.b_type);
+        g.b_panel = esp_panel_bytes(t->w);
         g.a_row = t->x.stride;
         for (int64_t k = 0; k < t->w->cols; k += FORWARD_STEP) {
             g.k = ESP_MIN(FORWARD_STEP, t->w->cols - k);
             g.a = esp_row(t->x, b.row) + k;
-            g.b = (char *)t->w->data + b.col / ESP_PANEL * g.b_panel + k * g.b_step;
+            g.b = esp_panel_of(t->w, b.col) + esp_steps_bytes(g.b_type, k);
             accumulate(p, &g);
         }
     }
@@ -80,7 +78,7 @@ static void backward_block(const product *p, block b, float *panels) {
         for (int64_t k = 0; k < t->w->rows; k += BACKWARD_STEP) {
             g.k = ESP_MIN(BACKWARD_STEP, t->w->rows - k);
             g.a = esp_row(t->x, b.row) + k;
-            p->cpu->kernels->transpose(panels, t->w, k, g.k, b.col, b.cols);
+            p->cpu->kernels->transpose(panels, t->w, (esp_part){k, g.k, b.col, b.cols});
             use_panels(&g, panels, esp_round_up(g.k, ESP_PANEL));
             accumulate(p, &g);
         }

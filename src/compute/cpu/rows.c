@@ -15,13 +15,43 @@ static float *optional_row(esp_mat m, int64_t row, int64_t col) {
 typedef struct {
     const esp_kernels *k;
     esp_mat y, x;
-    const int32_t *rows; /* NULL sends every row to row 0 */
+    const int32_t *rows;
     float scale;
-} scatter_job;
+} move_job;
 
-/* Threads take columns, since rows may collide. */
+SPAN(zero_rows) {
+    const esp_mat *y = context;
+    for (int64_t r = begin; r < end; r++) memset(esp_row(*y, r), 0, sizeof(float) * y->cols);
+}
+
+static void zero(esp_device *dev, esp_mat y) {
+    esp_cpu_split(esp_cpu_of(dev), y.rows, y.cols / 4, zero_rows, &y);
+}
+
+SPAN(gather_rows) {
+    const move_job *j = context;
+    for (int64_t r = begin; r < end; r++)
+        memcpy(esp_row(j->y, r), esp_row(j->x, j->rows ? j->rows[r] : r),
+               sizeof(float) * j->y.cols);
+}
+
+static void gather(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows) {
+    esp_cpu_split(esp_cpu_of(dev), y.rows, y.cols, gather_rows, &(move_job){NULL, y, x, rows});
+}
+
+SPAN(scatter_rows) {
+    const move_job *j = context;
+    j->k->send(j->y, esp_mat_rows(j->x, begin, end - begin), j->rows + begin);
+}
+
+static void scatter(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows) {
+    move_job job = {esp_cpu_of(dev)->kernels, y, x, rows};
+    esp_cpu_split(esp_cpu_of(dev), x.rows, x.cols, scatter_rows, &job);
+}
+
+/* Threads take columns, since rows may collide. With no `rows`, all go to row 0. */
 SPAN(scatter_panels) {
-    const scatter_job *j = context;
+    const move_job *j = context;
     int64_t col = begin * ESP_PANEL, cols = ESP_MIN(end * ESP_PANEL, j->x.cols) - col;
     for (int64_t r = 0; r < j->x.rows; r++)
         j->k->axpy(esp_row(j->y, j->rows ? j->rows[r] : 0) + col, esp_row(j->x, r) + col, j->scale,
@@ -29,7 +59,7 @@ SPAN(scatter_panels) {
 }
 
 static void scatter_add(esp_device *dev, esp_mat y, esp_mat x, const int32_t *rows, float scale) {
-    scatter_job job = {esp_cpu_of(dev)->kernels, y, x, rows, scale};
+    move_job job = {esp_cpu_of(dev)->kernels, y, x, rows, scale};
     esp_cpu_split(esp_cpu_of(dev), esp_ceil_div(x.cols, ESP_PANEL), x.rows, scatter_panels, &job);
 }
 
@@ -177,6 +207,9 @@ static void adamw(esp_device *dev, esp_mat p, esp_mat m, esp_mat v, esp_mat g,
 }
 
 void esp_cpu_row_ops(esp_ops *ops) {
+    ops->zero = zero;
+    ops->gather = gather;
+    ops->scatter = scatter;
     ops->scatter_add = scatter_add;
     ops->sum_rows = sum_rows;
     ops->norm = normalise;

@@ -2,7 +2,7 @@
 #include "compute/cpu/cpu.h"
 
 static size_t weight_bytes(int64_t rows, int64_t cols, esp_dtype dtype) {
-    return (size_t)(esp_round_up(rows, ESP_PANEL) * cols) * esp_dtype_size(dtype);
+    return (size_t)(esp_ceil_div(rows, ESP_PANEL) * esp_steps_bytes(dtype, cols));
 }
 
 /* The index of a row's first weight; the next ones are ESP_PANEL apart. */
@@ -13,13 +13,14 @@ static int64_t row_start(const esp_weight *w, int64_t row) {
 typedef struct {
     const esp_weight *w;
     esp_mat x;
-    int64_t row_step, col_step; /* of x */
+    bool transposed;
     float scale;
 } pack_job;
 
 static void pack_row(const pack_job *job, int64_t row) {
     const esp_weight *w = job->w;
-    const int64_t to = row_start(w, row), from = row * job->row_step, step = job->col_step;
+    const int64_t to = row_start(w, row), from = job->transposed ? row : row * job->x.stride;
+    const int64_t step = job->transposed ? job->x.stride : 1;
     const char *source = job->x.data;
     if (w->dtype == ESP_F32 && job->x.dtype == ESP_F32) {
         for (int64_t c = 0; c < w->cols; c++) {
@@ -37,18 +38,50 @@ static void pack_row(const pack_job *job, int64_t row) {
     }
 }
 
+/* Where a row's scale is in a group's header; its offset is a step further. */
+static int64_t header_place(int64_t row) { return esp_panel_place(ESP_BF16, row % ESP_PANEL); }
+
+static void quantise_row(const pack_job *job, int64_t row) {
+    const esp_weight *w = job->w;
+    const int64_t place = esp_panel_place(w->dtype, row % ESP_PANEL),
+                  step = esp_step_bytes(w->dtype);
+    for (int64_t col = 0; col < w->cols; col += ESP_GROUP_SIZE) {
+        esp_quantised q = esp_quantise(job->x, job->transposed, job->scale, row, col, w->dtype);
+        uint16_t *header = (uint16_t *)(esp_panel_of(w, row) + esp_steps_bytes(w->dtype, col));
+        uint8_t *codes = (uint8_t *)header + ESP_HEADER;
+        header[header_place(row)] = q.scale;
+        header[header_place(row) + ESP_PANEL] = q.offset;
+        for (int64_t i = 0; i < ESP_GROUP_SIZE; i++) {
+            if (w->dtype == ESP_Q8)
+                codes[i * step + place] = q.codes[i];
+            else
+                codes[i * step + place / 2] |= (uint8_t)(q.codes[i] << place % 2 * 4);
+        }
+    }
+}
+
+static float quantised_at(const esp_weight *w, int64_t row, int64_t col) {
+    const int64_t place = esp_panel_place(w->dtype, row % ESP_PANEL), within = col % ESP_GROUP_SIZE;
+    const uint16_t *header =
+        (uint16_t *)(esp_panel_of(w, row) + esp_steps_bytes(w->dtype, col - within));
+    const uint8_t *step = (const uint8_t *)header + ESP_HEADER + within * esp_step_bytes(w->dtype);
+    return esp_dequantise(header[header_place(row)], header[header_place(row) + ESP_PANEL],
+                          w->dtype == ESP_Q8 ? step[place] : step[place / 2] >> place % 2 * 4 & 15);
+}
+
 static void pack_panels(const void *context, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const pack_job *job = context;
     const esp_weight *w = job->w;
-    if (end * ESP_PANEL > w->rows)
-        memset((char *)w->data + (size_t)(end - 1) * esp_panel_bytes(w), 0, esp_panel_bytes(w));
-    for (int64_t row = begin * ESP_PANEL; row < ESP_MIN(end * ESP_PANEL, w->rows); row++)
-        pack_row(job, row);
+    for (int64_t row = begin * ESP_PANEL; row < ESP_MIN(end * ESP_PANEL, w->rows); row++) {
+        if (row % ESP_PANEL == 0 && (w->dtype == ESP_Q4 || row + ESP_PANEL > w->rows))
+            memset(esp_panel_of(w, row), 0, (size_t)esp_panel_bytes(w));
+        (esp_is_quantised(w->dtype) ? quantise_row : pack_row)(job, row);
+    }
 }
 
 static void pack(esp_device *dev, const esp_weight *w, esp_mat x, bool transposed, float scale) {
-    pack_job job = {w, x, transposed ? 1 : x.stride, transposed ? x.stride : 1, scale};
+    pack_job job = {w, x, transposed, scale};
     esp_cpu_split(esp_cpu_of(dev), esp_ceil_div(w->rows, ESP_PANEL), ESP_PANEL * w->cols,
                   pack_panels, &job);
 }
@@ -68,8 +101,9 @@ static void embed_rows(const void *context, int64_t begin, int64_t end, int thre
     for (int64_t r = begin; r < end; r++) {
         float *y = esp_row(job->y, r);
         for (int64_t c = 0, at = row_start(w, job->ids[r]); c < w->cols; c++, at += ESP_PANEL) {
-            float value =
-                w->dtype == ESP_F32 ? ((float *)w->data)[at] : esp_load(w->data, w->dtype, at);
+            float value = w->dtype == ESP_F32          ? ((float *)w->data)[at]
+                          : esp_is_quantised(w->dtype) ? quantised_at(w, job->ids[r], c)
+                                                       : esp_load(w->data, w->dtype, at);
             y[c] = job->add ? y[c] + job->scale * value : job->scale * value;
         }
     }

@@ -1,6 +1,7 @@
 #include "compute/reference/reference.h"
 
 #include "compute/host.h"
+#include "compute/quantise.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,8 +12,11 @@
 
 static double optional(esp_mat m, int64_t r, int64_t c) { return m.data ? AT(m, r, c) : 0; }
 
+/* Quantised weights are stored as the values that they stand for. */
+static esp_dtype storage(esp_dtype dtype) { return esp_is_quantised(dtype) ? ESP_F32 : dtype; }
+
 static double weight_at(const esp_weight *w, int64_t r, int64_t c) {
-    return esp_load(w->data, w->dtype, r * w->cols + c);
+    return esp_load(w->data, storage(w->dtype), r * w->cols + c);
 }
 
 static void *scratch(esp_device *dev, int64_t count, size_t size) {
@@ -22,17 +26,37 @@ static void *scratch(esp_device *dev, int64_t count, size_t size) {
 }
 
 static size_t weight_bytes(int64_t rows, int64_t cols, esp_dtype dtype) {
-    return (size_t)(rows * cols) * esp_dtype_size(dtype);
+    return (size_t)(rows * cols) * esp_dtype_size(storage(dtype));
 }
 
 static void pack(esp_device *dev UNUSED, const esp_weight *w, esp_mat x, bool transposed,
                  float scale) {
+    esp_quantised q = {0};
     FOR (r, w->rows)
         FOR (c, w->cols) {
             float value =
-                esp_load(x.data, x.dtype, transposed ? c * x.stride + r : r * x.stride + c);
-            esp_store(w->data, w->dtype, r * w->cols + c, scale * value);
+                scale * esp_load(x.data, x.dtype, transposed ? c * x.stride + r : r * x.stride + c);
+            if (esp_is_quantised(w->dtype)) {
+                if (c % ESP_GROUP_SIZE == 0) q = esp_quantise(x, transposed, scale, r, c, w->dtype);
+                value = esp_dequantise(q.scale, q.offset, q.codes[c % ESP_GROUP_SIZE]);
+            }
+            esp_store(w->data, storage(w->dtype), r * w->cols + c, value);
         }
+}
+
+static void zero(esp_device *dev UNUSED, esp_mat y) {
+    FOR (r, y.rows)
+        FOR (c, y.cols) AT(y, r, c) = 0;
+}
+
+static void gather(esp_device *dev UNUSED, esp_mat y, esp_mat x, const int32_t *rows) {
+    FOR (r, y.rows)
+        FOR (c, y.cols) AT(y, r, c) = AT(x, rows ? rows[r] : r, c);
+}
+
+static void scatter(esp_device *dev UNUSED, esp_mat y, esp_mat x, const int32_t *rows) {
+    FOR (r, x.rows)
+        FOR (c, x.cols) AT(y, rows[r], c) = AT(x, r, c);
 }
 
 static void scatter_add(esp_device *dev UNUSED, esp_mat y, esp_mat x, const int32_t *rows,
@@ -200,16 +224,22 @@ static size_t kv_bytes(int64_t pages, int64_t heads, int64_t head_dim) {
     return (size_t)(pages * ESP_PAGE * 2 * heads * head_dim) * sizeof(float);
 }
 
-static esp_mat slots_of(esp_kv kv) {
-    return esp_matrix(kv.data, kv.pages * ESP_PAGE, 2 * kv.heads * kv.head_dim);
+static size_t attention_backward_bytes(int64_t pages, int64_t heads UNUSED,
+                                       int64_t head_dim UNUSED) {
+    return (size_t)(pages * ESP_PAGE) * sizeof(int64_t);
+}
+
+static float *slot_in(esp_kv kv, int64_t slot) {
+    float *page = (float *)((char *)kv.data + (size_t)(slot / ESP_PAGE) * kv.page_bytes);
+    return page + slot % ESP_PAGE * 2 * kv.heads * kv.head_dim;
 }
 
 static void store_kv(esp_device *dev UNUSED, esp_kv kv, esp_mat k, esp_mat v,
                      const int32_t *slots) {
     FOR (r, k.rows)
         FOR (c, k.cols) {
-            AT(slots_of(kv), slots[r], c) = AT(k, r, c);
-            AT(slots_of(kv), slots[r], k.cols + c) = AT(v, r, c);
+            slot_in(kv, slots[r])[c] = AT(k, r, c);
+            slot_in(kv, slots[r])[k.cols + c] = AT(v, r, c);
         }
 }
 
@@ -244,11 +274,11 @@ static void attention(esp_device *dev, esp_mat y, esp_mat lse, esp_mat q, esp_kv
                 const float *query = &AT(q, r, h * n);
                 double total = -INFINITY;
                 for (int64_t d = first_seen(plan, depth); d <= depth; d++) {
-                    const float *slot = esp_row(slots_of(kv), slot_at(segment, d));
+                    const float *slot = slot_in(kv, slot_at(segment, d));
                     total = log_add(total, plan->scale * dot(query, slot + key, n));
                 }
                 for (int64_t d = first_seen(plan, depth); d <= depth; d++) {
-                    const float *slot = esp_row(slots_of(kv), slot_at(segment, d));
+                    const float *slot = slot_in(kv, slot_at(segment, d));
                     double p = exp(plan->scale * dot(query, slot + key, n) - total);
                     FOR (c, n) AT(y, r, h * n + c) += (float)(p * slot[value + c]);
                 }
@@ -259,8 +289,7 @@ static void attention(esp_device *dev, esp_mat y, esp_mat lse, esp_mat q, esp_kv
 static void attention_backward(esp_device *dev, esp_mat dqkv, esp_mat dy, esp_mat y, esp_mat lse,
                                esp_mat qkv, esp_kv shape, const esp_attention *plan) {
     int64_t n = shape.head_dim, heads = y.cols / n;
-    int64_t *row_of = scratch(dev, shape.pages * ESP_PAGE, sizeof *row_of);
-    if (!row_of) return;
+    int64_t *row_of = shape.data;
     FOR (r, y.rows) row_of[plan->slots[r]] = r;
     ESP_OP(dev, zero, dqkv);
     FOR (s, plan->segment_count)
@@ -285,7 +314,6 @@ static void attention_backward(esp_device *dev, esp_mat dqkv, esp_mat dy, esp_ma
                     }
                 }
             }
-    free(row_of);
 }
 
 /* The vocabulary */
@@ -303,6 +331,12 @@ static void logprobs(esp_device *dev UNUSED, float *logp, double *lse, esp_mat h
         for (int32_t i = targets->first[r]; i < targets->first[r + 1]; i++) {
             double logit = project(esp_row(h, r), w, targets->tokens[i]);
             logp[i] = (float)(logit / targets->temperature - lse[r]);
+        }
+        if (!targets->mean.data) continue;
+        FOR (c, h.cols) AT(targets->mean, r, c) = 0;
+        FOR (t, w->rows) {
+            double p = exp(project(esp_row(h, r), w, t) / targets->temperature - lse[r]);
+            FOR (c, h.cols) AT(targets->mean, r, c) += (float)(p * weight_at(w, t, c));
         }
     }
 }
@@ -394,7 +428,11 @@ const esp_ops esp_reference_ops = {
     ESP_HOST_OPS,
     .weight_bytes = weight_bytes,
     .kv_bytes = kv_bytes,
+    .attention_backward_bytes = attention_backward_bytes,
     .pack = pack,
+    .zero = zero,
+    .gather = gather,
+    .scatter = scatter,
     .scatter_add = scatter_add,
     .embed = embed,
     .linear = linear,
