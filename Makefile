@@ -4,7 +4,7 @@
 #   make demo     trains a small agent, in runs/demo
 #   make test     runs the tests; REFERENCES=1 adds the comparisons with PyTorch and others (large)
 #   make lint     checks format, static analysis and layering; make format fixes the format
-#   make bench    times a training step against the Python references
+#   make bench    times the same work through Espalier and its peers; ARGS=--help lists the choices
 #   make clean    removes what was built
 #
 # Each installs the system packages that it lacks (scripts/packages.sh). Python tools go in a
@@ -43,7 +43,7 @@ lint format:
 bench: all
 	@scripts/packages.sh python
 	@scripts/venv.sh "$(VENV)" references
-	"$(VENV)/bin/python" bench/grpo_step.py
+	"$(VENV)/bin/python" bench/main.py $(ARGS)
 
 clean:
 	rm -rf build build-asan

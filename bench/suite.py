@@ -1,0 +1,130 @@
+"""The benchmarks. Each adds its figures to the results."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import llama_cpp
+import models
+import peer
+from espalier import Espalier
+from report import RATE, SECONDS, Comparison, Results, number
+from work import FULL, QUICK, Rollouts, Sizes, expect
+
+PEFT = "transformers + PEFT"
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def record(row: Comparison, theirs: float, ours: float) -> None:
+    row.theirs.append(theirs)
+    row.ours.append(ours)
+    note(f"{row.work}: {row.peer} {number(theirs)}, Espalier {number(ours)} {row.unit}")
+
+
+@dataclass
+class Suite:
+    espalier: Espalier
+    rounds: int
+    quick: bool
+    data: Path
+    scratch: Path
+    results: Results
+
+    @property
+    def sizes(self) -> Sizes:
+        return QUICK if self.quick else FULL
+
+    @cached_property
+    def model(self) -> models.Model:
+        return models.write(models.small_config(self.quick), self.scratch / "small")
+
+    def compare_rollouts(
+        self, title: str, work: Rollouts, name: str, script: str, limits: Sequence[str] = ()
+    ) -> None:
+        """Each memory limit is one more row, against the same steps of the peer."""
+        rows: dict[str | None, Comparison] = {None: Comparison(title, name, SECONDS)}
+        for limit in limits:
+            rows[limit] = Comparison(f"{title}, `--memory {limit}`", name, SECONDS)
+        with peer.started(script, self.model.folder, work, self.espalier.threads) as their_step:
+            for _ in range(self.rounds):
+                theirs = their_step()
+                for memory, row in rows.items():
+                    row.steps.append(self.espalier.rollouts(self.model, work, memory=memory))
+                    record(row, theirs, row.steps[-1].seconds)
+        self.results.comparisons += rows.values()
+
+    def grpo(self) -> None:
+        self.compare_rollouts("GRPO step", self.sizes.grpo, "TRL", "peer_trl.py", ["1G"])
+
+    def turns(self) -> None:
+        work = self.sizes.turns
+        self.compare_rollouts(f"Step of {work.turns} turns", work, PEFT, "peer_peft.py")
+
+    def fresh(self) -> None:
+        title = "Step with a fresh prompt each turn"
+        self.compare_rollouts(title, self.sizes.fresh, PEFT, "peer_peft.py")
+
+    def sft(self) -> None:
+        work, threads = self.sizes.sft, self.espalier.threads
+        row = Comparison(f"SFT on {work.rows} x {work.row_tokens} tokens", PEFT, RATE)
+        with peer.started("peer_peft.py", self.model.folder, work, threads) as their_step:
+            for _ in range(self.rounds):
+                theirs = their_step()
+                row.steps.append(self.espalier.sft(self.model, work))
+                record(row, work.tokens / theirs, work.tokens / row.steps[-1].seconds)
+        self.results.comparisons.append(row)
+
+    def llama(self) -> None:
+        llama_cpp.build()
+        self.results.setting["llama.cpp"] = f"native, from llama-cpp-python {llama_cpp.VERSION}"
+        one = self.sizes.decode
+        works = {f"Prefill of {one.prompt} tokens": replace(one, reply=0), "Decode, batch 1": one}
+        for prompts, shared in (("one prompt", True), ("separate prompts", False)):
+            for batch in (8, 32):
+                title = f"Decode, batch {batch}, {prompts}"
+                works[title] = replace(one, batch=batch, shared=shared)
+        works["Decode, batch 1, 8 bits"] = replace(one, q8=True)
+        rows = {
+            work: Comparison(title, f"llama.cpp {'Q8_0' if work.q8 else 'F16'}", RATE)
+            for title, work in works.items()
+        }
+        for _ in range(self.rounds):
+            for work, row in rows.items():
+                theirs = llama_cpp.tokens_per_second(self.model.folder, work, self.espalier.threads)
+                record(row, theirs, self.espalier.tokens_per_second(self.model, work))
+        self.results.comparisons += rows.values()
+
+    def scaling(self) -> None:
+        base = self.sizes.turns
+        for work in (
+            base,
+            replace(base, group=10 * base.group),
+            replace(base, turns=10 * base.turns),
+        ):
+            step = self.espalier.rollouts(self.model, work, steps=1)
+            note(f"{work.group} rollouts of {work.turns} turns: {number(step.seconds)} s")
+            self.results.scaling.append((work, step))
+
+    def large(self) -> None:
+        work = self.sizes.large
+        model = models.write(models.large_config(self.quick), self.scratch / "large")
+        title = f"Qwen2.5-1.5B's shape, SFT on {work.tokens:,} tokens, `--memory 6G`"
+        self.results.alone[title] = self.espalier.sft(model, work, steps=1, memory="6G")
+
+    def quantised(self) -> None:
+        path, work = self.data / "wikitext-2" / "wiki.test.raw", self.sizes.perplexity
+        if not path.is_file():
+            self.results.not_run["quantised"] = f"{path} is missing; see --data"
+            return
+        text = path.read_text(encoding="utf-8")
+        ids = models.load_tokenizer().encode(text, add_special_tokens=False, verbose=False)
+        rows = [ids[i : i + work.row_tokens] for i in range(0, work.tokens, work.row_tokens)]
+        expect(f"tokens taken from {path}", sum(map(len, rows)), work.tokens)
+        for dtype in ("auto", "q8", "q4"):
+            self.results.perplexity[dtype] = self.espalier.perplexity(models.SMOLLM2, rows, dtype)
+            note(f"Perplexity with --dtype {dtype}: {self.results.perplexity[dtype]:.3f}")
