@@ -41,7 +41,7 @@ lint format:
 	@scripts/lint.sh $@ "$(VENV)"
 
 bench: all
-	@scripts/packages.sh python
+	@scripts/packages.sh python bench
 	@scripts/venv.sh "$(VENV)" references
 	"$(VENV)/bin/python" bench/main.py $(ARGS)
 

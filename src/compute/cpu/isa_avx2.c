@@ -9,8 +9,13 @@ INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
 INLINE vf vmin(vf a, vf b) { return _mm256_min_ps(a, b); }
 INLINE vf vsqrt(vf a) { return _mm256_sqrt_ps(a); }
 INLINE vf load_f16(const char *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)p)); }
+
+/* On Zen 3, this shuffle leaves the multipliers freer than the instruction made for the purpose. */
 INLINE vi load_bytes(const char *p) {
-    return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)p));
+    int64_t eight;
+    memcpy(&eight, p, sizeof eight);
+    const vu picks = (vu){0, 1, 2, 3, 4, 5, 6, 7} | 0x80808000U;
+    return (vi)_mm256_shuffle_epi8(_mm256_set1_epi64x(eight), (__m256i)picks);
 }
 
 INLINE vf load_part(const float *p, int64_t count) {

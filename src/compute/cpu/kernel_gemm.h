@@ -9,11 +9,16 @@ enum {
     TILE_ROWS = 6,
 
     SHORT_ROWS = 96,    /* up to here A stays in cache, and B streams from memory once */
+    AHEAD = 768,        /* bytes */
     PAGED = ESP_Q4 + 1, /* as a type: fp32, in runs */
 };
 
-/* Lower tiles are wider, to have enough independent sums. */
-#define WIDTH(rows) (LANES == 16 ? 4 : (rows) == 1 ? 4 : (rows) <= 3 ? 2 : 1)
+/* Lower tiles are wider, to have enough independent sums; less so where scales take registers. */
+#define QUANTISED(type) ((int)(type) == ESP_Q8 || (int)(type) == ESP_Q4)
+#define WIDTH(type, rows)                                                                          \
+    (QUANTISED(type)              ? (LANES == 16 ? 4 - 2 * ((rows) > 4) : 1 + ((rows) == 1))       \
+     : LANES == 16 || (rows) == 1 ? 4                                                              \
+                                  : 1 + ((rows) <= 3))
 
 /* Memory to fetch during a tile, for the one after it. */
 typedef struct {
@@ -27,29 +32,65 @@ typedef struct {
     vf sum[TILE_ROWS][4 * PARTS];
 } progress;
 
-INLINE void add_steps(progress *t, const esp_gemm *g, const char *b, int64_t count, int rows,
-                      int panels, esp_dtype type) {
-    const int64_t a_row = g->a_row, a_step = g->a_step, b_panel = g->b_panel;
-    const int64_t b_step = type == ESP_F32 ? g->b_step : esp_step_bytes(type);
-    grid grids[4];
-    if (esp_is_quantised(type)) {
-        UNROLL for (int p = 0; p < panels; p++) load_grid(&grids[p], b + p * b_panel);
-        b += ESP_HEADER;
-    }
-    _Pragma("GCC unroll 2") for (; count > 0; count--) {
-        if (panels == 1 || rows > 3) __builtin_prefetch(t->ahead.at, 0, 2);
-        t->ahead.at += t->ahead.step;
-        UNROLL for (int p = 0; p < panels; p++) {
-            vf weights[PARTS];
-            if (panels > 1 && rows <= 3) __builtin_prefetch(b + p * b_panel + 768);
-            load_step(weights, b + p * b_panel, &grids[p], type);
-            UNROLL for (int r = 0; r < rows; r++) {
-                vf x = splat(t->a[r * a_row]), *sum = &t->sum[r][(ptrdiff_t)p * PARTS];
-                UNROLL for (int i = 0; i < PARTS; i++) sum[i] = fmadd(x, weights[i], sum[i]);
-            }
+INLINE void add_step(progress *t, const esp_gemm *g, const char *b, const grid *grids, int rows,
+                     int panels, esp_dtype type) {
+    UNROLL for (int p = 0; p < panels; p++) {
+        vf weights[PARTS];
+        load_step(weights, b + p * g->b_panel, &grids[p], type);
+        UNROLL for (int r = 0; r < rows; r++) {
+            vf x = splat(t->a[r * g->a_row]), *sum = &t->sum[r][(ptrdiff_t)p * PARTS];
+            UNROLL for (int i = 0; i < PARTS; i++) sum[i] = fmadd(x, weights[i], sum[i]);
         }
-        t->a += a_step;
-        b += b_step;
+    }
+    t->a += g->a_step;
+}
+
+/* A low tile has no time to spare for the next one's memory, and only keeps its own coming. */
+INLINE void add_steps(progress *t, const esp_gemm *g, const char *b, int rows, int panels,
+                      esp_dtype type) {
+    const int64_t b_step = type == ESP_F32 ? g->b_step : esp_step_bytes(type);
+    _Pragma("GCC unroll 2") for (int64_t k = g->k; k > 0; k--, b += b_step) {
+        if (panels == 1 || rows > 3) {
+            __builtin_prefetch(t->ahead.at, 0, 2);
+            t->ahead.at += t->ahead.step;
+        } else {
+            UNROLL for (int p = 0; p < panels; p++) __builtin_prefetch(b + p * g->b_panel + AHEAD);
+        }
+        add_step(t, g, b, &(grid){0}, rows, panels, type);
+    }
+}
+
+INLINE void add_groups(progress *t, const esp_gemm *g, const char *b, int rows, int panels,
+                       esp_dtype type) {
+    const int64_t step = esp_step_bytes(type), line = 64 / step;
+    for (int64_t left = g->k; left > 0;) {
+        grid grids[4];
+        UNROLL for (int p = 0; p < panels; p++) {
+            load_grid(&grids[p], b + p * g->b_panel);
+            __builtin_prefetch(b + p * g->b_panel + 2L * AHEAD);
+        }
+        b += ESP_HEADER;
+        int64_t k = ESP_MIN(left, ESP_GROUP_SIZE);
+        for (left -= k; k >= line; k -= line) {
+            UNROLL for (int p = 0; p < panels; p++)
+                __builtin_prefetch(b + p * g->b_panel + 2L * AHEAD);
+            _Pragma("GCC unroll 2") for (int64_t i = 0; i < line; i++, b += step)
+                add_step(t, g, b, grids, rows, panels, type);
+        }
+        for (; k > 0; k--, b += step) add_step(t, g, b, grids, rows, panels, type);
+    }
+}
+
+INLINE void add_runs(progress *t, const esp_gemm *g, const char *b, int rows, int panels) {
+    const esp_run *run = g->runs;
+    for (int64_t left = g->k; left > 0; left -= run++->count) {
+        const char *step = b + run->page * g->b_page;
+        const int64_t to_next = left > run->count ? (run[1].page - run->page) * g->b_page : 0;
+        for (int64_t k = ESP_MIN(left, run->count); k > 0; k--, step += esp_step_bytes(ESP_F32)) {
+            UNROLL for (int p = 0; p < panels; p++)
+                __builtin_prefetch(step + p * g->b_panel + to_next);
+            add_step(t, g, step, &(grid){0}, rows, panels, ESP_F32);
+        }
     }
 }
 
@@ -70,17 +111,12 @@ INLINE void tile(const esp_gemm *g, int64_t row, int64_t col, lookahead ahead, i
         if (type != PAGED && at % ESP_PANEL == 0) __builtin_prefetch(c + r * c_row + at, 1);
     }
     const char *b = (const char *)g->b + col / ESP_PANEL * g->b_panel;
-    if (type == PAGED) {
-        const esp_run *run = g->runs;
-        for (int64_t left = g->k; left > 0; left -= run++->count)
-            add_steps(&t, g, b + run->page * g->b_page, ESP_MIN(left, run->count), rows, panels,
-                      ESP_F32);
-    } else if (esp_is_quantised(type)) {
-        for (int64_t left = g->k; left > 0; left -= ESP_GROUP_SIZE, b += esp_steps_bytes(type, 1))
-            add_steps(&t, g, b, ESP_MIN(left, ESP_GROUP_SIZE), rows, panels, type);
-    } else {
-        add_steps(&t, g, b, g->k, rows, panels, type);
-    }
+    if (type == PAGED)
+        add_runs(&t, g, b, rows, panels);
+    else if (QUANTISED(type))
+        add_groups(&t, g, b, rows, panels, type);
+    else
+        add_steps(&t, g, b, rows, panels, type);
     if (type != PAGED && add) {
         UNROLL for (int i = 0; i < rows * width; i++) {
             t.sum[i / width][i % width] +=
@@ -101,10 +137,11 @@ typedef void tile_fn(const esp_gemm *g, int64_t row, int64_t col, lookahead ahea
     }
 #define DEFINE(type, rows)                                                                         \
     TILE(tile_##type##_##rows, ESP_##type, rows, 1)                                                \
-    TILE(wide_##type##_##rows, ESP_##type, rows, WIDTH(rows))
+    TILE(wide_##type##_##rows, ESP_##type, rows, WIDTH(ESP_##type, rows))
 #define LIST(type, rows)                                                                           \
-    [ESP_##type][(rows)-1] = {tile_##type##_##rows,                                                \
-                              WIDTH(rows) > 1 ? wide_##type##_##rows : tile_##type##_##rows},
+    [ESP_##type][(rows)-1] = {tile_##type##_##rows, WIDTH(ESP_##type, rows) > 1                    \
+                                                        ? wide_##type##_##rows                     \
+                                                        : tile_##type##_##rows},
 #define EACH_HEIGHT(type, X) X(type, 1) X(type, 2) X(type, 3) X(type, 4) X(type, 5) X(type, 6)
 
 EACH_TYPE(EACH_HEIGHT, DEFINE)
@@ -141,7 +178,8 @@ INLINE void any_tile(const esp_gemm *g, int64_t row, int64_t rows, int64_t col, 
 }
 
 INLINE int64_t panels_at(const esp_gemm *g, int64_t rows, int64_t col) {
-    return col + (int64_t)WIDTH(rows) * ESP_PANEL <= g->n ? WIDTH(rows) : 1;
+    const int64_t width = WIDTH(g->b_type, rows);
+    return col + width * ESP_PANEL <= g->n ? width : 1;
 }
 
 /* Few rows: each panel passes all of them, and the tiles share out fetching the next panel. */
@@ -149,10 +187,10 @@ static void gemm_short(const esp_gemm *g) {
     /* Even heights: 4 + 4 rows keep the multipliers busier than 6 + 2. */
     const int64_t count = esp_ceil_div(g->m, TILE_ROWS), height = g->m / count,
                   taller = g->m % count;
-    const int64_t bytes = g->runs ? 0 : esp_steps_bytes(g->b_type, ESP_GROUP_SIZE);
-    const int64_t share = esp_ceil_div(bytes, count * ESP_GROUP_SIZE);
+    const int64_t share = esp_ceil_div(esp_step_bytes(g->b_type), count);
     for (int64_t col = 0, panels; col < g->n; col += panels * ESP_PANEL) {
-        panels = panels_at(g, height + (taller > 0), col);
+        panels = panels_at(g, height, col);
+        if (taller && panels != panels_at(g, height + 1, col)) panels = 1;
         const char *next = (const char *)g->b + (col / ESP_PANEL + panels) * g->b_panel;
         for (int64_t t = 0, row = 0; t < count; t++) {
             int64_t rows = height + (t < taller);
@@ -169,7 +207,9 @@ static void gemm_tall(const esp_gemm *g) {
         const int64_t rows = ESP_MIN(TILE_ROWS, g->m - row);
         for (int64_t col = 0, panels, t = 0; col < g->n; col += panels * ESP_PANEL, t++) {
             panels = panels_at(g, rows, col);
-            const float *next = g->a + (row + TILE_ROWS + t % TILE_ROWS) * g->a_row;
+            /* In a transposed A, the next rows are in this cache line or the one after. */
+            const int64_t skip = g->a_row == 1 ? 2L * ESP_PANEL : TILE_ROWS + t % TILE_ROWS;
+            const float *next = g->a + (row + skip) * g->a_row;
             lookahead ahead = {(const char *)next, g->a_step * (int64_t)sizeof(float)};
             any_tile(g, row, rows, col, panels, ahead);
         }

@@ -18,12 +18,12 @@ static double multiply_idly(int64_t rounds) {
 
 /* Several streams at once keep more reads in flight than one. */
 static float read_idly(const char *memory, int64_t bytes) {
-    enum { STREAMS = 4, LINE = 64, AHEAD = 1024 };
+    enum { STREAMS = 4, LINE = 64, FAR = 1024 };
     const int64_t length = bytes / STREAMS / LINE * LINE;
     vi seen = {0};
     for (int64_t at = 0; at < length; at += LINE) {
         UNROLL for (int i = 0; i < STREAMS; i++) {
-            __builtin_prefetch(memory + i * length + at + AHEAD);
+            __builtin_prefetch(memory + i * length + at + FAR);
             seen |= (vi)load(memory + i * length + at);
         }
     }

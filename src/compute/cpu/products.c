@@ -6,6 +6,7 @@ enum {
     BLOCK_COLS = 6 * ESP_PANEL, /* with a step of the inner dimension, fits the second cache */
     BLOCK_ROWS = 384,
     FEW_ROWS = 96,
+    WIDEN_ROWS = 18, /* past this, quantised weights are widened once for all the tiles */
     FORWARD_STEP = 768,
     BACKWARD_STEP = 384,
     OUTER_STEP = 128,
@@ -51,10 +52,14 @@ static void accumulate(const product *p, esp_gemm *g) {
     g->add_row = g->c_row;
 }
 
+static bool widens(const product *p) {
+    return esp_is_quantised(p->terms->w->dtype) && p->y.rows > WIDEN_ROWS;
+}
+
 static void forward_block(const product *p, block b, float *panels) {
-    (void)panels;
     esp_gemm g = aim(p, b);
     for (const esp_term *t = p->terms; t < p->terms + p->count; t++) {
+        const bool widen = widens(p) && esp_is_quantised(t->w->dtype);
         g.b_type = t->w->dtype;
         g.b_step = esp_step_bytes(g.b_type);
         g.b_panel = esp_panel_bytes(t->w);
@@ -62,7 +67,11 @@ static void forward_block(const product *p, block b, float *panels) {
         for (int64_t k = 0; k < t->w->cols; k += FORWARD_STEP) {
             g.k = ESP_MIN(FORWARD_STEP, t->w->cols - k);
             g.a = esp_row(t->x, b.row) + k;
-            g.b = esp_panel_of(t->w, b.col) + esp_steps_bytes(g.b_type, k);
+            g.b = esp_panel_of(t->w, b.col) + esp_steps_bytes(t->w->dtype, k);
+            if (widen) {
+                p->cpu->kernels->widen(panels, t->w, (esp_part){b.col, b.cols, k, g.k});
+                use_panels(&g, panels, esp_round_up(g.k, ESP_PANEL));
+            }
             accumulate(p, &g);
         }
     }
@@ -119,11 +128,13 @@ static int64_t even_part(int64_t total, int64_t most, int64_t unit) {
 
 static void run_product(product *p, int64_t inner) {
     int64_t rows = p->y.rows, cols = p->y.cols;
-    if (!rows || !esp_cpu_reserve_local(p->cpu, sizeof(float) * BACKWARD_STEP * BLOCK_COLS)) return;
+    if (!rows || !esp_cpu_reserve_local(p->cpu, sizeof(float) * FORWARD_STEP * BLOCK_COLS)) return;
     int64_t threads = rows * cols * inner < WORTH_THREADS ? 1 : p->cpu->device.threads;
-    if (p->run == forward_block && rows <= FEW_ROWS) {
-        /* Decoding is bound by memory: give each thread one unbroken stream of weights. */
-        p->block_cols = esp_round_up(esp_ceil_div(cols, threads), ESP_PANEL);
+    if (p->run == forward_block && rows <= FEW_ROWS && !widens(p)) {
+        /* The fewest rows are bound by memory, so each thread gets one unbroken stream of weights.
+         * More are bound by arithmetic, which cores do at unequal speeds. */
+        const int64_t parts = threads * (rows > 3 && threads > 1 ? 6 : 1);
+        p->block_cols = esp_round_up(esp_ceil_div(cols, parts), ESP_PANEL);
         int64_t down = threads / esp_ceil_div(cols, p->block_cols);
         p->block_rows = esp_ceil_div(rows, ESP_MAX(1, ESP_MIN(down, rows / 4)));
     } else {
