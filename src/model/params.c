@@ -134,13 +134,18 @@ void esp_params_refresh(esp_params *params) {
     params->version++;
 }
 
+/* How many rows to write at a time, so that saving takes little memory. */
+static int64_t rows_at_once(const esp_param *p) {
+    return p->transposed ? p->rows : ESP_MIN(height(p), esp_ceil_div(1 << 18, p->cols));
+}
+
 static esp_status write_row(esp_arena *arena, const esp_params *params, esp_mat row,
                             const char *path, esp_error *err) {
     ESP_VEC(esp_tensor_shape) shapes = {0};
     int64_t largest = 0;
     EACH_PARAM (params) {
         ESP_PUSH(arena, shapes, file_shape(p));
-        largest = ESP_MAX(largest, height(p) * p->cols);
+        largest = ESP_MAX(largest, rows_at_once(p) * p->cols);
     }
     float *plain, *turned;
     ESP_ALLOC(arena, plain, largest);
@@ -148,12 +153,16 @@ static esp_status write_row(esp_arena *arena, const esp_params *params, esp_mat 
     esp_writer *writer;
     ESP_TRY(esp_tensors_create(arena, path, shapes.items, shapes.len, &writer, err));
     EACH_PARAM (params) {
-        int64_t count = height(p) * p->cols;
-        ESP_OP(params->dev, download, plain, esp_param_part(params, p, row));
-        for (int64_t i = 0; p->transposed && i < count; i++)
-            turned[i] = plain[i % p->rows * p->cols + i / p->rows];
-        esp_str bytes = {(const char *)(p->transposed ? turned : plain), count * sizeof(float)};
-        ESP_TRY(esp_writer_add(writer, bytes, err));
+        for (int64_t first = 0; first < height(p); first += rows_at_once(p)) {
+            const int64_t rows = ESP_MIN(rows_at_once(p), height(p) - first),
+                          count = rows * p->cols;
+            ESP_OP(params->dev, download, plain,
+                   esp_mat_rows(esp_param_part(params, p, row), first, rows));
+            for (int64_t i = 0; p->transposed && i < count; i++)
+                turned[i] = plain[i % p->rows * p->cols + i / p->rows];
+            esp_str bytes = {(const char *)(p->transposed ? turned : plain), count * sizeof(float)};
+            ESP_TRY(esp_writer_add(writer, bytes, err));
+        }
     }
     return esp_writer_commit(writer, err);
 }

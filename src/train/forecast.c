@@ -36,6 +36,6 @@ void esp_forecast_start(esp_trainer *t) {
 esp_status esp_forecast_step(esp_trainer *t, const esp_batch *batch, esp_error *err) {
     t->demand = esp_cache_demand(t->learner.cache);
     ESP_TRY(esp_learner_demand(&t->learner, t->lm->policy, batch, &t->demand, err));
-    if (estimate(t, t->demand) > t->announced + t->announced / 8) announce(t);
+    if (estimate(t, t->demand) > t->announced + t->announced / 16) announce(t);
     return ESP_OK;
 }

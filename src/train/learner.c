@@ -6,7 +6,6 @@
 
 enum {
     LARGEST_TREE = 16384,
-    SMALLEST_TREE = 16,
     /* A larger tree is no faster for each token, so one ends here, and saves memory, as soon as
      * the prefix that the next must repeat is a small share of it. */
     ENOUGH_TOKENS = 1024,
@@ -20,16 +19,17 @@ static esp_demand demand_of(esp_policy policy, bool learn, int64_t rows, int64_t
                         learn ? rows : 0};
 }
 
-static esp_demand demand_of_branch(esp_policy policy, int64_t tokens, int64_t outputs) {
-    return demand_of(policy, true, tokens, esp_ceil_div(tokens, ESP_PAGE), outputs);
+/* Forks leave pages part empty, so a tree has a limit on pages too. */
+static int64_t most_pages(int64_t tree_tokens) {
+    return 2 * esp_ceil_div(tree_tokens, ESP_PAGE) + 2;
 }
 
 static int64_t largest_tree(esp_policy policy, uint64_t memory) {
     int64_t tokens = LARGEST_TREE;
-    /* Half the memory, since a tree of many short branches has many more pages than this. */
-    while (tokens > SMALLEST_TREE &&
-           esp_room_bytes(policy, demand_of_branch(policy, tokens, tokens), 0) > memory / 2)
-        tokens /= 2;
+    while (tokens > ESP_PAGE &&
+           esp_room_bytes(policy, demand_of(policy, true, tokens, most_pages(tokens), tokens), 0) >=
+               memory)
+        tokens -= ESP_PAGE;
     return tokens;
 }
 
@@ -58,7 +58,9 @@ esp_status esp_learner_check(const esp_learner *learner, esp_policy policy, cons
         const esp_branch *branch = batch->items.items[i].branch;
         const int64_t tokens = (int64_t)branch->ids.len;
         ESP_TRY(check_fit(learner, policy, tokens,
-                          demand_of_branch(policy, tokens, (int64_t)branch->written.len), err));
+                          demand_of(policy, true, tokens, esp_ceil_div(tokens, ESP_PAGE),
+                                    (int64_t)branch->written.len),
+                          err));
     }
     return ESP_OK;
 }
@@ -99,12 +101,15 @@ static esp_status fill(sweep *s, size_t begin, size_t end, bool whole, size_t *n
     esp_pack_clear(&s->pack);
     for (*next = begin; *next < end;) {
         size_t stop = whole ? esp_batch_unit_end(s->batch, *next) : *next + 1;
-        int64_t nodes = s->pack.tree.nodes;
+        int64_t nodes = s->pack.tree.nodes, pages = s->pack.tree.count;
         for (size_t i = *next; i < stop; i++) {
             esp_sequence sequence = sequence_at(s, i);
-            nodes += esp_pack_cost(&s->pack, &sequence);
+            const int64_t cost = esp_pack_cost(&s->pack, &sequence);
+            nodes += cost;
+            pages += esp_ceil_div(cost, ESP_PAGE);
         }
-        if (nodes > s->learner->tree_tokens && stop > begin + 1) break;
+        const int64_t most = s->learner->tree_tokens;
+        if ((nodes > most || pages > most_pages(most)) && stop > begin + 1) break;
         if (*next > begin && nodes > ENOUGH_TOKENS && is_cheap_cut(s, *next)) break;
         for (; *next < stop; ++*next) {
             esp_sequence sequence = sequence_at(s, *next);
