@@ -8,7 +8,8 @@ for name in arena file memory monitor pool rng status str; do
     sources="$sources src/base/$name.c"
 done
 # shellcheck disable=SC2086 # one word for each file
-aarch64-linux-gnu-gcc -std=gnu17 -O2 -ffp-contract=off -fno-math-errno -Wall -Wextra -Werror \
+aarch64-linux-gnu-gcc -std=gnu17 -O2 -ffp-contract=off -fno-math-errno -fno-schedule-insns \
+    -Wall -Wextra -Werror \
     -Wno-missing-field-initializers -D_GNU_SOURCE -DESP_VERSION='""' -DTEST_SOURCE_DIR='"."' \
     -Iinclude -Isrc -Itests -Itests/support/bare -static -pthread -o build/test_ops_arm64 \
     tests/compute/test_ops.c tests/support/check.c tests/support/devices.c $sources -lm

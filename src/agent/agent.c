@@ -9,12 +9,12 @@ static const esp_option options[] = {
     {FIELD(env), .value = "E", .help = "The environment, as name:argument."},
     {FIELD(env_timeout), .initial = "60", .min = 0.001, .max = 1e6, .incidental = true,
      .help = "Seconds that a worker may take to answer."},
-    {FIELD(strategy), .value = "NAME", .shapes_prompts = true,
+    {FIELD(strategy), .value = "NAME", .inherited = true,
      .help = "How the agent plays. Left out, it is react, and its request is added only to an "
              "environment's own instructions."},
-    {FIELD(system), .value = "TEXT", .shapes_prompts = true,
+    {FIELD(system), .value = "TEXT", .inherited = true,
      .help = "The system message, in place of the environment's instructions; empty for none."},
-    {FIELD(window), .initial = "-1", .min = -1, .max = 1e6, .shapes_prompts = true,
+    {FIELD(window), .initial = "-1", .min = -1, .max = 1e6, .inherited = true,
      .help = "How many earlier turns the model sees, beside the goal and the latest observation; "
              "-1 is all."},
     {FIELD(max_turns), .initial = "0", .max = 1e6,

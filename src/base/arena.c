@@ -105,6 +105,14 @@ void esp_arena_free(esp_arena *arena) {
 
 static void release_arena(void *arena) { esp_arena_free(arena); }
 
+size_t esp_arena_bytes(const esp_arena *arena) {
+    size_t bytes = 0;
+    for (const block *b = arena->blocks; b; b = b->next) bytes += b->size;
+    for (const deferred *d = arena->deferred; d; d = d->next)
+        if (d->release == release_arena) bytes += esp_arena_bytes(d->object);
+    return bytes;
+}
+
 esp_status esp_arena_child(esp_arena *parent, esp_arena **out, esp_error *err) {
     esp_arena *child = esp_arena_new();
     ESP_NEED(child);

@@ -15,6 +15,9 @@ esp_status esp_arena_defer(esp_arena *arena, void (*release)(void *), void *obje
 /* Releases all that the arena holds, and keeps one block for reuse. */
 void esp_arena_clear(esp_arena *arena);
 
+/* The memory that it and its children hold. */
+size_t esp_arena_bytes(const esp_arena *arena);
+
 /* An arena that can be cleared on its own and is freed with its parent. */
 esp_status esp_arena_child(esp_arena *parent, esp_arena **out, esp_error *err);
 

@@ -17,6 +17,7 @@ esp_status esp_file_read(esp_arena *arena, const char *path, size_t limit, esp_s
 esp_status esp_file_map(esp_arena *arena, const char *path, esp_str *out, esp_error *err);
 /* Lets the system drop mapped bytes from this process's memory; they can still be read. */
 void esp_file_evict(esp_str mapped);
+enum { ESP_MAPPED_SLICE = 2 << 20 /* about how much to read between evictions */ };
 
 /* A file being written. It takes its name at commit; if the arena is released first, nothing of it
  * is left and any older file of that name stays whole. */

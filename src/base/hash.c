@@ -1,5 +1,7 @@
 #include "base/hash.h"
 
+#include "base/file.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/evp.h>
@@ -23,6 +25,14 @@ esp_status esp_hash_new(esp_arena *arena, esp_hash_kind kind, esp_hash **out, es
 
 void esp_hash_add(esp_hash *hash, esp_str bytes) {
     EVP_DigestUpdate(hash->context, bytes.ptr, bytes.len);
+}
+
+void esp_hash_add_mapped(esp_hash *hash, esp_str mapped) {
+    for (size_t at = 0; at < mapped.len; at += ESP_MAPPED_SLICE) {
+        esp_str slice = esp_str_slice(mapped, at, ESP_MIN(at + ESP_MAPPED_SLICE, mapped.len));
+        esp_hash_add(hash, slice);
+        esp_file_evict(slice);
+    }
 }
 
 esp_status esp_hash_add_file(esp_hash *hash, const char *path, esp_error *err) {

@@ -11,5 +11,7 @@ typedef struct {
 
 esp_status esp_hash_new(esp_arena *arena, esp_hash_kind kind, esp_hash **out, esp_error *err);
 void esp_hash_add(esp_hash *hash, esp_str bytes);
+/* For part of a mapped file, which it leaves out of memory. */
+void esp_hash_add_mapped(esp_hash *hash, esp_str mapped);
 esp_status esp_hash_add_file(esp_hash *hash, const char *path, esp_error *err);
 esp_digest esp_hash_finish(esp_hash *hash);

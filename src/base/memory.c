@@ -35,23 +35,18 @@ uint64_t esp_memory_limit(void) {
     return lower_to_file(limit, "/sys/fs/cgroup/memory/memory.limit_in_bytes");
 }
 
-/* A line such as "VmHWM:   1234 kB", in bytes. */
-static uint64_t read_size(const char *path, const char *key, uint64_t otherwise) {
-    char line[256];
-    FILE *file = fopen(path, "re");
-    if (!file) return otherwise;
-    while (fgets(line, sizeof line, file))
-        if (!strncmp(line, key, strlen(key)))
-            otherwise = strtoull(line + strlen(key), NULL, 10) * 1024;
-    fclose(file);
-    return otherwise;
-}
-
 uint64_t esp_memory_available(void) {
-    return read_size("/proc/meminfo", "MemAvailable:", UINT64_MAX);
+    static const char key[] = "MemAvailable:";
+    char line[256];
+    uint64_t bytes = UINT64_MAX;
+    FILE *file = fopen("/proc/meminfo", "re");
+    if (!file) return bytes;
+    while (fgets(line, sizeof line, file))
+        if (!strncmp(line, key, sizeof key - 1))
+            bytes = strtoull(line + sizeof key - 1, NULL, 10) * 1024;
+    fclose(file);
+    return bytes;
 }
-
-uint64_t esp_memory_peak(void) { return read_size("/proc/self/status", "VmHWM:", 0); }
 
 esp_size_text esp_size(uint64_t bytes) {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};

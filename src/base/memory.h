@@ -15,8 +15,6 @@ void esp_pages_unmap(void *block, size_t bytes); /* accepts NULL */
 uint64_t esp_memory_limit(void);
 /* What other programs leave free now; UINT64_MAX if the system does not say. */
 uint64_t esp_memory_available(void);
-/* The most that this process has had resident; 0 if the system does not say. */
-uint64_t esp_memory_peak(void);
 
 /* For messages: "1.25 GiB", "310 MiB". */
 typedef struct {

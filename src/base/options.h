@@ -35,7 +35,7 @@ typedef struct {
     const char *choices; /* "a|b|c" */
     const char *value;   /* what --help calls a text value, such as FILE */
     bool incidental;     /* does not affect what is learned, so a resumed run may change it */
-    bool shapes_prompts; /* a trained model expects the value that it was trained with */
+    bool inherited;      /* a trained model expects the value that it was trained with */
     bool resolved;       /* its default means "choose for me", and a run stores what was chosen */
     const char *help;
 } esp_option;

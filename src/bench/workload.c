@@ -73,14 +73,17 @@ static esp_status run_sampler(esp_arena *arena, const trial *t, esp_error *err) 
         ESP_TRY(esp_ticket_init(&tickets[i], &request, arena, err));
     }
     for (int64_t i = 0; i < w->sequences; i++) esp_scheduler_add(s, &tickets[i]);
-    int64_t steps = 0, before = 0;
+    int64_t steps = 0;
     for (bool timed = false; s->first; steps += timed) {
         if (!timed && (w->kind == ESP_WORK_PREFILL || tickets[w->sequences - 1].reply.len)) {
             timed = true;
-            before = s->rows_computed;
             start_clock(t);
         }
         esp_status status = esp_check_stop(t->bench->monitor, err);
+        if (s->crowded)
+            status = esp_fail(err, ESP_ERR_INPUT,
+                              "the keys and values of the batch do not fit; raise --memory, or "
+                              "lower --batch-size");
         const esp_ticket *done =
             status ? esp_scheduler_abort(s, status, err) : esp_scheduler_step(s);
         if (!done || !done->status) continue;
@@ -88,12 +91,13 @@ static esp_status run_sampler(esp_arena *arena, const trial *t, esp_error *err) 
         return done->status;
     }
     stop_clock(t);
-    t->timing->tokens = s->rows_computed - before;
+    t->timing->tokens =
+        w->sequences * (w->kind == ESP_WORK_DECODE ? w->reply_tokens : w->prompt_tokens);
     if (w->kind == ESP_WORK_PREFILL) return ESP_OK;
     const int64_t keys =
         (w->shared ? 1 : w->sequences) * w->prompt_tokens + w->sequences * w->reply_tokens / 2;
-    t->timing->bytes = (double)steps * (double)(esp_policy_bytes_read(lm->policy) +
-                                                s->cache.page_bytes * (size_t)keys / ESP_PAGE);
+    const size_t cached = s->cache.page_bytes * (size_t)keys / ESP_PAGE;
+    t->timing->bytes = (double)steps * (double)(esp_policy_bytes_read(lm->policy) + cached);
     return ESP_OK;
 }
 
@@ -163,8 +167,7 @@ static esp_status run_learner(esp_arena *arena, trial *t, esp_error *err) {
     esp_optimizer_step(t->bench->optimizer, t->bench->optimizer->config->lr);
     stop_clock(t);
     t->timing->tokens = t->learner.tokens_computed;
-    t->timing->estimate =
-        esp_budget_estimate(&lm->budget, lm->policy, t->demand, t->work->kind == ESP_WORK_STEP);
+    t->timing->estimate = esp_budget_estimate(&lm->budget, lm->policy, t->demand);
     return esp_device_check(lm->dev, err);
 }
 

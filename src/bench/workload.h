@@ -27,7 +27,7 @@ int64_t esp_workload_context(const esp_workload *work);
 
 typedef struct {
     double seconds;
-    int64_t tokens; /* through the model; a shared prefix counts once */
+    int64_t tokens; /* read, decoded or learned from; in the last, a shared prefix counts once */
     double flop;
     double bytes;      /* when decoding: the weights, keys and values that it must read */
     uint64_t estimate; /* of the peak memory, if it learns */

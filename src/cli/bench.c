@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { BANDWIDTH_BYTES = 512 << 20 };
+enum { BANDWIDTH_BYTES = 512 << 20 /* whatever --memory says, since less may fit in a cache */ };
 
 typedef struct {
     int shape;
@@ -56,7 +56,8 @@ typedef ESP_VEC(esp_workload) work_list;
 static esp_workload adjusted(esp_workload w, const bench_config *c) {
     const bool step = w.kind == ESP_WORK_STEP;
     if (c->batch_size) w.sequences = c->batch_size;
-    if (c->prompt_tokens) w.prompt_tokens = c->prompt_tokens;
+    if (c->prompt_tokens)
+        w.prompt_tokens = ESP_MAX(c->prompt_tokens, 1 + (w.kind == ESP_WORK_LEARN));
     if (c->reply_tokens && w.reply_tokens) w.reply_tokens = c->reply_tokens;
     if (c->observed_tokens && step) w.observed_tokens = c->observed_tokens;
     if (c->turns && step) w.turns = c->turns;
@@ -150,8 +151,7 @@ static esp_status measure_machine(esp_arena *arena, cli_call *call, esp_machine_
     const bench_config *c = CLI_CONFIG(call, group);
     esp_device *dev;
     ESP_TRY(esp_device_open(arena, m->device, (int)m->threads, &dev, err));
-    ESP_TRY(esp_machine_measure(
-        dev, ESP_MIN((uint64_t)BANDWIDTH_BYTES, esp_budget_of(m->memory).limit / 2), limits, err));
+    ESP_TRY(esp_machine_measure(dev, BANDWIDTH_BYTES, limits, err));
     esp_buf *b = &call->result, line = {arena};
     esp_put_open(b, NULL, '{');
     esp_put_text(b, "work", "machine");
@@ -162,6 +162,8 @@ static esp_status measure_machine(esp_arena *arena, cli_call *call, esp_machine_
     esp_put_close(b, '}');
     if (c->json)
         esp_buf_printf(&line, "%.*s\n", ESP_STR_ARG(*b));
+    else if (limits->flop == 0)
+        esp_buf_printf(&line, "%s: this device cannot measure its limits\n", dev->name);
     else
         esp_buf_printf(&line, "%s, %d thread%s: peak %.1f GFLOP/s, bandwidth %.1f GB/s\n",
                        dev->name, dev->threads, dev->threads == 1 ? "" : "s", limits->flop / 1e9,
@@ -183,8 +185,9 @@ static esp_status time_work(esp_arena *arena, cli_call *call, const esp_workload
     machine.concurrency = 1;
     for (size_t i = 0; i < count; i++) {
         machine.concurrency = ESP_MAX(machine.concurrency, works[i].sequences);
-        model.max_context =
-            ESP_MAX(model.max_context, esp_workload_context(&works[i]) + 2 * ESP_PAGE);
+        if (!cli_given(call, "max_context"))
+            model.max_context =
+                ESP_MAX(model.max_context, esp_workload_context(&works[i]) + 2 * ESP_PAGE);
     }
     ESP_ALLOC(arena, bench.profile, 1);
     ESP_ALLOC(arena, bench.optimizer, 1);

@@ -42,11 +42,13 @@ esp_status cli_inherit(cli_call *call, esp_error *err) {
     return esp_run_inherit(result, &call->options, call->monitor, err);
 }
 
-esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, esp_lm **out,
-                       esp_error *err) {
-    return esp_lm_open(
-        call->arena, CLI_CONFIG(call, esp_lm_options), CLI_CONFIG(call, esp_machine_options),
-        tuning, esp_rng_named(esp_rng_seed((uint64_t)seed), "adapter"), call->monitor, out, err);
+esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, bool samples,
+                       esp_lm **out, esp_error *err) {
+    esp_machine_config machine = *(esp_machine_config *)CLI_CONFIG(call, esp_machine_options);
+    if (!samples) machine.concurrency = 0;
+    return esp_lm_open(call->arena, CLI_CONFIG(call, esp_lm_options), &machine, tuning,
+                       esp_rng_named(esp_rng_seed((uint64_t)seed), "adapter"), call->monitor, out,
+                       err);
 }
 
 esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_error *err) {

@@ -52,9 +52,9 @@ esp_status cli_require(const void *value, const char *flag, esp_error *err);
 
 /* Lets a trained model be prompted as it was in training. */
 esp_status cli_inherit(cli_call *call, esp_error *err);
-/* `tuning` is NULL for a frozen model. */
-esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, esp_lm **out,
-                       esp_error *err);
+/* `tuning` is NULL for a frozen model. One that `samples` needs more memory. */
+esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, bool samples,
+                       esp_lm **out, esp_error *err);
 esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_error *err);
 /* An agent without its environment. With no `lm`, the expert plays. */
 esp_status cli_make_agent(cli_call *call, const esp_lm *lm, esp_agent *out, esp_error *err);

@@ -154,7 +154,7 @@ static esp_status open_agent(cli_call *call, const episodes_config *c, esp_agent
         return esp_fail(err, ESP_ERR_INPUT, "--noise is for --expert; a model has --temperature");
     ESP_TRY(cli_open_env(call, ((esp_agent_config *)CLI_CONFIG(call, esp_agent_options))->env, &env,
                          err));
-    if (!c->expert) ESP_TRY(cli_open_lm(call, NULL, 0, &lm, err));
+    if (!c->expert) ESP_TRY(cli_open_lm(call, NULL, 0, true, &lm, err));
     ESP_TRY(cli_make_agent(call, lm, agent, err));
     agent->env = env;
     agent->noise = c->noise;

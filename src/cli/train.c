@@ -72,7 +72,8 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (agent->env) ESP_TRY(cli_open_env(call, agent->env, &env, err));
     if (c->eval_every) t.eval_env = env;
     if (c->eval_env) ESP_TRY(cli_open_env(call, c->eval_env, &t.eval_env, err));
-    ESP_TRY(cli_open_lm(call, CLI_CONFIG(call, esp_tuning_options), c->seed, &t.lm, err));
+    ESP_TRY(cli_open_lm(call, CLI_CONFIG(call, esp_tuning_options), c->seed, env || t.eval_env,
+                        &t.lm, err));
     if (env || t.eval_env) ESP_TRY(esp_voice_require(&t.lm->voice, true, err));
     ESP_TRY(cli_make_agent(call, t.lm, &t.agent, err));
     t.agent.env = env;

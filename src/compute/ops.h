@@ -101,6 +101,10 @@ typedef struct {
     size_t (*kv_bytes)(int64_t pages, int64_t heads, int64_t head_dim);
     size_t (*attention_backward_bytes)(int64_t pages, int64_t heads, int64_t head_dim);
 
+    /* About the most that operations take for themselves on this many threads, beside the scratch
+     * that they are given. `draws` is the most that are sampled at once. Optional. */
+    size_t (*scratch_bytes)(int threads, int64_t vocab, int64_t context, int64_t draws);
+
     /* y = x, or its transpose, for x in host memory and of any type. */
     void (*upload)(esp_device *dev, esp_mat y, esp_mat x, bool transposed);
     void (*download)(esp_device *dev, float *y, esp_mat x);
@@ -183,6 +187,14 @@ struct esp_device {
     bool out_of_memory;          /* an operation was skipped for want of scratch space */
     struct esp_profile *profile; /* if one is attached */
 };
+
+/* A weight's rows from a multiple of ESP_WEIGHT_ROWS on, which are a weight themselves. */
+enum { ESP_WEIGHT_ROWS = 64 };
+static inline esp_weight esp_weight_rows(const esp_device *dev, const esp_weight *w, int64_t first,
+                                         int64_t count) {
+    return (esp_weight){(char *)w->data + dev->ops->weight_bytes(first, w->cols, w->dtype), count,
+                        w->cols, w->dtype};
+}
 
 /* ESP_OP(dev, zero, y) calls dev->ops->zero(dev, y). */
 #define ESP_OP(dev, op, ...) ((dev)->ops->op(dev, __VA_ARGS__))

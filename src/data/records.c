@@ -88,12 +88,22 @@ static const char *other_format(esp_str text) {
     return NULL;
 }
 
+/* Keeps a mapped file out of memory. The system reads in more than is asked for, on both sides. */
+static void evict_around(const esp_records *records, esp_str part) {
+    if (records->copy) return;
+    const size_t at = (size_t)(part.ptr - records->bytes.ptr);
+    esp_file_evict(esp_str_slice(records->bytes, at - ESP_MIN(at, ESP_MAPPED_SLICE),
+                                 ESP_MIN(at + part.len + ESP_MAPPED_SLICE, records->bytes.len)));
+}
+
 static esp_status index_lines(esp_arena *arena, esp_records *records, esp_str text,
                               esp_error *err) {
     for (size_t start = 0, line = 1; start < text.len; line++) {
         size_t end = esp_str_find(text, ESP_STR("\n"), start);
         if (end == ESP_NOT_FOUND) end = text.len;
         esp_str content = esp_str_slice(text, start, end);
+        if (start / ESP_MAPPED_SLICE != (end + 1) / ESP_MAPPED_SLICE)
+            evict_around(records, content);
         start = end + 1;
         if (esp_str_ends(content, ESP_STR("\r"))) content.len--;
         if (content.len > ESP_MAX_RECORD)
@@ -124,7 +134,24 @@ esp_status esp_records_open(esp_arena *arena, const char *path, esp_records **ou
 
 size_t esp_records_count(const esp_records *records) { return records->index.len; }
 
-esp_str esp_records_bytes(const esp_records *records) { return records->bytes; }
+static esp_status digest(esp_arena *arena, const esp_records *records, esp_digest *out,
+                         esp_error *err) {
+    esp_hash *hash;
+    ESP_TRY(esp_hash_new(arena, ESP_SHA256, &hash, err));
+    (records->copy ? esp_hash_add : esp_hash_add_mapped)(hash, records->bytes);
+    *out = esp_hash_finish(hash);
+    return ESP_OK;
+}
+
+esp_status esp_records_digest(const esp_records *records, esp_digest *out, esp_error *err) {
+    return ESP_WITH_ARENA(digest, records, out, err);
+}
+
+size_t esp_records_memory(const esp_records *records) {
+    /* The index doubled as it grew, and left its smaller selves in the arena. */
+    return (records->copy ? records->bytes.len : 0) +
+           sizeof(record) * (records->index.len + records->index.cap);
+}
 
 esp_status esp_records_get(const esp_records *records, size_t index, esp_arena *arena,
                            json_object **out, esp_error *err) {
@@ -132,6 +159,7 @@ esp_status esp_records_get(const esp_records *records, size_t index, esp_arena *
         return esp_fail(err, ESP_ERR_INPUT, "%s has no record %zu; they count from 0 to %zu",
                         records->name, index, records->index.len - 1);
     esp_status status = esp_json_parse(arena, records->index.items[index].text, out, err);
+    evict_around(records, records->index.items[index].text);
     if (!status && !json_object_is_type(*out, json_type_object))
         status = esp_fail(err, ESP_ERR_INPUT, "a record must be a JSON object, in braces");
     return esp_records_blame(records, index, status, err);

@@ -1,6 +1,7 @@
 /* Files of records: JSON Lines, one object to a line. */
 #pragma once
 
+#include "base/hash.h"
 #include "base/json.h"
 
 /* Immutable once open, so threads may share it. */
@@ -10,8 +11,10 @@ typedef struct esp_records esp_records;
  * and a file with no record is refused. */
 esp_status esp_records_open(esp_arena *arena, const char *path, esp_records **out, esp_error *err);
 size_t esp_records_count(const esp_records *records);
-/* The file's bytes, for fingerprints. */
-esp_str esp_records_bytes(const esp_records *records);
+/* The digest of the file's bytes. */
+esp_status esp_records_digest(const esp_records *records, esp_digest *out, esp_error *err);
+/* What they hold in memory. A large file stays on disk. */
+size_t esp_records_memory(const esp_records *records);
 /* Parses one record, which must be an object. A failure names the file and the line. */
 esp_status esp_records_get(const esp_records *records, size_t index, esp_arena *arena,
                            json_object **out, esp_error *err);

@@ -8,7 +8,7 @@ esp_status esp_room_new(esp_arena *arena, esp_device *dev, size_t bytes, esp_roo
 }
 
 esp_status esp_room_resize(esp_room *room, size_t limit, size_t plenty, esp_error *err) {
-    esp_room_drop_stash(room);
+    room->stash = (esp_stash){0};
     room->limit = limit;
     room->plenty = ESP_MIN(plenty, limit);
     esp_block_empty(room->block);
@@ -48,8 +48,6 @@ esp_status esp_room_start_stash(esp_room *room, esp_policy policy, esp_demand de
     return esp_block_reserve(room->spare_row, sizeof(float) * (size_t)room->stash.rows.cols, err);
 }
 
-void esp_room_drop_stash(esp_room *room) { room->stash = (esp_stash){0}; }
-
 /* Rows move towards the end, in order, so none lands on one that has yet to move. */
 static void thin(esp_room *room, int64_t kept) {
     esp_device *dev = room->block->dev;
@@ -67,7 +65,7 @@ bool esp_room_fit(esp_room *room, esp_demand demand) {
     demand.rows = ESP_MAX(demand.rows, room->rows);
     int64_t kept = most_kept(room->policy, demand, room->stash.kept, room->end);
     if (kept < 0) {
-        esp_room_drop_stash(room);
+        room->stash = (esp_stash){0};
         return false;
     }
     /* A stash that is still growing gives up more than it must, so that it moves only a few times.

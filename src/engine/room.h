@@ -1,4 +1,4 @@
-/* One block of memory for all that grows with the tokens, so that its size bounds a run's peak.
+/* One block of memory for all the tensors that grow with the tokens, so that its size bounds them.
  *
  * Its start holds the sampler's keys and values, or between rollouts the learner's buffers. The
  * stash grows down from its end, and gives up layers whenever the two would meet. */
@@ -39,7 +39,6 @@ size_t esp_room_bytes(esp_policy policy, esp_demand demand, int64_t kept);
 /* Starts an empty stash that suits the demand, with no kept layer if that is all that fits. */
 esp_status esp_room_start_stash(esp_room *room, esp_policy policy, esp_demand demand,
                                 esp_error *err);
-void esp_room_drop_stash(esp_room *room);
 /* Thins the stash until the demand fits, and keeps its rows in use. False if it had to be dropped.
  */
 bool esp_room_fit(esp_room *room, esp_demand demand);

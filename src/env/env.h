@@ -63,7 +63,7 @@ struct esp_env {
     const esp_env_ops *ops;
     const char *spec;    /* "name:argument", set by esp_env_open */
     int64_t max_turns;   /* the usual cap on turns; 0 if it has none of its own */
-    esp_str fingerprint; /* optional: bytes that change when its tasks do, such as its file */
+    esp_str fingerprint; /* optional: bytes that change when its tasks do, such as a digest */
 };
 
 typedef struct {

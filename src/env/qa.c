@@ -207,7 +207,10 @@ static esp_status qa_open(esp_arena *arena, const esp_env_args *args, esp_env **
     ESP_TRY(esp_records_open(arena, args->argument, &records, err));
     qa_env *env;
     ESP_ALLOC(arena, env, 1);
-    env->base = (esp_env){&qa_ops, .max_turns = 1, .fingerprint = esp_records_bytes(records)};
+    esp_digest *digest;
+    ESP_ALLOC(arena, digest, 1);
+    ESP_TRY(esp_records_digest(records, digest, err));
+    env->base = (esp_env){&qa_ops, .max_turns = 1, .fingerprint = esp_cstr(digest->hex)};
     env->records = records;
     env->monitor = args->monitor;
     env->match = ((const qa_config *)args->config)->match;

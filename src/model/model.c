@@ -102,7 +102,7 @@ static esp_status choose_type(const esp_model *model, esp_param *p, esp_precisio
     if (model->params.trainable && esp_is_quantised(type))
         return esp_fail(err, ESP_ERR_INPUT,
                         "quantised weights cannot be trained; train an adapter on them, as with "
-                        "--lora-rank 16, or leave out --dtype");
+                        "--lora-rank 16, or give --dtype auto");
     /* Widening frozen weights would change no result, so they stay small. */
     p->weight.dtype = !model->params.trainable && type == ESP_F32 ? stored : type;
     return ESP_OK;

@@ -96,13 +96,29 @@ static void set_param(esp_params *params, const esp_param *p, esp_mat source, bo
     params->version++;
 }
 
+/* Takes a tensor from its mapped file a slice of rows at a time, so that it is never all resident.
+ */
+static void load_param(esp_params *params, const esp_param *p, esp_mat source) {
+    const int64_t row_bytes = p->cols * (int64_t)esp_dtype_size(source.dtype);
+    const int64_t step =
+        p->transposed ? p->rows : esp_round_up(ESP_MAPPED_SLICE / row_bytes + 1, ESP_WEIGHT_ROWS);
+    for (int64_t first = 0; first < height(p); first += step) {
+        const int64_t rows = ESP_MIN(step, height(p) - first);
+        const esp_mat slice = p->transposed ? source : esp_mat_rows(source, first, rows);
+        esp_param part = *p;
+        if (p->value.data) part.value = esp_mat_rows(p->value, first, rows);
+        if (p->rows) part.weight = esp_weight_rows(params->dev, &p->weight, first, rows);
+        set_param(params, &part, slice, p->transposed);
+        esp_file_evict((esp_str){source.data, (size_t)((first + rows) * row_bytes)});
+    }
+}
+
 esp_status esp_params_load(esp_params *params, const esp_tensors *tensors, const char *prefix,
                            esp_error *err) {
     EACH_PARAM (params) {
         esp_mat source;
         ESP_TRY(esp_param_find(p, tensors, prefix, &source, err));
-        set_param(params, p, source, p->transposed);
-        esp_file_evict(find_tensor(p, tensors, prefix)->bytes);
+        load_param(params, p, source);
     }
     return esp_device_check(params->dev, err);
 }
@@ -175,6 +191,7 @@ static esp_status read_row(esp_arena *arena, const esp_params *params, esp_mat r
         esp_mat source;
         ESP_TRY(esp_param_find(p, &tensors, "", &source, err));
         ESP_OP(params->dev, upload, esp_param_part(params, p, row), source, p->transposed);
+        esp_file_evict(find_tensor(p, &tensors, "")->bytes);
     }
     return ESP_OK;
 }

@@ -131,8 +131,7 @@ esp_tensor *esp_tensors_find(const esp_tensors *tensors, const char *name) {
 void esp_tensors_hash(const esp_tensors *tensors, esp_hash *hash) {
     for (size_t i = 0; i < tensors->list.len; i++) {
         esp_hash_add(hash, esp_cstr(tensors->list.items[i].name));
-        esp_hash_add(hash, tensors->list.items[i].bytes);
-        esp_file_evict(tensors->list.items[i].bytes);
+        esp_hash_add_mapped(hash, tensors->list.items[i].bytes);
     }
 }
 

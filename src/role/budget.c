@@ -5,23 +5,25 @@
 
 /* Measured on Linux with glibc. */
 enum {
-    PROGRAM_BYTES = 14 << 20, /* code, libraries and small allocations */
-    SCRATCH_BYTES = 8 << 20,  /* of operations, and the ends of huge pages */
+    PROGRAM_BYTES = 15 << 20, /* code, libraries, small allocations and the ends of huge pages */
     TOKENIZER_BYTES = 400,    /* for each token */
     REPLY_BYTES = 64 << 10,   /* a thread's stack and its episode */
-    SAMPLED_AT_ONCE = 64,     /* rows of logits */
 };
+enum { USUAL_THREADS = 8, USUAL_REPLIES = 64 };
 
 esp_budget esp_budget_of(uint64_t memory) {
     const uint64_t machine = esp_memory_limit();
-    if (memory) return (esp_budget){ESP_MIN(memory, 4 * machine), ESP_MIN(memory, machine)};
-    return (esp_budget){machine / 5 * 4, ESP_MIN(machine, esp_memory_available()) / 5 * 4};
+    esp_budget b = {ESP_MIN(memory, 4 * machine), ESP_MIN(memory, machine)};
+    if (!memory)
+        b = (esp_budget){machine / 5 * 4, ESP_MIN(machine, esp_memory_available()) / 5 * 4};
+    b.episodes = b.plenty / 128; /* a guess, until some have been seen */
+    return b;
 }
 
 static esp_status resize(const esp_budget *b, esp_error *err) {
     if (!b->cache) return ESP_OK;
-    return esp_cache_resize(b->cache, esp_budget_left(b), b->plenty - ESP_MIN(b->plenty, b->spent),
-                            err);
+    return esp_cache_resize(b->cache, esp_budget_left(b),
+                            b->plenty - ESP_MIN(b->plenty, b->spent + b->episodes), err);
 }
 
 esp_status esp_budget_spend(esp_budget *b, uint64_t bytes, const char *what, const char *remedy,
@@ -45,17 +47,30 @@ esp_status esp_budget_afford(esp_budget *b, const esp_params *params, esp_error 
                             "train a small adapter, as with --lora-rank 16", err);
 }
 
-esp_status esp_budget_start(esp_budget *b, const esp_model *model, bool tokenizer, esp_error *err) {
-    const uint64_t tokens = tokenizer ? (uint64_t)model->config.vocab : 0;
-    return esp_budget_spend(b, PROGRAM_BYTES + SCRATCH_BYTES + TOKENIZER_BYTES * tokens,
+esp_status esp_budget_start(esp_budget *b, int64_t tokenizer_size, esp_error *err) {
+    return esp_budget_spend(b, PROGRAM_BYTES + TOKENIZER_BYTES * (uint64_t)tokenizer_size,
                             "the program and its tokenizer", NULL, err);
 }
 
-esp_status esp_budget_sample(esp_budget *b, esp_policy policy, int64_t replies, esp_error *err) {
-    const int64_t logits = ESP_MIN(replies, SAMPLED_AT_ONCE) * policy.model->config.vocab;
-    b->sampling = esp_scheduler_step_bytes(policy, replies) + sizeof(float) * (uint64_t)logits +
-                  REPLY_BYTES * (uint64_t)replies;
-    return esp_budget_spend(b, b->sampling, "the sampler's buffers", "lower --concurrency", err);
+static uint64_t working_bytes(esp_policy policy, int threads, int64_t context, int64_t replies) {
+    const esp_ops *ops = policy.model->params.dev->ops;
+    const uint64_t scratch =
+        ops->scratch_bytes
+            ? ops->scratch_bytes(threads, policy.model->config.vocab, context, replies)
+            : 0;
+    return scratch +
+           (replies ? esp_scheduler_step_bytes(policy, replies) + REPLY_BYTES * (uint64_t)replies
+                    : 0);
+}
+
+esp_status esp_budget_work(esp_budget *b, esp_policy policy, int64_t context, int64_t replies,
+                           esp_error *err) {
+    const uint64_t bytes =
+        working_bytes(policy, policy.model->params.dev->threads, context, replies);
+    b->incidental += bytes;
+    b->allowance += working_bytes(policy, USUAL_THREADS, context, USUAL_REPLIES);
+    return esp_budget_spend(b, bytes, "the working buffers",
+                            replies ? "lower --concurrency or --threads" : "lower --threads", err);
 }
 
 esp_status esp_budget_attach(esp_budget *b, esp_cache *cache, esp_error *err) {
@@ -63,10 +78,20 @@ esp_status esp_budget_attach(esp_budget *b, esp_cache *cache, esp_error *err) {
     return resize(b, err);
 }
 
-uint64_t esp_budget_estimate(const esp_budget *b, esp_policy policy, esp_demand demand,
-                             bool samples) {
+esp_status esp_budget_note_episodes(esp_budget *b, uint64_t bytes, esp_error *err) {
+    if (bytes <= b->episodes) return ESP_OK;
+    b->episodes = bytes + bytes / 4; /* resizing costs page faults, so it should be rare */
+    return resize(b, err);
+}
+
+uint64_t esp_budget_for_trees(const esp_budget *b) {
+    const uint64_t left = esp_budget_left(b) + b->incidental;
+    return ESP_MAX(left - ESP_MIN(left, b->allowance), left / 8);
+}
+
+uint64_t esp_budget_estimate(const esp_budget *b, esp_policy policy, esp_demand demand) {
     const esp_room *room = &b->cache->room;
     const size_t bytes =
         esp_room_bytes(policy, demand, ESP_MAX(0, esp_room_kept(room, policy, demand)));
-    return b->spent - (samples ? 0 : b->sampling) + ESP_MIN(bytes, room->limit);
+    return b->spent + ESP_MIN(bytes, room->limit);
 }

@@ -7,7 +7,10 @@ typedef struct {
     uint64_t limit;  /* of the whole process */
     uint64_t plenty; /* the part of it to use merely to save time */
     uint64_t spent;
-    uint64_t sampling; /* the part of that which only sampling touches */
+    /* The part of that which follows the machine's options or validation, and so must not decide
+     * how a step is cut; and what to allow for it in their place. */
+    uint64_t incidental, allowance;
+    uint64_t episodes; /* the most that a step's have taken; counted against `plenty` */
     esp_cache *cache;  /* once there is one: its room follows what is left */
 } esp_budget;
 
@@ -20,15 +23,17 @@ esp_status esp_budget_spend(esp_budget *budget, uint64_t bytes, const char *what
                             const char *remedy, esp_error *err);
 /* Spends on parameters, and if they are trained on their optimiser too. */
 esp_status esp_budget_afford(esp_budget *budget, const esp_params *params, esp_error *err);
-/* Spends on the program itself, with a tokenizer and scratch space for this vocabulary. */
-esp_status esp_budget_start(esp_budget *budget, const esp_model *model, bool tokenizer,
-                            esp_error *err);
-/* Spends on the sampler's steps. */
-esp_status esp_budget_sample(esp_budget *budget, esp_policy policy, int64_t replies,
-                             esp_error *err);
+/* Spends on the program itself, with its tokenizer for this vocabulary. */
+esp_status esp_budget_start(esp_budget *budget, int64_t tokenizer_size, esp_error *err);
+/* Spends on operations' scratch space, and on the sampler's steps unless `replies` is 0. */
+esp_status esp_budget_work(esp_budget *budget, esp_policy policy, int64_t context, int64_t replies,
+                           esp_error *err);
 /* Gives a cache's room all that is left, now and after any later spending. */
 esp_status esp_budget_attach(esp_budget *budget, esp_cache *cache, esp_error *err);
+/* Between steps: keeps activations out of the memory that a step's episodes were seen to take. */
+esp_status esp_budget_note_episodes(esp_budget *budget, uint64_t bytes, esp_error *err);
 
+/* The room to size trees for. */
+uint64_t esp_budget_for_trees(const esp_budget *budget);
 /* The process's peak if the room meets `demand`. */
-uint64_t esp_budget_estimate(const esp_budget *budget, esp_policy policy, esp_demand demand,
-                             bool samples);
+uint64_t esp_budget_estimate(const esp_budget *budget, esp_policy policy, esp_demand demand);

@@ -10,12 +10,13 @@ static const esp_option lm_options[] = {
     {ESP_FIELD(esp_lm_config, adapter), .value = "DIR", .incidental = true,
      .help = "A LoRA adapter to put on the model."},
     {ESP_FIELD(esp_lm_config, dtype), .initial = "auto", .choices = ESP_PRECISION_CHOICES,
+     .inherited = true,
      .help = "Lowers the weights' precision. By default frozen weights keep the checkpoint's, and "
              "trained ones are f32. q8 and q4 quantise frozen weights as they load. Sums are "
              "always f32."},
     {ESP_FIELD(esp_lm_config, chat_template), .value = "FILE", .incidental = true,
      .help = "A Jinja template to use in place of the model's own."},
-    {ESP_FIELD(esp_lm_config, chat_template_kwargs), .value = "JSON", .shapes_prompts = true,
+    {ESP_FIELD(esp_lm_config, chat_template_kwargs), .value = "JSON", .inherited = true,
      .help = "Variables for the template, such as {\"enable_thinking\": false}."},
     {ESP_FIELD(esp_lm_config, max_context), .initial = "0", .max = 1 << 24,
      .help = "The most tokens in one context; 0 is the model's limit, up to 8192."},
@@ -59,6 +60,12 @@ static esp_status merge_adapter(esp_arena *scratch, const esp_lm *lm, esp_error 
     return esp_device_check(lm->dev, err);
 }
 
+static esp_status add_frozen_adapter(esp_lm *lm, esp_policy *policy, esp_error *err) {
+    ESP_TRY(esp_adapter_load(lm->arena, policy->model, lm->source.adapter, false, &policy->adapter,
+                             err));
+    return esp_budget_afford(&lm->budget, &policy->adapter->params, err);
+}
+
 static esp_status continue_adapter(esp_lm *lm, esp_tuning_config *tuning, esp_error *err) {
     ESP_TRY(esp_adapter_load(lm->arena, lm->policy.model, lm->source.adapter, true,
                              &lm->policy.adapter, err));
@@ -97,7 +104,7 @@ static esp_status prepare_training(esp_lm *lm, esp_tuning_config *tuning, esp_rn
 
 static esp_status start_engine(esp_lm *lm, const esp_machine_config *machine,
                                const esp_monitor *monitor, esp_error *err) {
-    ESP_TRY(esp_budget_sample(&lm->budget, lm->policy, machine->concurrency, err));
+    ESP_TRY(esp_budget_work(&lm->budget, lm->policy, lm->context, machine->concurrency, err));
     /* A learner wants all of a step's episodes. Otherwise finished ones only fill the cache, so it
      * stops at a quarter of the room. */
     const int64_t fit =
@@ -144,14 +151,13 @@ esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
                  limit);
         lm->context = limit;
     }
-    ESP_TRY(esp_budget_start(&lm->budget, model, lm->voice.tokenizer != NULL, err));
+    ESP_TRY(esp_budget_start(&lm->budget, lm->voice.tokenizer ? model->config.vocab : 0, err));
     ESP_TRY(esp_budget_afford(&lm->budget, &model->params, err));
     ESP_TRY(esp_model_load(model, err));
     if (tuning)
         ESP_TRY(prepare_training(lm, tuning, rng, err));
     else if (lm->source.adapter)
-        ESP_TRY(
-            esp_adapter_load(arena, model, lm->source.adapter, false, &lm->policy.adapter, err));
+        ESP_TRY(add_frozen_adapter(lm, &lm->policy, err));
     ESP_TRY(start_engine(lm, machine, monitor, err));
     *out = lm;
     return ESP_OK;
@@ -165,8 +171,7 @@ esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err) {
         ESP_TRY(esp_budget_afford(&lm->budget, &out->model->params, err));
         ESP_TRY(esp_model_load(out->model, err));
     }
-    if (!lm->source.adapter) return ESP_OK;
-    return esp_adapter_load(lm->arena, out->model, lm->source.adapter, false, &out->adapter, err);
+    return lm->source.adapter ? add_frozen_adapter(lm, out, err) : ESP_OK;
 }
 
 static esp_status hash_if_there(esp_arena *arena, esp_hash *hash, const char *folder,

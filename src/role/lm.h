@@ -16,7 +16,8 @@ typedef struct {
 
 typedef struct {
     int device;
-    int64_t threads, concurrency;
+    int64_t threads;
+    int64_t concurrency; /* 0 for a model that will not sample */
     uint64_t memory;
 } esp_machine_config;
 

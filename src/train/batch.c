@@ -18,6 +18,7 @@ esp_status esp_batch_add(esp_batch *b, const esp_trace *trace, esp_joining joini
 
 esp_status esp_batch_seal(esp_batch *b, esp_error *err) {
     float **arrays[] = {&b->weight, &b->advantage, &b->logp_old, &b->logp_ref, &b->logp, &b->dlogp};
+    b->divisor = (double)b->samples.len;
     for (size_t i = 0; i < ESP_COUNT(arrays); i++) ESP_ALLOC(b->arena, *arrays[i], b->tokens);
     for (size_t i = 0; i < b->items.len; i++) {
         const esp_item *item = &b->items.items[i];
@@ -30,6 +31,7 @@ esp_status esp_batch_seal(esp_batch *b, esp_error *err) {
 void esp_batch_weigh(esp_batch *b, esp_weighting weighting, int64_t limit) {
     double samples = 0;
     for (size_t i = 0; i < b->samples.len; i++) samples += b->samples.items[i].count > 0;
+    b->divisor = weighting == ESP_PER_TOKEN ? (double)b->tokens : samples;
     for (size_t i = 0; i < b->samples.len; i++) {
         const esp_sample *s = &b->samples.items[i];
         const double divisors[] = {

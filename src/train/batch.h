@@ -28,6 +28,7 @@ typedef struct {
     ESP_VEC(esp_sample) samples;
     ESP_VEC(esp_item) items;
     size_t tokens;
+    double divisor;     /* what its loss is a mean over, for joining batches: samples, or tokens */
     double temperature; /* for scoring; 0 is 1 */
 
     /* Of each trained token. The weights carry the whole step's normaliser, so the losses and

@@ -48,23 +48,22 @@ static esp_status read_record(esp_trainer *t, const esp_records *records, size_t
 
 /* Reads every record once, so that a bad one is found now and not hours into the run. Batches in
  * the file's order show what the run's own will ask of memory. */
-static esp_status open_records(esp_arena *scratch, esp_trainer *t, const char *path,
-                               esp_records **out, esp_error *err) {
-    ESP_TRY(esp_records_open(t->arena, path, out, err));
-    esp_progress progress = {"check", "records", 0, (int64_t)esp_records_count(*out)};
+static esp_status check_records(esp_arena *scratch, esp_trainer *t, const char *path,
+                                const esp_records *records, esp_error *err) {
+    esp_progress progress = {"check", "records", 0, (int64_t)esp_records_count(records)};
     size_t tokens = 0;
     while (progress.done < progress.total) {
         esp_batch batch = {scratch};
         for (int64_t i = 0; i < t->config->batch_size && progress.done < progress.total; i++) {
             const size_t index = (size_t)progress.done++, first = batch.items.len;
             ESP_TRY(esp_check_stop(t->monitor, err));
-            ESP_TRY(read_record(t, *out, index, &batch, err));
+            ESP_TRY(read_record(t, records, index, &batch, err));
             ESP_TRY(esp_records_blame(
-                *out, index, esp_learner_check(&t->learner, t->lm->policy, &batch, first, err),
+                records, index, esp_learner_check(&t->learner, t->lm->policy, &batch, first, err),
                 err));
             esp_report(t->monitor, progress);
         }
-        if (out == &t->records)
+        if (records == t->records)
             ESP_TRY(esp_learner_demand(&t->learner, t->lm->policy, &batch, &t->demand, err));
         tokens += batch.tokens;
         esp_arena_clear(scratch);
@@ -85,25 +84,41 @@ static esp_status settle_steps(esp_trainer *t, esp_error *err) {
     return ESP_OK;
 }
 
+static esp_status load_file(esp_trainer *t, const char *path, esp_records **out, esp_error *err) {
+    ESP_TRY(esp_records_open(t->arena, path, out, err));
+    ESP_TRY_AT(esp_budget_spend(&t->lm->budget, esp_records_memory(*out), "the records", NULL, err),
+               err, "%s", path);
+    return ESP_OK;
+}
+
+esp_status esp_feed_load(esp_trainer *t, esp_error *err) {
+    if (!t->method->read) return ESP_OK;
+    ESP_TRY(load_file(t, t->config->data, &t->records, err));
+    if (!t->config->eval_data) return ESP_OK;
+    ESP_TRY(load_file(t, t->config->eval_data, &t->eval_records, err));
+    t->lm->budget.incidental += esp_records_memory(t->eval_records);
+    return ESP_OK;
+}
+
 esp_status esp_feed_open(esp_trainer *t, esp_digest *digest, esp_error *err) {
     const esp_train_config *c = t->config;
-    esp_hash *hash;
-    ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
     if (t->method->read) {
-        ESP_TRY(ESP_WITH_ARENA(open_records, t, c->data, &t->records, err));
+        ESP_TRY(ESP_WITH_ARENA(check_records, t, c->data, t->records, err));
         if (c->eval_data)
-            ESP_TRY(ESP_WITH_ARENA(open_records, t, c->eval_data, &t->eval_records, err));
+            ESP_TRY(ESP_WITH_ARENA(check_records, t, c->eval_data, t->eval_records, err));
         t->tasks = (int64_t)esp_records_count(t->records);
-        esp_hash_add(hash, esp_records_bytes(t->records));
+        ESP_TRY(esp_records_digest(t->records, digest, err));
     } else {
         ESP_TRY(t->agent.env->ops->count(t->agent.env, ESP_SPLIT_TRAIN, &t->tasks, err));
+        esp_hash *hash;
+        ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
         esp_hash_add(hash, t->agent.env->fingerprint);
+        *digest = esp_hash_finish(hash);
     }
     int64_t unused;
     if (t->eval_env)
         ESP_TRY_AT(t->eval_env->ops->count(t->eval_env, ESP_SPLIT_DEV, &unused, err), err,
                    "validation");
-    *digest = esp_hash_finish(hash);
     return settle_steps(t, err);
 }
 
@@ -123,21 +138,27 @@ esp_status esp_feed_next(esp_trainer *t, esp_batch *batch, esp_error *err) {
             ESP_TRY(read_record(t, t->records, (size_t)indices.items[i], batch, err));
         return prepare(t, batch, err);
     }
+    ESP_TRY(esp_budget_note_episodes(&t->lm->budget, t->episode_bytes, err));
     ESP_TRY(esp_cache_keep(t->learner.cache, t->lm->policy, t->demand, err));
     ESP_TRY(t->method->gather(t, t->state, batch, err));
     ESP_TRY(esp_forecast_step(t, batch, err));
     return prepare(t, batch, err);
 }
 
-/* All records go in one batch, so that the loss has the same normaliser as a step over them. */
 static esp_status validate_on_records(esp_arena *arena, esp_trainer *t, double *loss,
                                       esp_error *err) {
-    esp_batch batch = {arena};
-    for (size_t i = 0; i < esp_records_count(t->eval_records); i++)
-        ESP_TRY(read_record(t, t->eval_records, i, &batch, err));
-    ESP_TRY(prepare(t, &batch, err));
-    ESP_TRY(esp_learner_score(&t->learner, t->lm->policy, &batch, batch.logp, err));
-    *loss = t->method->loss(t->state, &batch, 0, batch.items.len);
+    const size_t count = esp_records_count(t->eval_records);
+    double sum = 0, divisor = 0;
+    for (size_t index = 0; index < count; esp_arena_clear(arena)) {
+        esp_batch batch = {arena};
+        for (int64_t i = 0; i < t->config->batch_size && index < count; i++)
+            ESP_TRY(read_record(t, t->eval_records, index++, &batch, err));
+        ESP_TRY(prepare(t, &batch, err));
+        ESP_TRY(esp_learner_score(&t->learner, t->lm->policy, &batch, batch.logp, err));
+        sum += batch.divisor * t->method->loss(t->state, &batch, 0, batch.items.len);
+        divisor += batch.divisor;
+    }
+    *loss = sum / divisor;
     return ESP_OK;
 }
 

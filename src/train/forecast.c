@@ -5,18 +5,21 @@
 #include <inttypes.h>
 
 static uint64_t estimate(const esp_trainer *t, esp_demand demand) {
-    return esp_budget_estimate(&t->lm->budget, t->lm->policy, demand, !t->records || t->eval_env);
+    return esp_budget_estimate(&t->lm->budget, t->lm->policy, demand) + t->episode_bytes;
 }
 
 static void announce(esp_trainer *t) {
     const int64_t layers = t->lm->policy.model->config.layers;
     const int64_t kept = esp_room_kept(&t->learner.cache->room, t->lm->policy, t->demand);
     t->announced = estimate(t, t->demand);
-    esp_note(t->monitor,
-             "memory: about %s of %s, for %" PRId64 " tokens at once; %" PRId64 " of %" PRId64
-             " layers are recomputed",
-             esp_size(t->announced).text, esp_size(t->lm->budget.limit).text, t->demand.rows,
-             layers - ESP_MAX(kept, 0), layers);
+    const esp_size_text peak = esp_size(t->announced), limit = esp_size(t->lm->budget.limit);
+    if (kept < 0)
+        esp_note(t->monitor, "memory: about %s of %s; learning repeats sampling's forward pass",
+                 peak.text, limit.text);
+    else
+        esp_note(t->monitor,
+                 "memory: about %s of %s; %" PRId64 " of %" PRId64 " layers are recomputed",
+                 peak.text, limit.text, layers - kept, layers);
 }
 
 void esp_forecast_start(esp_trainer *t) {
@@ -27,8 +30,7 @@ void esp_forecast_start(esp_trainer *t) {
     const esp_policy policy = t->lm->policy;
     const esp_demand page = {t->learner.cache->page_bytes, ESP_PAGE};
     const size_t token = esp_room_bytes(policy, page, policy.model->config.layers) / ESP_PAGE;
-    esp_note(t->monitor,
-             "memory: %s, and up to %s for each token of a step's episodes; at most %s in all",
+    esp_note(t->monitor, "memory: %s, and up to %s for each token of a step's episodes, within %s",
              esp_size(estimate(t, (esp_demand){0})).text, esp_size(token).text,
              esp_size(t->lm->budget.limit).text);
 }
@@ -36,6 +38,13 @@ void esp_forecast_start(esp_trainer *t) {
 esp_status esp_forecast_step(esp_trainer *t, const esp_batch *batch, esp_error *err) {
     t->demand = esp_cache_demand(t->learner.cache);
     ESP_TRY(esp_learner_demand(&t->learner, t->lm->policy, batch, &t->demand, err));
-    if (estimate(t, t->demand) > t->announced + t->announced / 16) announce(t);
+    t->episode_bytes = esp_arena_bytes(batch->arena);
+    if (estimate(t, t->demand) <= t->announced + t->announced / 16) return ESP_OK;
+    announce(t);
+    if (t->announced > t->lm->budget.limit)
+        esp_warn(t->monitor,
+                 "this step passes --memory, since its episodes take %s; later steps "
+                 "leave room for that if they can, and a lower --batch-size needs less",
+                 esp_size(t->episode_bytes).text);
     return ESP_OK;
 }

@@ -35,7 +35,7 @@ static int64_t largest_tree(esp_policy policy, uint64_t memory) {
 
 esp_status esp_learner_new(esp_arena *arena, const esp_lm *lm, int64_t tree_tokens,
                            const esp_monitor *monitor, esp_learner *out, esp_error *err) {
-    if (!tree_tokens) tree_tokens = largest_tree(lm->policy, esp_budget_left(&lm->budget));
+    if (!tree_tokens) tree_tokens = largest_tree(lm->policy, esp_budget_for_trees(&lm->budget));
     *out = (esp_learner){NULL, tree_tokens, lm->budget.cache, monitor};
     return esp_workspace_new(arena, lm->dev, &out->space, err);
 }
@@ -48,8 +48,7 @@ static esp_status check_fit(const esp_learner *learner, esp_policy policy, int64
         "a pass over %" PRId64 " tokens needs %s, but %s of memory is left; raise --memory, or %s",
         tokens, esp_size(esp_room_bytes(policy, demand, 0)).text,
         esp_size(learner->cache->room.limit).text,
-        tokens > learner->tree_tokens ? "shorten the sequences with --max-context or --window"
-                                      : "lower --micro-batch-tokens");
+        tokens > learner->tree_tokens ? "shorten the sequences" : "lower --micro-batch-tokens");
 }
 
 esp_status esp_learner_check(const esp_learner *learner, esp_policy policy, const esp_batch *batch,
@@ -192,6 +191,7 @@ static esp_status measure(esp_arena *arena, sweep *s, esp_demand *most, esp_erro
         ESP_TRY(fill(s, begin, s->batch->items.len, true, &end, err));
         if (end == begin)
             ESP_TRY(fill(s, begin, esp_batch_unit_end(s->batch, begin), false, &end, err));
+        ESP_TRY(check_fit(s->learner, s->policy, s->pack.tree.nodes, demand_of_pack(s, true), err));
         *most = esp_demand_both(*most, demand_of_pack(s, true));
     }
     return ESP_OK;

@@ -22,7 +22,8 @@ typedef struct {
 esp_status esp_learner_new(esp_arena *arena, const esp_lm *lm, int64_t tree_tokens,
                            const esp_monitor *monitor, esp_learner *out, esp_error *err);
 
-/* Raises `demand` to that of each pass that learning the batch would take. */
+/* Raises `demand` to that of each pass that learning the batch would take, and fails if one would
+ * not fit. */
 esp_status esp_learner_demand(esp_learner *learner, esp_policy policy, const esp_batch *batch,
                               esp_demand *demand, esp_error *err);
 

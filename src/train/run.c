@@ -115,7 +115,7 @@ esp_status esp_run_inherit(const char *result, esp_options *options, const esp_m
     for (size_t i = 0; config && i < config->count; i++) {
         const esp_yaml *stored = &config->items[i];
         const esp_setting *s = esp_options_find(options, esp_cstr(stored->key));
-        if (!s || s->given || !s->option->shapes_prompts || stored->kind != ESP_YAML_TEXT) continue;
+        if (!s || s->given || !s->option->inherited || stored->kind != ESP_YAML_TEXT) continue;
         if (s->option->initial && !strcmp(s->option->initial, stored->text)) continue;
         ESP_TRY_AT(esp_yaml_set(stored, options, err), err, "the run of %s", result);
         esp_buf_char(&taken, ' ');

@@ -1,6 +1,5 @@
 #include "train/trainer.h"
 
-#include "base/memory.h"
 #include "train/checkpoint.h"
 #include "train/feed.h"
 #include "train/forecast.h"
@@ -25,6 +24,7 @@ static esp_status start_learner(esp_trainer *t, esp_error *err) {
                                   esp_options_get(t->options, &esp_optimizer_options), err));
     if (t->method->start) ESP_TRY(t->method->start(t, &t->state, err));
     if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &t->reference, err));
+    ESP_TRY(esp_feed_load(t, err));
     ESP_TRY(
         esp_learner_new(t->arena, lm, t->config->micro_batch_tokens, t->monitor, &t->learner, err));
     t->config->micro_batch_tokens = t->learner.tree_tokens;
@@ -190,8 +190,6 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     esp_put_text(summary, "out", t->config->out);
     esp_put_int(summary, "steps", t->step);
     esp_put_real(summary, "seconds", esp_now() - began);
-    esp_put_int(summary, "memory_estimate", (int64_t)t->announced);
-    esp_put_int(summary, "memory_peak", (int64_t)esp_memory_peak());
     put_metrics(summary, "last", t->step, &batch);
     esp_put_close(summary, '}');
     return ESP_OK;

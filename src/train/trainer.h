@@ -67,8 +67,9 @@ struct esp_trainer {
     int64_t tasks; /* or records; 0 if there is no end to them */
     esp_policy reference;
     esp_learner learner;
-    esp_demand demand;  /* on the room: of the largest batch of records, or of the last episodes */
-    uint64_t announced; /* the last estimate of memory that the user was given */
+    esp_demand demand; /* on the room: of the largest batch of records, or of the last episodes */
+    uint64_t episode_bytes; /* what the last ones took outside it */
+    uint64_t announced;     /* the last estimate of memory that the user was given */
     ESP_VEC(esp_group) groups;
     esp_run_folder *run;
     int64_t step;  /* the last one finished */

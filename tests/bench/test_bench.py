@@ -53,6 +53,22 @@ def test_a_table_for_a_real_folder(tiny):
         (["--shape", "gpt2", "--model", "x"], "either --shape or --model"),
         (["--shape", "llama3.1-8b"], "the weights need"),
         (["--shape", "tiny", "--prompt-tokens", 40000], "lower --prompt-tokens"),
+        (
+            [
+                "--shape",
+                "tiny",
+                "--work",
+                "decode",
+                "--no-share-prompt",
+                "--prompt-tokens",
+                500,
+                "--batch-size",
+                8,
+                "--memory",
+                "31M",
+            ],
+            "do not fit",
+        ),
     ],
 )
 def test_refusals(flags, words):

@@ -146,7 +146,7 @@ static void attention(trial *t, const int *p) {
     plan.window = p[5];
     plan.scale = 1 / sqrtf((float)p[4]);
     size_t bytes = t->dev->ops->kv_bytes(kv.pages, kv.heads, kv.head_dim);
-    kv.page_bytes = bytes / (size_t)kv.pages;
+    kv.page_bytes = t->dev->ops->kv_bytes(1, kv.heads, kv.head_dim);
     kv.data = memset(test_alloc(bytes, 1), 0xFF, bytes); /* NaN: unwritten slots must not count */
     esp_mat qkv = random_mat(t, rows, q + 2 * k), y = random_mat(t, rows, q);
     esp_mat lse = random_mat(t, rows, p[2]), dy = random_mat(t, rows, q);

@@ -110,7 +110,9 @@ TEST(without_splits_every_split_has_every_record) {
     const char *content = "{\"prompt\":\"a\",\"answer\":1}\n{\"question\":\"b\",\"answer\":2}\n";
     esp_env *env = open_qa(content, "auto");
     assert_int_equal(env->max_turns, 1);
-    assert_str(env->fingerprint, content);
+    assert_true(esp_str_equal(env->fingerprint, open_qa(content, "auto")->fingerprint));
+    assert_false(
+        esp_str_equal(env->fingerprint, open_qa(strchr(content, '\n') + 1, "auto")->fingerprint));
     for (esp_split split = ESP_SPLIT_TRAIN; split <= ESP_SPLIT_TEST; split++) {
         int64_t count;
         void *episode;

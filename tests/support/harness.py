@@ -40,10 +40,10 @@ def memory_leaving(room, *args):
     while True:
         message = run(*args, "--memory", memory, status=2).stderr
         need, left = (size_of(text) for text in re.findall(r"[\d.e+-]+ [KMG]iB", message)[:2])
-        # Sizes have three digits, so the last steps are small ones.
-        if "sampler's buffers" in message and need - left < room / 10:
+        # Sizes have three digits, so a whole step might overshoot.
+        if "working buffers" in message and need - left < 40_000:
             return memory + room
-        memory += max(int((need - left) * 0.95), 4096)
+        memory += max(int((need - left) / 2), 4096)
 
 
 def size_of(text):

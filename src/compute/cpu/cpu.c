@@ -1,6 +1,8 @@
 #include "compute/cpu/cpu.h"
 
 #include "base/memory.h"
+#include "compute/cpu/attention.h"
+#include "compute/cpu/vocabulary.h"
 #include "compute/host.h"
 
 enum {
@@ -12,13 +14,23 @@ enum {
 static const esp_kernels *kernels_for(esp_device_kind kind) {
     if (kind == ESP_DEVICE_PORTABLE) return &esp_kernels_portable;
 #if defined(__x86_64__)
-    if (kind == ESP_DEVICE_CPU && __builtin_cpu_supports("avx512f")) return &esp_kernels_avx512;
+    if (kind == ESP_DEVICE_CPU && __builtin_cpu_supports("avx512bw")) return &esp_kernels_avx512;
     /* Every processor with these two has F16C too. */
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &esp_kernels_avx2;
 #elif defined(__aarch64__)
     if (kind == ESP_DEVICE_CPU) return &esp_kernels_neon;
 #endif
     return kind == ESP_DEVICE_CPU ? &esp_kernels_portable : NULL;
+}
+
+/* Logits are shared. A thread holds a block of weights, a tile's scores or a row's candidates, in a
+ * part that may be twice that size. */
+static size_t scratch_bytes(int threads, int64_t vocab, int64_t context, int64_t draws) {
+    const int64_t logits =
+        ESP_MAX(SCORE_ROWS * ESP_MIN(vocab, BLOCK), ESP_MIN(draws, SAMPLE_ROWS) * vocab);
+    const int64_t own =
+        ESP_MAX(ESP_MAX(ESP_BLOCK_FLOATS, TILE_QUERIES * context), draws ? 2 * vocab : 0);
+    return sizeof(float) * (size_t)(logits + 2 * own * threads);
 }
 
 static void release_scratch(void *object) {
@@ -33,7 +45,7 @@ esp_status esp_cpu_open(esp_arena *arena, esp_device_kind kind, int threads, esp
         return esp_fail(err, ESP_ERR_UNSUPPORTED, "this processor lacks AVX2; use --device cpu");
     esp_ops *ops;
     ESP_ALLOC(arena, ops, 1);
-    *ops = (esp_ops){ESP_HOST_OPS};
+    *ops = (esp_ops){ESP_HOST_OPS, .scratch_bytes = scratch_bytes};
     esp_cpu_weight_ops(ops);
     esp_cpu_product_ops(ops);
     esp_cpu_row_ops(ops);

@@ -24,6 +24,8 @@ typedef struct {
 
 static inline esp_cpu *esp_cpu_of(esp_device *dev) { return (esp_cpu *)dev; }
 
+enum { ESP_BLOCK_FLOATS = 768 * 96 /* the most of a weight that a thread unpacks at once */ };
+
 /* Scratch space, with any contents. Failing marks the device as out of memory. */
 void *esp_cpu_shared(esp_cpu *cpu, size_t bytes);
 bool esp_cpu_reserve_local(esp_cpu *cpu, size_t bytes);

@@ -1,4 +1,4 @@
-/* The kernels with AVX-512F: thirty-two registers of sixteen floats. */
+/* The kernels with AVX-512 F and BW: thirty-two registers of sixteen floats. */
 #define LANES 16
 #include "compute/cpu/kernel_table.h"
 
@@ -16,7 +16,10 @@ INLINE vi load_bytes(const char *p) {
 /* Both halves of the register get the step, and each takes its own part of every word. */
 INLINE void load_bf16_step(vf out[PARTS], const char *p) {
     __m512i both = _mm512_broadcast_i64x4(_mm256_loadu_si256((const void *)p));
-    out[0] = (vf)(((vu)both << (vu){16, 16, 16, 16, 16, 16, 16, 16}) & 0xFFFF0000U);
+    const vu word = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
+    const vu half = {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1};
+    const vu bytes = 0x01008080 + 0x04040000 * word + 0x02020000 * half; /* 0x80 gives zero */
+    out[0] = (vf)_mm512_shuffle_epi8(both, (__m512i)bytes);
 }
 
 INLINE void load_q4_step(vi out[PARTS], const char *p) {

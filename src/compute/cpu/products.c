@@ -7,7 +7,7 @@ enum {
     BLOCK_ROWS = 384,
     FEW_ROWS = 96,
     WIDEN_ROWS = 18, /* past this, quantised weights are widened once for all the tiles */
-    FORWARD_STEP = 768,
+    FORWARD_STEP = ESP_BLOCK_FLOATS / BLOCK_COLS,
     BACKWARD_STEP = 384,
     OUTER_STEP = 128,
     WORTH_THREADS = 1 << 16, /* multiply-adds */
@@ -128,7 +128,7 @@ static int64_t even_part(int64_t total, int64_t most, int64_t unit) {
 
 static void run_product(product *p, int64_t inner) {
     int64_t rows = p->y.rows, cols = p->y.cols;
-    if (!rows || !esp_cpu_reserve_local(p->cpu, sizeof(float) * FORWARD_STEP * BLOCK_COLS)) return;
+    if (!rows || !esp_cpu_reserve_local(p->cpu, sizeof(float) * ESP_BLOCK_FLOATS)) return;
     int64_t threads = rows * cols * inner < WORTH_THREADS ? 1 : p->cpu->device.threads;
     if (p->run == forward_block && rows <= FEW_ROWS && !widens(p)) {
         /* The fewest rows are bound by memory, so each thread gets one unbroken stream of weights.

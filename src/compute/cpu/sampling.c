@@ -3,8 +3,6 @@
 
 #include "compute/device.h"
 
-enum { SAMPLE_ROWS = 64 };
-
 typedef struct {
     const float *logits; /* after the temperature */
     int64_t count;
@@ -62,7 +60,7 @@ static void sift_down(const distribution *d, int64_t at, int64_t size) {
 /* Lists enough of the likeliest tokens to hold all that the draw keeps. Most of the probability is
  * in a few tokens, so a high floor is tried first, and passes over whole blocks. */
 static int64_t list_candidates(const distribution *d, const esp_draw *draw) {
-    for (double depth = 4;; depth *= 2) {
+    for (int depth = 4;; depth *= 2) {
         const double floor = depth > 64 ? -INFINITY : d->lse - depth;
         int64_t size = 0;
         double mass = 0;
@@ -143,7 +141,7 @@ static void sample_row(const sample_job *j, int64_t r, int thread) {
         const esp_draw *draw = &j->draws[i];
         if (draw->row != j->row + r) continue;
         const float temperature = draw->temperature > 0 ? draw->temperature : 1;
-        if (temperature != prepared) {
+        if (!d.logits || temperature != prepared) {
             float *logits = esp_row(j->logits, r), *to = temperature == 1 ? logits : cooled;
             cool(j->cpu->kernels, to, logits, d.count, temperature);
             d.logits = to;

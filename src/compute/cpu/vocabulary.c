@@ -1,12 +1,6 @@
 /* Log-probabilities and their gradient. Logits exist only a slab at a time. */
 #include "compute/cpu/vocabulary.h"
 
-enum { SCORE_ROWS = 768 };
-
-static esp_weight block_of(const esp_weight *w, int64_t first) {
-    return (esp_weight){esp_panel_of(w, first), ESP_MIN(BLOCK, w->rows - first), w->cols, w->dtype};
-}
-
 typedef struct {
     const esp_kernels *k;
     const esp_targets *targets;
@@ -20,7 +14,7 @@ typedef struct {
 
 /* Computes the slab's logits, and gives the weights that they came from. */
 static esp_weight fill(esp_device *dev, slab *s, esp_mat h, const esp_weight *w) {
-    esp_weight block = block_of(w, s->token);
+    esp_weight block = esp_weight_rows(dev, w, s->token, ESP_MIN(BLOCK, w->rows - s->token));
     s->logits.rows = ESP_MIN(SCORE_ROWS, h.rows - s->row);
     s->logits.cols = block.rows;
     esp_term term = {esp_mat_rows(h, s->row, s->logits.rows), &block};

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { BLOCK = 1536 };
+enum { BLOCK = 1536, SCORE_ROWS = 768, SAMPLE_ROWS = 64 };
 
 static inline void cool(const esp_kernels *k, float *to, const float *logits, int64_t count,
                         float temperature) {

@@ -11,7 +11,7 @@ typedef struct {
 } babyai_config;
 
 static const esp_option babyai_options[] = {
-    {ESP_FIELD(babyai_config, text), .shapes_prompts = true, .initial = "agentboard",
+    {ESP_FIELD(babyai_config, text), .inherited = true, .initial = "agentboard",
      .choices = BABYAI_FORM_CHOICES,
      .help = "The wording: AgentBoard's, or a terse one for small models."},
     {ESP_FIELD(babyai_config, reward), .initial = "steps", .choices = "steps|success",
