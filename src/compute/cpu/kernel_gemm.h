@@ -7,7 +7,6 @@ enum {
     /* A tile's sums take three quarters of the registers: 6 x 16 outputs, or 6 x 64 with AVX-512.
      */
     TILE_ROWS = 6,
-
     SHORT_ROWS = 96,    /* up to here A stays in cache, and B streams from memory once */
     AHEAD = 768,        /* bytes */
     PAGED = ESP_Q4 + 1, /* as a type: fp32, in runs */

@@ -137,11 +137,12 @@ static void sample_row(const sample_job *j, int64_t r, int thread) {
     float *cooled, prepared = 0; /* the temperature that `d` is for */
     esp_carver space = {(char *)esp_cpu_local(j->cpu, thread)};
     distribution d = carve_distribution(&space, j->logits.cols, &cooled);
+    d.logits = cooled;
     for (int64_t i = 0; i < j->count; i++) {
         const esp_draw *draw = &j->draws[i];
         if (draw->row != j->row + r) continue;
         const float temperature = draw->temperature > 0 ? draw->temperature : 1;
-        if (!d.logits || temperature != prepared) {
+        if (temperature != prepared) {
             float *logits = esp_row(j->logits, r), *to = temperature == 1 ? logits : cooled;
             cool(j->cpu->kernels, to, logits, d.count, temperature);
             d.logits = to;
