@@ -61,6 +61,9 @@ def test_pitfall_9_three_steps_and_three_more_equal_six(method, flags_of, tmp_pa
 
 
 def start(flags):
+    # Under nohup a child would inherit "ignore", but it does not inherit a handler.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
     return subprocess.Popen([harness.PROGRAM, *map(str, flags)], stderr=subprocess.PIPE, text=True)
 
 
