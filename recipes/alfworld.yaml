@@ -1,5 +1,5 @@
 # A new small model clones a searching expert on new tasks in ALFWorld's seen rooms, then improves
-# by GiGPO. It is scored on the 134 unseen games. A draft: no size or rate here has been tuned.
+# by GiGPO. It is scored on the 134 unseen games.
 version: 1
 
 variables:
