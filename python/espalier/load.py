@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import random
 import sys
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def load(argument: str) -> Env:
         raise InputError(f"there is no file {file}; check the path")
     sys.path.insert(0, str(path.parent))
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    random.seed(0)  # or a file that shuffles its tasks would split them anew in each worker
     spec.loader.exec_module(module)
     found = getattr(module, name, None)
     if isinstance(found, type) and issubclass(found, Env):

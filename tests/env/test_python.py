@@ -227,3 +227,48 @@ def test_the_reward_example():
     assert (
         play(f"python:{EXAMPLES}/brief.py:brief", "small soft purring hunter")[1]["reward"] == 0.5
     )
+
+
+def test_tasks_drawn_while_loading_are_the_same_in_every_worker(write):
+    env = write(f"""{OBEDIENT}
+    drawn = str(random.random())
+""")
+    first, second = (play(env, "step.observation = self.drawn")[1] for _ in range(2))
+    assert first == second
+
+
+def test_a_worker_with_other_tasks_than_the_first_plays_none(write, tmp_path):
+    env = write(f"""{OBEDIENT}
+    fingerprint = str(os.getpid())
+
+    def expert(self):
+        return "os._exit(1)" if self.task.index == 1 else "step.done = True"
+""")
+    flags = ["--episodes", 3, "--concurrency", 1, *FEW]
+    summary, episodes = playing.expert(env, tmp_path, *flags)
+    assert summary["failed"] == 2 and "has other tasks" in episodes[2]["failure"]
+
+
+@pytest.mark.parametrize(
+    ("opening", "warnings"),
+    [
+        ("str(time.time_ns())", 1),
+        ("espalier.Opening('go', str(time.time_ns()))", 1),
+        ("str(random.random())", 0),
+        ("' '.join(random.SystemRandom().sample('abcdef', 6))", 0),
+    ],
+)
+def test_a_group_that_plays_different_tasks_draws_a_warning(
+    opening, warnings, write, tiny, tmp_path
+):
+    env = write(f"""
+        class Game(espalier.Env):
+            def reset(self, task):
+                return {opening}
+
+            def step(self, action):
+                return espalier.Step("", len(action), True)
+    """)
+    flags = ["--steps", 1, "--max-new-tokens", 2, "--batch-size", 2, "--group-size", 4, *FEW]
+    flags += ["--method", "grpo", "--model", tiny, "--env", env, "--out", tmp_path / "run"]
+    assert harness.run("train", *flags).stderr.count("in two ways with one seed") == warnings

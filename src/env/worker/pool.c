@@ -18,6 +18,7 @@ struct esp_workers {
     pthread_cond_t freed;
     esp_arena *arena;
     ESP_VEC(worker *) workers;
+    const char *introduction; /* the first reply to the greeting */
 };
 
 /* A free worker: by choice the stamped one, then one that is already running. */
@@ -135,6 +136,21 @@ esp_status esp_lease_ask(esp_lease *lease, esp_str request, esp_arena *arena, js
     return ask(lease->worker, request, ESP_ERR_IO, arena, reply, err);
 }
 
+/* A task's number must mean the same to every worker, or the splits would mix. */
+static esp_status check_introduction(esp_workers *pool, json_object *reply, esp_error *err) {
+    const char *text = json_object_to_json_string(reply);
+    ESP_NEED(text);
+    pthread_mutex_lock(&pool->lock);
+    if (!pool->introduction) pool->introduction = esp_strdup(pool->arena, esp_cstr(text));
+    const char *first = pool->introduction;
+    pthread_mutex_unlock(&pool->lock);
+    ESP_NEED(first);
+    if (!strcmp(first, text)) return ESP_OK;
+    return esp_fail(err, ESP_ERR_IO,
+                    "has other tasks or another version than the first worker; seed whatever makes "
+                    "the tasks, and leave their files alone during a run");
+}
+
 esp_status esp_lease_start(esp_lease *lease, esp_arena *arena, json_object **reply,
                            esp_error *err) {
     const esp_workers_config *config = &lease->pool->config;
@@ -142,8 +158,9 @@ esp_status esp_lease_start(esp_lease *lease, esp_arena *arena, json_object **rep
     stop_worker(w);
     ESP_NEED(w->arena = esp_arena_new());
     ESP_TRY(esp_process_start(w->arena, config->command, config->limits, &w->process, err));
-    return config->greeting.len ? ask(w, config->greeting, ESP_ERR_INPUT, arena, reply, err)
-                                : ESP_OK;
+    if (!config->greeting.len) return ESP_OK;
+    ESP_TRY(ask(w, config->greeting, ESP_ERR_INPUT, arena, reply, err));
+    return check_introduction(lease->pool, *reply, err);
 }
 
 esp_status esp_lease_ask_any(esp_lease *lease, esp_str request, esp_arena *arena,

@@ -9,7 +9,7 @@
 typedef struct {
     const char *command;
     const char *name; /* for messages */
-    esp_str greeting; /* optional: the first request to each new process */
+    esp_str greeting; /* optional: the first request to each; all must answer it alike */
     size_t size;
     esp_process_limits limits;
 } esp_workers_config;

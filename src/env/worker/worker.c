@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { COUNT_UNKNOWN = -1, COUNT_NONE = -2 };
+enum { COUNT_UNKNOWN = -1, COUNT_NONE = -2, REMEMBERED_OPENINGS = 256 };
 
 typedef struct {
     esp_env base;
@@ -16,6 +16,8 @@ typedef struct {
     esp_str fingerprint;
     _Atomic int64_t task_counts[ESP_SPLIT_TEST + 1];
     _Atomic uint64_t stamps;
+    _Atomic uint64_t openings[REMEMBERED_OPENINGS]; /* half of a task's hash, half of its text's */
+    atomic_bool has_varied;
     atomic_bool has_guessed; /* at success, from a partial reward */
     atomic_bool has_version;
     char version[128];
@@ -119,6 +121,30 @@ static esp_status check_task(const worker_env *env, esp_task task, esp_error *er
                     env->config.pool.name, (long long)count, esp_split_name(task.split));
 }
 
+/* Ignores order, in which simulators such as ScienceWorld list a room's objects at will. */
+static uint64_t hash_unordered(esp_str text) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < text.len; i++)
+        sum += esp_rng_fork((esp_rng){0}, (unsigned char)text.ptr[i]).state;
+    return sum;
+}
+
+/* A group's rewards are compared with each other, which is noise unless they are for one task. */
+static void watch_opening(worker_env *env, esp_task task, const esp_opening *opening) {
+    const esp_rng of_split = esp_rng_fork(esp_rng_seed((uint64_t)task.seed), task.split);
+    const uint64_t key = esp_rng_fork(of_split, (uint64_t)task.index).state;
+    const uint32_t text =
+        (uint32_t)(hash_unordered(opening->goal) + hash_unordered(opening->observation));
+    const uint64_t now = key >> 32 << 32 | text;
+    const uint64_t before = atomic_exchange(&env->openings[key % REMEMBERED_OPENINGS], now);
+    if (before >> 32 != now >> 32 || before == now || atomic_exchange(&env->has_varied, true))
+        return;
+    esp_warn(env->config.pool.limits.monitor,
+             "%.120s began %s task %lld in two ways with one seed, so a group's episodes may play "
+             "different tasks; let the split, the index and the seed decide all chance",
+             env->config.pool.name, esp_split_name(task.split), (long long)task.index);
+}
+
 /* Takes the goal and the sub-goals from AgentBoard's task, if that is what is played. */
 static esp_status open_labelled(worker_episode *e, esp_task task, esp_opening *out,
                                 esp_error *err) {
@@ -156,8 +182,10 @@ static esp_status worker_begin(esp_env *base, esp_task task, esp_arena *arena, v
     e->has_actions = reset.has_actions;
     e->has_snapshot = reset.has_snapshot;
     int64_t unknown = COUNT_UNKNOWN;
-    atomic_compare_exchange_strong(&env->task_counts[task.split], &unknown, reset.tasks);
-    adopt_version(env, reset.version);
+    /* Tasks are counted before episodes run, so no other thread reads the version now. */
+    if (atomic_compare_exchange_strong(&env->task_counts[task.split], &unknown, reset.tasks))
+        adopt_version(env, reset.version);
+    watch_opening(env, task, &reset.opening);
     *out = reset.opening;
     return settle_reply(e, "reset", open_labelled(e, task, out, err), err);
 }
@@ -247,8 +275,7 @@ static bool declines(const json_object *reply, const char *key) {
     return json_object_object_get_ex(reply, key, NULL) && !esp_json_get(reply, key);
 }
 
-/* Ends a call that is no step. `lack` is what the worker declined to give, or NULL.
- */
+/* Ends a call that is no step. `lack` is what the worker declined to give, or NULL. */
 static esp_status end_query(worker_episode *e, const char *lack, esp_error *err) {
     if (e->restore) ESP_TRY(ESP_WITH_ARENA(park, e, err)); /* an expert may keep a plan */
     if (!lack) return ESP_OK;
