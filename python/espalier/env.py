@@ -49,6 +49,7 @@ class Env:
 
     version: str | None = None  # of the rules, recorded with results
     fingerprint: str | None = None  # changes when the tasks do, so a run cannot resume on others
+    unsplit = False  # the test tasks are the training tasks, so an evaluation warns
 
     def reset(self, task: Task) -> str | Opening:
         """Starts an episode. It may be called in the middle of another."""

@@ -30,12 +30,17 @@ def read_lines(path: Path) -> Iterator[tuple[str, object]]:
             raise InputError(f"{path}:{number}: {error}; write one JSON object a line") from None
 
 
+def split_of(record: Record) -> object:
+    name = record.get("split", "train")
+    return "dev" if name == "validation" else name
+
+
 def checked(place: str, record: object) -> Record:
     if isinstance(record, str):
         return {"prompt": record}
     if not isinstance(record, Mapping) or not isinstance(record.get("prompt"), str):
         raise InputError(f'{place}: a task needs a "prompt" that is text')
-    if record.get("split", "train") not in SPLITS:
+    if split_of(record) not in SPLITS:
         raise InputError(f'{place}: "split" must be train, dev or test')
     return record
 
@@ -49,10 +54,9 @@ class Reward(Env, Generic[Score]):
         else:
             found = ((f"task {index}", record) for index, record in enumerate(tasks))
         records = [checked(place, record) for place, record in found]
-        named = any("split" in record for record in records)
+        self.unsplit = not any("split" in record for record in records)
         self.splits = {
-            split: [r for r in records if not named or r.get("split", "train") == split]
-            for split in SPLITS
+            split: [r for r in records if self.unsplit or split_of(r) == split] for split in SPLITS
         }
         # The repr of an object may hold its address, which differs between runs.
         text = json.dumps(records, skipkeys=True, default=lambda value: type(value).__name__)
@@ -66,7 +70,8 @@ class Reward(Env, Generic[Score]):
 
     def reset(self, task: Task) -> Opening:
         self.record = self.splits[task.split][task.index]
-        return Opening(self.record["prompt"], difficulty=self.record.get("difficulty"))
+        level = self.record.get("difficulty")
+        return Opening(self.record["prompt"], difficulty=None if level is None else str(level))
 
     def step(self, action: str) -> Step:
         score: Any = self.function(action, self.record)

@@ -140,7 +140,8 @@ def start(kind: str, argument: str, settings: Message) -> None:
             env = importlib.import_module(f"espalier.bridges.{kind}").open_env(argument, **settings)
         opened.append(env)
         counts = {split: env.count(split) for split in SPLITS}
-        return {"version": env.version, "fingerprint": env.fingerprint, "tasks": counts}
+        about = {name: getattr(env, name) for name in ("version", "fingerprint", "unsplit")}
+        return {**about, "tasks": counts}
 
     if send(replies, introduce):
         serve(opened[0], requests, replies)

@@ -184,6 +184,7 @@ def test_jericho_s_snapshots(game):
 
 def test_story_folders(game, tmp_path):
     for bridge in ("jericho", "textworld"):
+        assert "are its training tasks" in refusal(f"{bridge}:{game}", flags=PATIENT, status=0)
         assert "has no story file" in refusal(f"{bridge}:{tmp_path}")
     (tmp_path / "train").mkdir()
     story = Path(shutil.copy(game, tmp_path / "train"))

@@ -71,6 +71,7 @@ class Jericho(Env):
         self.labelled, self.corrected = labelled, corrected
         if labelled:
             self.hold_out(argument, len(labelled))
+        self.unsplit = self.stories["train"] == self.stories["test"]
         self.fingerprint = common.fingerprint_stories(self.stories.values())
         import jericho
 

@@ -24,6 +24,7 @@ class TextWorld(Env):
         for story in (story for split in self.stories.values() for story in split):
             if story.suffix != ".z8" or not story.with_suffix(".json").is_file():
                 raise InputError(f"{story} lacks the .json from tw-make; add it, or use jericho:")
+        self.unsplit = self.stories["train"] == self.stories["test"]
         self.fingerprint = common.fingerprint_stories(self.stories.values())
         self.game: Any = None
         self.loaded: Path | None = None

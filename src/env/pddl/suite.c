@@ -43,21 +43,22 @@ static esp_status read_wording(const loader *l, pddl_folder *folder, esp_error *
 }
 
 static esp_status read_problem(const loader *l, pddl_folder *folder, esp_str text,
-                               pddl_problem *out, esp_error *err) {
+                               pddl_problem *out, int32_t *shape_number, esp_error *err) {
     pddl_world world;
     uint64_t shape;
-    int32_t id;
     ESP_TRY(esp_pddl_parse_problem(l->arena, &folder->domain, text, out, err));
     ESP_TRY(esp_pddl_ground(l->scratch, out, &world, err));
     if (pddl_all_hold(world.start, world.goal))
         return esp_fail(err, ESP_ERR_INPUT,
                         "the goal holds from the start; change it, or remove the file");
     ESP_TRY(esp_pddl_shape(l->scratch, out, &shape, err));
-    return esp_pddl_add(&folder->shapes, l->arena, pddl_shape_key(&shape), &id, err);
+    return esp_pddl_add(&folder->shapes, l->arena, pddl_shape_key(&shape), shape_number, err);
 }
 
-static esp_status read_split(const loader *l, pddl_folder *folder, esp_split split,
+/* The folder's first `trained` shapes are those of its training problems. */
+static esp_status read_split(const loader *l, pddl_folder *folder, esp_split split, size_t trained,
                              esp_error *err) {
+    bool has_warned = false;
     const char *path = folder->path;
     if (split != ESP_SPLIT_TEST) ESP_NEED(path = esp_path(l->arena, path, esp_split_name(split)));
     if (!esp_is_folder(path)) return ESP_OK;
@@ -71,9 +72,17 @@ static esp_status read_split(const loader *l, pddl_folder *folder, esp_split spl
             continue;
         pddl_task task = {folder, esp_path(l->arena, path, name)};
         esp_str text;
+        int32_t shape = 0;
         ESP_NEED(task.path);
         ESP_TRY(read_file(l, task.path, &text, err));
-        ESP_TRY_AT(read_problem(l, folder, text, &task.problem, err), err, "%s", task.path);
+        ESP_TRY_AT(read_problem(l, folder, text, &task.problem, &shape, err), err, "%s", task.path);
+        if ((size_t)shape < trained && !has_warned) {
+            esp_warn(l->monitor,
+                     "%s looks like a problem in %s/train, perhaps with its objects renamed; "
+                     "remove one to hold it out",
+                     task.path, folder->path);
+            has_warned = true;
+        }
         ESP_PUSH(l->arena, folder->splits[split], task);
     }
     return ESP_OK;
@@ -93,8 +102,10 @@ static esp_status read_folder(const loader *l, const char *path, const char *nam
     folder->family = esp_pddl_family(&folder->domain);
     ESP_TRY(read_wording(l, folder, err));
     pddl_tasks *splits = folder->splits;
-    for (esp_split split = ESP_SPLIT_TRAIN; split <= ESP_SPLIT_TEST; split++)
-        ESP_TRY(read_split(l, folder, split, err));
+    ESP_TRY(read_split(l, folder, ESP_SPLIT_TRAIN, 0, err));
+    const size_t trained = folder->shapes.keys.len;
+    ESP_TRY(read_split(l, folder, ESP_SPLIT_DEV, trained, err));
+    ESP_TRY(read_split(l, folder, ESP_SPLIT_TEST, trained, err));
     folder->unsplit = !folder->family && !splits[ESP_SPLIT_TRAIN].len && !splits[ESP_SPLIT_DEV].len;
     if (folder->unsplit) splits[ESP_SPLIT_TRAIN] = splits[ESP_SPLIT_DEV] = splits[ESP_SPLIT_TEST];
     if (folder->unsplit && !splits[ESP_SPLIT_TEST].len)

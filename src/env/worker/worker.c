@@ -17,7 +17,8 @@ typedef struct {
     _Atomic int64_t task_counts[ESP_SPLIT_TEST + 1];
     _Atomic uint64_t stamps;
     _Atomic uint64_t openings[REMEMBERED_OPENINGS]; /* half of a task's hash, half of its text's */
-    atomic_bool has_varied;
+    bool unsplit;
+    atomic_bool has_warned_unsplit, has_varied;
     atomic_bool has_guessed; /* at success, from a partial reward */
     atomic_bool has_version;
     char version[128];
@@ -203,6 +204,11 @@ static esp_status worker_count(esp_env *base, esp_split split, int64_t *out, esp
         esp_status status = ESP_WITH_ARENA(probe, base, (esp_task){split, task}, err);
         if (status && (status == ESP_ERR_INTERRUPTED || task + 1 == PROBES)) return status;
     }
+    if (env->unsplit && split != ESP_SPLIT_TRAIN &&
+        !atomic_exchange(&env->has_warned_unsplit, true))
+        esp_warn(env->config.pool.limits.monitor,
+                 "%.120s has no splits, so its %s tasks are its training tasks",
+                 env->config.pool.name, esp_split_name(split));
     *out = env->task_counts[split];
     return check_task(env, (esp_task){split}, err);
 }
@@ -332,6 +338,7 @@ static esp_status read_introduction(worker_env *env, const json_object *reply, e
                    err, "the count of tasks");
         env->task_counts[split] = count ? ESP_MAX(count, 0) : COUNT_NONE;
     }
+    ESP_TRY(esp_json_bool(reply, "unsplit", &env->unsplit, err));
     return esp_json_text(reply, "fingerprint", &env->fingerprint, err);
 }
 

@@ -17,7 +17,7 @@
 /* All that it points to must last as long as the environment. */
 typedef struct {
     /* With a greeting, one worker starts at once. Its reply may give "version", a "fingerprint" of
-     * the tasks, and under "tasks" each split's count. */
+     * the tasks, under "tasks" each split's count, and "unsplit" if all splits are the same. */
     esp_workers_config pool;
     /* Optional: the test split's tasks, whose sub-goals then decide reward, progress and success.
      * A step reply with "scored": false meets none. */
