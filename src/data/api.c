@@ -93,6 +93,9 @@ static esp_status quote(const esp_api *api, esp_arena *arena, esp_str text, cons
         text = esp_str_from(text, secret ? token.len : 1);
     }
     ESP_TRY(esp_buf_finish(&safe, &text, err));
+    esp_buf valid = {arena}; /* the cut may fall inside a character */
+    esp_buf_add_lossy(&valid, text);
+    ESP_TRY(esp_buf_finish(&valid, &text, err));
     *out = text.ptr;
     return ESP_OK;
 }
@@ -112,8 +115,8 @@ static esp_status read_reply(const esp_api *api, const esp_http_response *respon
     const esp_str words = esp_json_str(esp_json_get(out->error, "message"));
     ESP_TRY(quote(api, arena, words.ptr ? words : response->body, &out->complaint, err));
     if (response->code / 100 != 2) return ESP_OK;
-    return esp_fail(err, ESP_ERR_IO, "%s answered \"%s\"; check that it speaks the OpenAI API",
-                    api->config.base, out->complaint);
+    return esp_fail(err, ESP_ERR_IO, "%s answered \"%s\"; check %s", api->config.base,
+                    out->complaint, error ? "the server" : "that it speaks the OpenAI API");
 }
 
 esp_status esp_api_call(esp_api *api, const char *path, esp_str body, esp_rng rng, esp_arena *arena,

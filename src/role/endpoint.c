@@ -170,11 +170,12 @@ static bool says(const esp_api_reply *r, const char *key, const char *value) {
     return esp_str_equal(esp_json_str(esp_json_get(r->error, key)), esp_cstr(value));
 }
 
-/* As OpenAI, llama.cpp and vLLM say it. */
+/* As OpenAI, llama.cpp, vLLM and SGLang say it. */
 static bool is_overlong(const esp_api_reply *r) {
     return r->code == 400 && (says(r, "code", "context_length_exceeded") ||
                               says(r, "type", "exceed_context_size_error") ||
-                              strstr(r->complaint, "maximum context length"));
+                              strstr(r->complaint, "maximum context length") ||
+                              strstr(r->complaint, "longer than the model's context length"));
 }
 
 /* Those that the complaint is about, and that can go without changing what the user asked for. */
@@ -194,6 +195,18 @@ static esp_status keep_text(esp_arena *arena, esp_str text, esp_str *out, esp_er
     return esp_buf_finish(&valid, out, err);
 }
 
+/* Half a reply from a server that gave up must not be scored as the model's. */
+static esp_status check_whole(esp_str finish, json_object *choice, esp_error *err) {
+    static const char *const faults[] = {"abort", "error", "insufficient_system_resource"};
+    if (esp_str_equal(finish, ESP_STR("content_filter")))
+        return esp_fail(err, ESP_ERR_IO, "its filter withheld the reply");
+    bool broken = esp_json_get(choice, "error");
+    for (size_t i = 0; i < ESP_COUNT(faults); i++)
+        broken |= esp_str_equal(finish, esp_cstr(faults[i]));
+    if (!broken) return ESP_OK;
+    return esp_fail(err, ESP_ERR_IO, "the server broke off the reply; check the server");
+}
+
 static esp_status read_answer(const question *q, json_object *body, esp_arena *arena,
                               esp_answer *out, esp_error *err) {
     json_object *choices = esp_json_get(body, "choices"), *usage = esp_json_get(body, "usage");
@@ -203,6 +216,8 @@ static esp_status read_answer(const question *q, json_object *body, esp_arena *a
     esp_str text = {0}, reasoning = {0};
     int64_t read = 0;
     ESP_TRY(esp_json_text(message, "content", &text, err));
+    /* To decline is the model's move, and leaving it uncounted would raise the score. */
+    if (!text.len) ESP_TRY(esp_json_text(message, "refusal", &text, err));
     ESP_TRY(esp_json_text(message, "reasoning_content", &reasoning, err));
     ESP_TRY(esp_json_text(message, "reasoning", &reasoning, err));
     ESP_TRY(esp_json_int(usage, "prompt_tokens", 0, INT32_MAX, &read, err));
@@ -210,8 +225,8 @@ static esp_status read_answer(const question *q, json_object *body, esp_arena *a
     out->context_len = (size_t)read;
     out->reply.finish =
         esp_str_equal(finish, ESP_STR("length")) ? ESP_FINISH_LENGTH : ESP_FINISH_END;
-    if (esp_str_equal(finish, ESP_STR("content_filter")))
-        return esp_fail(err, ESP_ERR_IO, "its filter withheld the reply");
+    ESP_TRY(check_whole(finish, choice, err));
+    if (!text.len && !finish.len) text.ptr = NULL; /* nothing shows that a model ran */
     /* A model may use up its tokens on reasoning that it does not show. */
     if (!text.ptr && !reasoning.ptr && out->reply.finish != ESP_FINISH_LENGTH)
         return esp_fail(err, ESP_ERR_IO, "it has no choices[0].message.content");

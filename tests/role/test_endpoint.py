@@ -149,6 +149,14 @@ def drip(handler):
         (lambda _: completion(7), "content"),
         (lambda _: completion(None), "no choices[0].message.content"),
         (lambda _: completion("", "content_filter"), "withheld"),
+        (lambda _: completion("Let me thi", "abort"), "broke off"),
+        (lambda _: completion("Let me thi", "error"), "broke off"),
+        (
+            lambda _: (200, {"choices": [{"message": {"content": "L"}, "error": {}}]}, {}),
+            "broke off",
+        ),
+        (lambda _: completion("", None), "no choices[0].message.content"),
+        (lambda _: error(400, "x" + "é" * 400), "ééé"),
         (lambda _: error(401, f"bad key {KEY}"), "(bad key [the key]); put a valid key in $OPENAI"),
     ],
 )
@@ -165,6 +173,7 @@ def test_a_fault_costs_one_episode_and_is_no_reward(fault, words, play):
     [
         error(400, code="context_length_exceeded"),
         error(400, code=400, type="exceed_context_size_error"),
+        error(400, "The input (9 tokens) is longer than the model's context length (8 tokens)."),
         (400, {"message": "This model's maximum context length is 8 tokens (max_tokens)."}, {}),
     ],
 )
@@ -178,6 +187,13 @@ def test_a_reply_that_reasoning_used_up_is_cut_off(play):
     with serve(lambda *_: completion(None, "length")) as server:
         result, (episode,) = play(server)
     assert (result["failed"], episode["turns"][0]["cut_off"]) == (0, True)
+
+
+@pytest.mark.parametrize("answer", [completion(None, refusal="I will not."), completion("")])
+def test_a_model_that_declines_or_says_nothing_has_played(answer, play):
+    with serve(lambda *_: answer) as server:
+        result, _ = play(server)
+    assert (result["failed"], result["success"]) == (0, 0)
 
 
 def test_when_all_fail_the_run_stops_early_and_says_why(play):
