@@ -88,13 +88,19 @@ def fingerprint_stories(splits: Iterable[Sequence[Path]]) -> str:
     return digest.hexdigest()
 
 
-# These would use the user's files, exit, or go back to a state that no snapshot holds.
+CLAUSE = r"(?:^|[.,]|\bthen\b)\s*"
+# These would use the user's files, exit, or go back to a state that no snapshot holds. A story may
+# read only six letters of a word.
 OUT_OF_GAME = re.compile(
-    r"(^|[.,]|\bthen\b)\s*(save|restore|restart|undo|quit|q|(tran)?script|recording|replay)"
+    rf"{CLAUSE}(save|undo|quit|q|(restor|restar|script|transc|recordin|replay)[^\s.,]*)"
     r"(\s+(on|off|game))?\s*($|[.,]|\bthen\b)",
     re.IGNORECASE,
 )
-REFUSAL = "This game cannot be saved, undone or left."
+# TextWorld builds these into its games. They show hidden state, or change the text that it parses.
+TOOLING = re.compile(
+    rf"{CLAUSE}(tw-|print_st|(en|dis)able\s+print\b|restrict\s+comm)", re.IGNORECASE
+)
+REFUSAL = "That is no move in this game. It cannot be saved, undone or left."
 
 
 def typed(action: str) -> str | None:
@@ -103,4 +109,4 @@ def typed(action: str) -> str | None:
     A backslash starts one of the interpreter's own commands, and its buffer has 198 bytes.
     """
     command = "".join(c if " " <= c <= "~" and c != "\\" else " " for c in action).strip()[:198]
-    return None if OUT_OF_GAME.search(command) else command
+    return None if OUT_OF_GAME.search(command) or TOOLING.search(command) else command
