@@ -169,6 +169,16 @@ def test_bad_commands_are_ordinary_steps(bridge, game, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("bridge", ["jericho", "textworld"])
+def test_no_command_writes_a_file_or_shows_hidden_state(bridge, game, tmp_path):
+    long_words = ["transcripts", "Transcription on", "look. transcript!"]
+    tooling = ["print_state", "look then print_stat", "enable print state option"]
+    tooling += ["tw-trace-actions", "tw-extra-infos score", "restrict commands"]
+    lines = play(f"{bridge}:{game}", *long_words, *tooling, flags=PATIENT, cwd=tmp_path)
+    assert all("no move in this game" in text for text in column(lines, "observation"))
+    assert not list(tmp_path.iterdir())
+
+
 def test_only_textworld_s_expert_recovers_from_noise(game, tmp_path):
     flags = ["--noise", 0.3, "--episodes", 2, *PATIENT]
     summary, _ = playing.expert(f"textworld:{game}", tmp_path, "--textworld.workers", 1, *flags)
@@ -184,7 +194,8 @@ def test_jericho_s_snapshots(game):
 
 def test_story_folders(game, tmp_path):
     for bridge in ("jericho", "textworld"):
-        assert "are its training tasks" in refusal(f"{bridge}:{game}", flags=PATIENT, status=0)
+        once = ["eval", "--expert", "--env", f"{bridge}:{game}", "--max-turns", 1, *PATIENT]
+        assert "are its training tasks" in harness.run(*once).stderr
         assert "has no story file" in refusal(f"{bridge}:{tmp_path}")
     (tmp_path / "train").mkdir()
     story = Path(shutil.copy(game, tmp_path / "train"))

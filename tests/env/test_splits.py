@@ -2,7 +2,7 @@
 
 import pytest
 from support import harness
-from support.playing import play, refusal
+from support.playing import play
 
 LAMPS = """(define (domain lamps) (:predicates (lit ?x))
  (:action light :parameters (?x) :effect (lit ?x)))"""
@@ -18,10 +18,17 @@ def reward(tmp_path):
     return write
 
 
-def test_a_reward_function_without_splits(reward):
-    assert "its test tasks are its training tasks" in refusal(reward(["a"]), status=0)
-    assert "warning" not in refusal(reward(["a"]), flags=["--split", "train"], status=0)
-    assert "warning" not in refusal(reward(["a", {"prompt": "b", "split": "test"}]), status=0)
+@pytest.mark.parametrize(
+    ("tasks", "split", "warnings"),
+    [
+        (["go"], "test", 1),
+        (["go"], "train", 0),
+        (["go", {"prompt": "go", "split": "test"}], "test", 0),
+    ],
+)
+def test_a_reward_function_without_splits(tasks, split, warnings, reward, tiny):
+    flags = ["--model", tiny, "--env", reward(tasks), "--split", split, "--max-new-tokens", 1]
+    assert harness.run("eval", *flags).stderr.count("are its training tasks") == warnings
 
 
 def test_a_reward_function_takes_a_data_set_s_usual_fields(reward):
