@@ -5,6 +5,7 @@
  *                             snapshots/COMMIT/FILE  a relative link to a blob
  *                             .no_exist/COMMIT/FILE  empty: the commit has no such file
  *   CACHE/.locks/models--owner--name/ETAG.lock */
+#include "data/download.h"
 #include "data/hub_repo.h"
 
 #include <errno.h>
@@ -12,7 +13,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 bool esp_hub_is_safe_path(esp_str path) {
@@ -106,25 +106,11 @@ static esp_status make_parent(esp_arena *arena, const char *path, esp_error *err
     return esp_folder_make(parent, err);
 }
 
-static void close_lock(void *fd) { close(*(int *)fd); }
-
 esp_status esp_hub_lock(const esp_hub_repo *repo, const char *name, esp_arena *arena,
                         esp_error *err) {
     const char *path = esp_format(arena, "%s/%s.lock", repo->locks, name);
     ESP_TRY(make_parent(arena, path, err));
-    int *fd;
-    ESP_ALLOC(arena, fd, 1);
-    *fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (*fd < 0) return esp_fail_errno(err, "write", path);
-    ESP_TRY(esp_arena_defer(arena, close_lock, fd, err));
-    /* Any other error means a file system without locks, where we can only go on. */
-    for (int tries = 1; flock(*fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK; tries++) {
-        if (tries == 10)
-            esp_note(repo->monitor, "waiting for another process that is downloading %s",
-                     repo->name);
-        ESP_TRY(esp_pause(repo->monitor, 0.05, err));
-    }
-    return ESP_OK;
+    return esp_download_lock(arena, path, repo->name, repo->monitor, err);
 }
 
 static const char *ref_path(const esp_hub_repo *repo) {
