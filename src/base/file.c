@@ -25,6 +25,15 @@ esp_status esp_path_absolute(esp_arena *arena, const char *path, const char **ou
     return ESP_OK;
 }
 
+esp_status esp_cache_path(esp_arena *arena, const char *name, const char **out, esp_error *err) {
+    const char *cache = esp_variable("XDG_CACHE_HOME"), *home = esp_variable("HOME");
+    if (!cache && !home)
+        return esp_fail(err, ESP_ERR_INPUT, "there is no cache folder; set XDG_CACHE_HOME");
+    ESP_NEED(*out = esp_format(arena, "%s%s/espalier/%s", cache ? cache : home,
+                               cache ? "" : "/.cache", name));
+    return ESP_OK;
+}
+
 bool esp_exists(const char *path) { return access(path, F_OK) == 0; }
 
 bool esp_is_folder(const char *path) {

@@ -7,6 +7,8 @@
 char *esp_path(esp_arena *arena, const char *folder, const char *name);
 /* The path from the root, links resolved. It must exist. */
 esp_status esp_path_absolute(esp_arena *arena, const char *path, const char **out, esp_error *err);
+/* The path of `name` in Espalier's folder of the user's cache. Nothing is made. */
+esp_status esp_cache_path(esp_arena *arena, const char *name, const char **out, esp_error *err);
 bool esp_exists(const char *path);
 bool esp_is_folder(const char *path);
 

@@ -29,11 +29,8 @@ static esp_status locate(esp_arena *arena, const char *name, venv *out, esp_erro
     if (!out->packages)
         return esp_fail(err, ESP_ERR_INPUT, "there is no bridge \"%.100s\"; name one of %s", name,
                         known.message);
-    const char *cache = esp_variable("XDG_CACHE_HOME"), *home = esp_variable("HOME");
-    if (!cache && !home)
-        return esp_fail(err, ESP_ERR_INPUT, "bridges have no cache folder; set XDG_CACHE_HOME");
-    ESP_NEED(out->folder = esp_format(arena, "%s%s/espalier/bridges/%s", cache ? cache : home,
-                                      cache ? "" : "/.cache", name));
+    ESP_TRY(esp_cache_path(arena, "bridges", &out->folder, err));
+    ESP_NEED(out->folder = esp_path(arena, out->folder, name));
     ESP_NEED(out->interpreter = esp_path(arena, out->folder, "bin/python"));
     ESP_NEED(out->receipt = esp_path(arena, out->folder, "installed"));
     return ESP_OK;
