@@ -1,6 +1,7 @@
 #include "data/archive.h"
 
 #include "base/file.h"
+#include "data/zip.h"
 
 #include <lzma.h>
 #include <stdlib.h>
@@ -50,8 +51,8 @@ static esp_str pax_path(esp_str lines) {
 
 static void release(void *xz) { lzma_end(xz); }
 
-static esp_status walk(esp_arena *arena, esp_str packed, const char *suffix, size_t limit,
-                       esp_archive_visit *visit, void *context, esp_error *err) {
+static esp_status walk_tar(esp_arena *arena, esp_str packed, const esp_archive_visitor *visitor,
+                           esp_error *err) {
     lzma_stream *xz;
     ESP_ALLOC(arena, xz, 1);
     ESP_NEED(lzma_stream_decoder(xz, DECODER_MEMORY, LZMA_CONCATENATED) == LZMA_OK);
@@ -66,9 +67,9 @@ static esp_status walk(esp_arena *arena, esp_str packed, const char *suffix, siz
         if (memcmp(h.magic, "ustar", 5) != 0) return damaged(err);
         h.time[0] = '\0';
         const size_t size = strtoull(h.size, NULL, 8);
-        if (size > limit)
+        if (size > visitor->limit)
             return esp_fail(err, ESP_ERR_INPUT, "%.100s has over %zu MiB; leave it out", h.name,
-                            limit >> 20);
+                            visitor->limit >> 20);
         const size_t padded = (size + sizeof h - 1) / sizeof h * sizeof h;
         ESP_RESERVE(arena, body, padded + 1);
         ESP_TRY(take(xz, body.items, padded, err));
@@ -85,22 +86,21 @@ static esp_status walk(esp_arena *arena, esp_str packed, const char *suffix, siz
                            h.name);
         esp_str whole;
         ESP_TRY(esp_buf_finish(&name, &whole, err));
-        if ((h.type == '0' || !h.type) && esp_str_ends(whole, esp_cstr(suffix)))
-            ESP_TRY(visit(context, whole.ptr, bytes, err));
+        if ((h.type == '0' || !h.type) && visitor->wants(visitor->context, whole.ptr))
+            ESP_TRY(visitor->visit(visitor->context, whole.ptr, bytes, err));
         name.len = 0;
     }
 }
 
-static esp_status open_and_walk(esp_arena *arena, const char *path, const char *suffix,
-                                size_t limit, esp_archive_visit *visit, void *context,
-                                esp_error *err) {
+static esp_status open_and_walk(esp_arena *arena, const char *path,
+                                const esp_archive_visitor *visitor, esp_error *err) {
+    const bool is_zip = esp_str_ends(esp_cstr(path), ESP_STR(".zip"));
     esp_str packed;
     ESP_TRY(esp_file_map(arena, path, &packed, err));
-    ESP_TRY_AT(walk(arena, packed, suffix, limit, visit, context, err), err, "%s", path);
+    ESP_TRY_AT((is_zip ? esp_zip_walk : walk_tar)(arena, packed, visitor, err), err, "%s", path);
     return ESP_OK;
 }
 
-esp_status esp_archive_walk(const char *path, const char *suffix, size_t limit,
-                            esp_archive_visit *visit, void *context, esp_error *err) {
-    return ESP_WITH_ARENA(open_and_walk, path, suffix, limit, visit, context, err);
+esp_status esp_archive_walk(const char *path, const esp_archive_visitor *visitor, esp_error *err) {
+    return ESP_WITH_ARENA(open_and_walk, path, visitor, err);
 }

@@ -1,12 +1,15 @@
-/* Reading a .tar.xz archive in one pass, with nothing written to disk. */
+/* Reading a .tar.xz or .zip archive in place, with nothing written to disk. */
 #pragma once
 
 #include "base/str.h"
 
-/* `name` and `bytes` last only for the call. */
-typedef esp_status esp_archive_visit(void *context, const char *name, esp_str bytes,
-                                     esp_error *err);
+typedef struct {
+    bool (*wants)(void *context, const char *name);
+    /* `name` and `bytes` last only for the call. */
+    esp_status (*visit)(void *context, const char *name, esp_str bytes, esp_error *err);
+    void *context;
+    size_t limit; /* a file of more bytes is refused */
+} esp_archive_visitor;
 
-/* Visits each regular file whose name ends with `suffix`. Refuses a file of over `limit` bytes. */
-esp_status esp_archive_walk(const char *path, const char *suffix, size_t limit,
-                            esp_archive_visit *visit, void *context, esp_error *err);
+/* Visits each regular file that is wanted. The end of `path` tells the format. */
+esp_status esp_archive_walk(const char *path, const esp_archive_visitor *visitor, esp_error *err);

@@ -41,7 +41,8 @@ def test_a_missing_bridge_names_its_command(bridge, cache):
 
 def test_wrong_usage(cache):
     env = {"XDG_CACHE_HOME": str(cache)}
-    for words in ([], ["alfworld"]):
-        assert "one of scienceworld, " in harness.run("install", *words, env=env, status=2).stderr
+    for words in ([], ["babyai"]):
+        said = harness.run("install", *words, env=env, status=2).stderr
+        assert "one of alfworld|scienceworld|" in said
     done = harness.run("install", "gym", "--interpreter", "absent-python", env=env, status=1)
     assert "python3-venv" in done.stderr

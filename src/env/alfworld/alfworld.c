@@ -320,6 +320,6 @@ const esp_env_kind esp_env_alfworld = {
         "ALFWorld's household chores, from its game files, and endless new ones in their rooms.",
     .options = &group,
     .open = open_games,
-    .needs = "ALFWorld's games: unzip json_2.1.2_tw-pddl.zip from release 0.4.0 of "
-             "github.com/alfworld/alfworld, and give the folder that holds valid_unseen.",
+    .needs = "ALFWorld's games: run `espalier install alfworld` and give alfworld:installed, or "
+             "give your own zip or folder that holds valid_unseen.",
 };

@@ -1,12 +1,10 @@
 #include "env/alfworld/library.h"
 
 #include "data/archive.h"
+#include "env/alfworld/release.h"
 
 #include <stdlib.h>
 
-#define GAME "game.tw-pddl"
-#define ARCHIVE ".tar.xz"
-#define GAME_LIMIT ((size_t)8 << 20)
 enum { MOST_DEPTH = 4, MOST_GAMES = 50000 };
 
 typedef struct {
@@ -15,7 +13,17 @@ typedef struct {
     alf_library *library;
     alf_shelf *shelf;
     const alf_entry *first, *stranger;
+    const char *within; /* if set, an archive's games count only under a folder of this name */
+    bool found;         /* there was such a game */
 } reader;
+
+bool esp_alf_is_game(const char *path) {
+    return !strcmp(path, ALF_GAME) || esp_str_ends(esp_cstr(path), ESP_STR("/" ALF_GAME));
+}
+
+static bool is_zip(const char *path) {
+    return esp_str_ends(esp_cstr(path), ESP_STR(".zip")) && !esp_is_folder(path);
+}
 
 static esp_str name_of(const char *path) {
     const char *end = strrchr(path, '/'), *start = end;
@@ -52,17 +60,30 @@ static esp_status add_game(esp_arena *scratch, reader *r, const char *path, esp_
                     path, r->first->name);
 }
 
+static bool is_under(const char *path, const char *folder) {
+    for (const char *slash; (slash = strchr(path, '/')); path = slash + 1)
+        if (esp_str_equal((esp_str){path, (size_t)(slash - path)}, esp_cstr(folder))) return true;
+    return false;
+}
+
+static bool wants_member(void *context, const char *name) {
+    const reader *r = context;
+    return esp_alf_is_game(name) && (!r->within || is_under(name, r->within));
+}
+
 static esp_status add_member(void *context, const char *name, esp_str bytes, esp_error *err) {
+    ((reader *)context)->found = true;
     return ESP_WITH_ARENA(add_game, context, name, bytes, err);
 }
 
 static esp_status add_path(esp_arena *scratch, reader *r, const char *path, int depth,
                            esp_error *err) {
     if (!esp_is_folder(path)) {
-        if (esp_str_ends(esp_cstr(path), ESP_STR(ARCHIVE)))
-            return esp_archive_walk(path, GAME, GAME_LIMIT, add_member, r, err);
+        const esp_archive_visitor visitor = {wants_member, add_member, r, ALF_GAME_LIMIT};
+        if (is_zip(path) || esp_str_ends(esp_cstr(path), ESP_STR(".tar.xz")))
+            return esp_archive_walk(path, &visitor, err);
         esp_str text;
-        ESP_TRY(esp_file_read(scratch, path, GAME_LIMIT, &text, err));
+        ESP_TRY(esp_file_read(scratch, path, ALF_GAME_LIMIT, &text, err));
         return add_game(scratch, r, path, text, err);
     }
     esp_names names;
@@ -70,7 +91,7 @@ static esp_status add_path(esp_arena *scratch, reader *r, const char *path, int 
     for (size_t i = 0; i < names.len; i++) {
         const char *inner = esp_path(scratch, path, names.items[i]);
         ESP_NEED(inner);
-        if (esp_is_folder(inner) ? depth < MOST_DEPTH : !strcmp(names.items[i], GAME))
+        if (esp_is_folder(inner) ? depth < MOST_DEPTH : !strcmp(names.items[i], ALF_GAME))
             ESP_TRY(ESP_WITH_ARENA(add_path, r, inner, depth + 1, err));
     }
     return ESP_OK;
@@ -84,10 +105,12 @@ static int by_name(const void *a, const void *b) {
 
 static esp_status fill(reader *r, esp_split split, const char *path, esp_error *err) {
     r->shelf = &r->library->splits[split];
+    r->found = false;
     ESP_TRY(ESP_WITH_ARENA(add_path, r, path, 0, err));
+    if (r->within && !r->found) return ESP_OK;
     if (!r->shelf->len)
         return esp_fail(err, ESP_ERR_INPUT,
-                        "%s has no solvable " GAME "; give the folder that holds ALFWorld's "
+                        "%s has no solvable " ALF_GAME "; give the folder that holds ALFWorld's "
                         "valid_unseen (see docs/alfworld.md)",
                         path);
     qsort((void *)r->shelf->items, r->shelf->len, sizeof(const alf_entry *), by_name);
@@ -104,18 +127,43 @@ static esp_status check_unseen(const alf_shelf *seen, const alf_shelf *unseen, e
     return ESP_OK;
 }
 
+/* Leaves the split empty if `path` does not have it. */
+static esp_status fill_if_there(reader *r, esp_split split, const char *path, esp_error *err) {
+    static const char *const folders[] = {"train", "valid_seen", "valid_unseen"};
+    /* Archives come first, since a folder beside one may be only partly unpacked. */
+    static const char *const endings[] = {".tar.xz", ".zip", ""};
+    if (is_zip(path)) {
+        r->within = folders[split];
+        const esp_status status = fill(r, split, path, err);
+        r->within = NULL;
+        return status;
+    }
+    for (size_t i = 0; i < ESP_COUNT(endings); i++) {
+        const char *source = esp_format(r->arena, "%s%s", folders[split], endings[i]);
+        ESP_NEED(source && (source = esp_path(r->arena, path, source)));
+        if (esp_exists(source)) return fill(r, split, source, err);
+    }
+    return ESP_OK;
+}
+
+static esp_status fill_all(reader *r, const char *path, esp_error *err) {
+    for (esp_split split = 0; split <= ESP_SPLIT_TEST; split++)
+        ESP_TRY(fill_if_there(r, split, path, err));
+    return r->first ? ESP_OK : fill(r, ESP_SPLIT_TEST, path, err);
+}
+
 esp_status esp_alf_library_open(esp_arena *arena, const char *path, const esp_monitor *monitor,
                                 alf_library *out, esp_error *err) {
-    static const char *const folders[] = {"train", "valid_seen", "valid_unseen"};
+    const bool installed = !strcmp(path, ALF_INSTALLED);
+    if (installed) ESP_TRY(esp_alf_release_find(arena, &path, err));
     reader r = {arena, monitor, out};
-    for (esp_split split = 0; split <= ESP_SPLIT_TEST; split++) {
-        /* The archive comes first, since a folder beside it may be only partly unpacked. */
-        const char *source = esp_format(arena, "%s/%s" ARCHIVE, path, folders[split]);
-        if (source && !esp_exists(source)) source = esp_path(arena, path, folders[split]);
-        ESP_NEED(source);
-        if (esp_exists(source)) ESP_TRY(fill(&r, split, source, err));
-    }
-    if (!r.shelf) ESP_TRY(fill(&r, ESP_SPLIT_TEST, path, err));
+    const esp_status status = fill_all(&r, path, err);
+    /* `install` does nothing while the file is there. */
+    if (installed && status == ESP_ERR_INPUT)
+        return esp_fail(err, status,
+                        "%.430s. To replace the zip, delete it and run: espalier install alfworld",
+                        err->message);
+    ESP_TRY(status);
     for (esp_split split = 0; split < ESP_SPLIT_TEST; split++)
         ESP_TRY_AT(check_unseen(&out->splits[split], &out->splits[ESP_SPLIT_TEST], err), err, "%s",
                    path);

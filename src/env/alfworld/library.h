@@ -4,6 +4,10 @@
 #include "env/alfworld/load.h"
 #include "env/env.h"
 
+#define ALF_GAME "game.tw-pddl"
+#define ALF_GAME_LIMIT ((size_t)8 << 20)
+#define ALF_INSTALLED "installed" /* as a path, stands for the games in the user's cache */
+
 typedef struct {
     const char *name; /* its last two folders: "pick_and_place_simple-Mug-None-Desk-308/trial_T1" */
     esp_digest digest;
@@ -17,7 +21,9 @@ typedef struct {
     const char *version;
 } alf_library;
 
-/* `path` holds ALFWorld's splits, as folders or archives. Any other folder, archive or single game
- * becomes the test split. */
+bool esp_alf_is_game(const char *path);
+
+/* `path` is a folder that holds ALFWorld's splits, as folders or archives, or a zip that holds
+ * their folders at any depth. Any other folder, archive or single game becomes the test split. */
 esp_status esp_alf_library_open(esp_arena *arena, const char *path, const esp_monitor *monitor,
                                 alf_library *out, esp_error *err);
