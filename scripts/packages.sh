@@ -17,6 +17,7 @@ build libutf8proc-dev pkg-config --exists libutf8proc
 build libcurl4-openssl-dev pkg-config --exists libcurl
 build libssl-dev pkg-config --exists libcrypto
 build liblzma-dev pkg-config --exists liblzma
+build zlib1g-dev pkg-config --exists zlib
 build ca-certificates has_certificates
 test libcmocka-dev pkg-config --exists cmocka
 test libopenmpi-dev command -v mpicc
