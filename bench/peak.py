@@ -10,7 +10,7 @@ import sys
 
 def main() -> None:
     _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-    print(usage.ru_maxrss * 1024)
+    sys.stdout.write(f"{usage.ru_maxrss * 1024}\n")  # one write, since ranks share the pipe
     sys.exit(os.waitstatus_to_exitcode(status))
 
 

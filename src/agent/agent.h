@@ -1,33 +1,48 @@
-/* Playing episodes: a strategy, with a model or the environment's expert, in an environment. */
+/* Playing episodes: a strategy, with models or the environment's expert, in an environment. */
 #pragma once
 
-#include "agent/episode.h"
+#include "agent/examples.h"
+#include "agent/thinker.h"
 
 typedef struct {
     const char *env;
     double env_timeout;
-    const char *strategy, *system;
+    const char *strategy, *system, *examples;
     int64_t window, max_turns;
+    int overflow, action_format;
 } esp_agent_config;
 extern const esp_option_group esp_agent_options;
+enum { ESP_OVERFLOW_END, ESP_OVERFLOW_DROP };
+enum { ESP_ACTION_AUTO, ESP_ACTION_LINE, ESP_ACTION_REST };
+
+typedef struct {
+    int64_t attempts, reflections;
+    double attempt_temperature;
+    bool all_attempts;
+} esp_attempts_config;
+extern const esp_option_group esp_attempts_options;
 
 typedef struct esp_agent esp_agent;
 
 /* An episode in progress. */
-typedef struct {
+typedef struct esp_play {
     const esp_agent *agent;
     esp_episode *episode;
     void *state;        /* the environment's */
+    esp_arena *lease;   /* holds that state, and with it any worker */
     esp_arena *scratch; /* cleared after each turn */
 } esp_play;
 
 typedef struct {
-    const char *name, *help;
+    const char *name, *alias, *help;
     const char *request;       /* how to reply; follows the environment's instructions */
     const char *action_prefix; /* how an expert's reply meets that request */
+    bool thinks;               /* the thinker advises the actor */
+    bool retries;              /* it makes several attempts, which only an evaluation may */
     esp_status (*play)(esp_play *play, esp_error *err);
 } esp_strategy;
-extern const esp_strategy esp_strategy_react, esp_strategy_act;
+extern const esp_strategy esp_strategy_react, esp_strategy_act, esp_strategy_ttexplore,
+    esp_strategy_reflexion, esp_strategy_best_of_n, esp_strategy_ttexplore_best_of_n;
 
 struct esp_agent {
     esp_env *env;
@@ -39,21 +54,22 @@ struct esp_agent {
     int64_t concurrency;
     const esp_monitor *monitor;
     esp_world *world; /* optional */
+
+    esp_thinker thinker;                 /* for a strategy that thinks */
+    const esp_attempts_config *attempts; /* for one that retries */
+    esp_examples examples;
+    esp_speaker traced; /* whose turns an episode's trace gets; ESP_SPEAKERS for nobody's */
 };
+
+static inline esp_role *esp_agent_role(esp_agent *agent, esp_speaker speaker) {
+    return speaker == ESP_ACTOR ? &agent->actor : &agent->thinker.role;
+}
 
 /* `env` is the agent's, or a member of that mixture. */
 int64_t esp_agent_max_turns(const esp_agent *agent, const esp_env *env);
 /* The environment's count, which all ranks must agree on. */
 esp_status esp_agent_count_tasks(const esp_agent *agent, esp_split split, int64_t *out,
                                  esp_error *err);
-
-/* For strategies: has a role write the next reply. Where its context is full or its endpoint
- * fails, the episode ends instead, and that is no error. */
-esp_status esp_play_ask(esp_play *play, const esp_role *role, const esp_dialogue *dialogue,
-                        esp_turn *out, esp_error *err);
-/* For strategies: takes the turn's reply to the environment, and records what came of it. A broken
- * environment ends the episode as failed, and is no error. */
-esp_status esp_play_step(esp_play *play, esp_turn turn, esp_error *err);
 
 /* Both are optional, and hear of each episode as it ends on this rank, one at a time. */
 typedef struct {

@@ -17,6 +17,10 @@ esp_status esp_origin_now(const esp_play *p, esp_arena *arena, esp_origin *out, 
     return status == ESP_ERR_UNSUPPORTED ? ESP_OK : status;
 }
 
+bool esp_origin_passed(const esp_origin *origin, const esp_episode *branch) {
+    return esp_progress_rose(branch->progress, esp_episode_peak(origin->episode, origin->turns));
+}
+
 static esp_status check_same(esp_str got, esp_str want, size_t turns, esp_error *err) {
     if (esp_str_equal(got, want)) return ESP_OK;
     size_t same = 0;
@@ -29,15 +33,16 @@ static esp_status check_same(esp_str got, esp_str want, size_t turns, esp_error 
                     ESP_STR_BRIEF(esp_str_from(want, same)));
 }
 
-static esp_status replay(const esp_origin *origin, esp_arena *lease, esp_play *p, esp_error *err) {
-    const esp_episode *from = origin->episode;
+static esp_status replay(const esp_origin *origin, esp_play *p, esp_error *err) {
+    const esp_episode *from = origin->episode, *e = p->episode;
     esp_env *env = p->agent->env;
-    esp_opening opening = {0};
-    ESP_TRY(env->ops->begin(env, from->task, lease, &p->state, &opening, err));
-    ESP_TRY(check_same(opening.goal, from->goal, 0, err));
-    ESP_TRY(check_same(opening.observation, esp_episode_observation(from, 0), 0, err));
+    ESP_TRY(esp_play_begin(p, err));
+    if (e->end) return ESP_OK;
+    ESP_TRY(check_same(e->goal, from->goal, 0, err));
+    ESP_TRY(check_same(e->observation, esp_episode_observation(from, 0), 0, err));
     for (size_t i = 0; i < origin->turns; i++) {
         const esp_turn *turn = &from->turns.items[i];
+        if (turn->unparsed) continue;
         esp_step step = {0};
         ESP_TRY(esp_check_stop(p->agent->monitor, err));
         ESP_TRY(env->ops->step(p->state, turn->action, p->scratch, &step, err));
@@ -52,30 +57,39 @@ static esp_status replay(const esp_origin *origin, esp_arena *lease, esp_play *p
     return ESP_OK;
 }
 
-esp_status esp_origin_restore(esp_origin *origin, esp_arena *lease, esp_play *p, esp_error *err) {
+static esp_status copy_snapshot(esp_origin *origin, esp_play *p, esp_error *err) {
     const esp_episode *from = origin->episode;
     esp_episode *e = p->episode;
-    *e = (esp_episode){from->task,
-                       e->rng,
-                       e->arena,
-                       origin,
-                       from->labels,
-                       from->system,
-                       from->goal,
-                       .observation = esp_episode_observation(from, origin->turns),
-                       .max_turns = from->max_turns,
-                       .instructed = from->instructed};
-    if (!e->max_turns)
-        e->max_turns = esp_agent_max_turns(p->agent, p->agent->env); /* it was stored */
+    e->labels = from->labels;
+    e->system = from->system;
+    e->goal = from->goal;
+    e->instructions = from->instructions;
+    e->instructed = from->instructed;
+    e->max_turns = from->max_turns;
+    pthread_mutex_lock(&origin->lock);
+    const esp_status status =
+        p->agent->env->ops->snapshot(origin->snapshot, p->lease, &p->state, err);
+    pthread_mutex_unlock(&origin->lock);
+    return status;
+}
+
+esp_status esp_origin_restore(esp_origin *origin, esp_play *p, esp_error *err) {
+    const esp_episode *from = origin->episode;
+    esp_episode *e = p->episode;
+    *e = (esp_episode){from->task, e->rng, e->arena, origin};
+    ESP_TRY(esp_play_absorb(
+        p, origin->snapshot ? copy_snapshot(origin, p, err) : replay(origin, p, err), err));
+    if (e->end) return ESP_OK;
+    e->observation = esp_episode_observation(from, origin->turns);
+    if (origin->steps) e->max_turns = (int64_t)origin->turns + origin->steps;
+    if (p->agent->traced == ESP_ACTOR) e->trace.turns = (int32_t)origin->turns;
     ESP_EXTEND(e->arena, e->turns, from->turns.items, origin->turns);
-    e->trace.turns = (int32_t)origin->turns;
     for (size_t i = 0; i < origin->turns; i++) {
         e->reward += e->turns.items[i].reward;
         e->progress = e->turns.items[i].progress;
+        e->dropped = e->turns.items[i].dropped;
     }
-    if (!origin->snapshot) return replay(origin, lease, p, err);
-    pthread_mutex_lock(&origin->lock);
-    const esp_status status = p->agent->env->ops->snapshot(origin->snapshot, lease, &p->state, err);
-    pthread_mutex_unlock(&origin->lock);
-    return status;
+    for (size_t i = 0; i < from->thoughts.len && from->thoughts.items[i].turn < origin->turns; i++)
+        ESP_PUSH(e->arena, e->thoughts, from->thoughts.items[i]);
+    return ESP_OK;
 }

@@ -1,4 +1,4 @@
-/* An episode: what happened, how a model sees it, and its stored form. */
+/* An episode: what happened, and how the actor sees it. */
 #pragma once
 
 #include "env/env.h"
@@ -12,8 +12,25 @@ typedef struct {
     double reward, progress;
     bool rejected;
     bool cut_off;      /* the reply reached the token limit */
+    bool unparsed;     /* it named no action, so the environment never saw it */
+    int32_t dropped;   /* the oldest turns that the context had no room for */
     esp_str reasoning; /* what an endpoint gave apart from the reply */
 } esp_turn;
+
+typedef enum { ESP_ACTOR, ESP_THINKER, ESP_SPEAKERS } esp_speaker;
+static inline const char *esp_speaker_name(esp_speaker s) {
+    return s == ESP_ACTOR ? "actor" : "thinker";
+}
+
+/* One call of the thinker. */
+typedef struct {
+    size_t turn;      /* how many had been played */
+    size_t dropped;   /* the oldest of those, which its context had no room for */
+    esp_str text;     /* all that it wrote */
+    esp_str guidance; /* what the actor gets; empty if the text is malformed */
+    bool no_room;     /* even with every turn dropped, so it wrote nothing */
+    int64_t tokens_read, tokens_sampled;
+} esp_thought;
 
 typedef enum {
     ESP_END_NONE, /* still running */
@@ -21,17 +38,20 @@ typedef enum {
     ESP_END_TRUNCATED, /* by the environment */
     ESP_END_TURN_LIMIT,
     ESP_END_CONTEXT_FULL,
-    ESP_END_FAILED, /* the environment broke, so there is no reward */
+    ESP_END_PROGRESSED, /* a sub-task was solved */
+    ESP_END_MALFORMED,  /* or was given up, for a malformed thought */
+    ESP_END_FAILED,     /* the environment broke, so there is no reward */
 } esp_end;
 
 /* Each is optional. */
 typedef struct {
     esp_str member; /* of a mixture */
     esp_str difficulty;
-    esp_str version; /* of the environment */
+    esp_str version;  /* of the environment */
+    esp_str strategy; /* in a comparison of several */
 } esp_labels;
 
-typedef struct {
+typedef struct esp_episode {
     esp_task task;
     esp_rng rng;
     esp_arena *arena;
@@ -39,39 +59,53 @@ typedef struct {
 
     esp_labels labels;
     esp_str system, goal;
+    esp_str instructions; /* the environment's */
     ESP_VEC(esp_turn) turns;
+    ESP_VEC(esp_thought) thoughts;
     esp_str observation; /* the latest */
     esp_end end;
     const char *failure;
     double reward, progress;
     bool success;
-    esp_trace trace;
-    int64_t tokens_read, tokens_sampled;
+    esp_trace trace;                     /* of the role that may learn */
+    int64_t tokens_read, tokens_sampled; /* by all roles */
+    double seconds[ESP_SPEAKERS];        /* spent waiting for each; not stored */
     int64_t max_turns;
+    int32_t dropped; /* for the next turn */
     bool instructed; /* the system message has the strategy's request */
+
+    /* Where a strategy makes several attempts at a task, this is the best. */
+    int64_t attempt;    /* from 1; 0 if there is just one */
+    esp_str reflection; /* on this attempt */
+    ESP_VEC(struct esp_episode) others;
 } esp_episode;
 
 const char *esp_end_name(esp_end end);
 
+/* Fails for an episode of the test split, from which nothing may be learned. */
+esp_status esp_episode_refuse_test(const esp_episode *episode, esp_error *err);
+
 /* What the agent saw before `turn`, which may be the next one. */
 esp_str esp_episode_observation(const esp_episode *episode, size_t turn);
 
+/* The highest progress within the first `turns`. */
+double esp_episode_peak(const esp_episode *episode, size_t turns);
+/* How many of the first `turns` came after the last rise in progress. */
+size_t esp_episode_stall(const esp_episode *episode, size_t turns);
+static inline bool esp_progress_rose(double now, double before) { return now > before + 1e-9; }
+
 /* The text after the reply's last "Action:", or the whole reply, trimmed. */
 esp_str esp_reply_action(esp_str reply);
+/* The rest of the line after the last "Action:", trimmed; empty if there is none. */
+esp_str esp_reply_action_line(esp_str reply);
 
+#define ESP_ADVICE_LABEL "Advice: "
+
+/* The oldest turn that the actor sees at `turn`. */
+size_t esp_episode_first_seen(const esp_episode *episode, size_t turn, int64_t window);
 /* The messages that precede the reply of `turn`, which may be the next one: the system message,
  * the goal, and the last `window` turns (all of them if it is negative). Where there is no goal,
- * the first observation serves as one. */
+ * the first observation serves as one. Guidance follows the observation that it was given at, and
+ * the newest stays in view. */
 esp_status esp_episode_dialogue(const esp_episode *episode, size_t turn, int64_t window,
                                 esp_arena *arena, esp_dialogue *out, esp_error *err);
-
-/* Appends a line of JSON. `step` is the training step, or 0. */
-void esp_episode_write(const esp_episode *episode, const char *env, int64_t step, esp_buf *out);
-/* The same as a value, in which `env` may be NULL. */
-void esp_episode_put(esp_buf *out, const char *key, const esp_episode *episode, const char *env,
-                     int64_t step);
-bool esp_is_episode(const json_object *record);
-/* Only `turns`, with an observation and a reply each, must be there. Their ids may be another
- * tokenizer's. */
-esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *out,
-                            esp_error *err);

@@ -1,67 +1,11 @@
 #include "agent/evaluate.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 enum {
-
     FIRST_WAVE = 64, /* if all of these fail, the rest are not tried */
     WAVES = 8,       /* episodes held at once after that, in units of the concurrency */
 };
-#define Z95 1.959964
-
-void esp_tally_add(esp_tally *t, const esp_episode *e) {
-    t->episodes++;
-    if (e->end == ESP_END_FAILED) {
-        if (t->failed++) return;
-        esp_error_set(&t->first_failure, "%s", e->failure);
-        if (e->trace.sampler) esp_error_prefix(&t->first_failure, "rank %d", e->trace.sampler - 1);
-        return;
-    }
-    double score = fmin(fmax(e->reward, 0), 1);
-    t->ends[e->end]++;
-    t->successes += e->success;
-    t->reward += e->reward;
-    t->score += score;
-    t->score_squares += score * score;
-    t->progress += e->progress;
-    t->progress_squares += e->progress * e->progress;
-    t->tokens_read += e->tokens_read;
-    t->tokens_sampled += e->tokens_sampled;
-    t->turns += (int64_t)e->turns.len;
-    for (size_t i = 0; i < e->turns.len; i++) {
-        t->rejected += e->turns.items[i].rejected;
-        t->cut_off_replies += e->turns.items[i].cut_off;
-    }
-}
-
-double esp_tally_mean(const esp_tally *t, double sum) {
-    return t->episodes > t->failed ? sum / (double)(t->episodes - t->failed) : NAN;
-}
-
-esp_status esp_tally_check(const esp_tally *t, esp_error *err) {
-    if (t->turns) return ESP_OK;
-    if (t->failed)
-        return esp_fail(err, ESP_ERR_IO, "%" PRId64 " episodes failed; the first: %s", t->failed,
-                        t->first_failure.message);
-    return esp_fail(err, ESP_ERR_INPUT,
-                    "no episode's first prompt fits the context; raise --max-context if the model "
-                    "allows, or shorten the prompts");
-}
-
-esp_interval esp_count_interval(int64_t hits, int64_t count) {
-    double n = (double)count, p = (double)hits / n, pull = Z95 * Z95 / n;
-    double middle = (p + pull / 2) / (1 + pull);
-    double half = Z95 * sqrt(p * (1 - p) / n + pull / (4 * n)) / (1 + pull);
-    return (esp_interval){hits ? middle - half : 0, hits < count ? middle + half : 1};
-}
-
-esp_interval esp_mean_interval(double sum, double squares, int64_t count) {
-    if (count < 2) return (esp_interval){0, 1};
-    double n = (double)count, mean = sum / n;
-    double half = Z95 * sqrt(fmax(0, squares - sum * mean) / (n - 1) / n);
-    return (esp_interval){fmax(0, mean - half), fmin(1, mean + half)};
-}
 
 esp_episode esp_episode_for(esp_split split, int64_t index, esp_rng rng, int64_t branch) {
     esp_rng chance = esp_rng_named(rng, "environment");
@@ -102,20 +46,25 @@ static esp_status obtain(esp_arena *arena, const esp_agent *agent, const esp_eva
     ESP_ALLOC(arena, u.numbers, wave.count);
     ESP_ALLOC(arena, u.noted, wave.count);
     for (int64_t i = wave.first; i < wave.first + wave.count; i++) {
+        const int64_t task = tasks ? i % tasks : i;
+        esp_episode *e = &episodes[i - wave.first];
         bool found = false;
         if (u.journal)
-            ESP_TRY(esp_journal_find(u.journal, i, arena, &episodes[i - wave.first], &found, err));
+            ESP_TRY(esp_journal_find(u.journal, plan->first_number + i, arena, e, &found, err));
+        if (!found)
+            *e = esp_episode_for(plan->split, task, esp_rng_fork(plan->rng, (uint64_t)i), 0);
+        if (plan->subtasks)
+            ESP_TRY(esp_subtask_read(plan->subtasks, (size_t)task, arena, &e->origin, err));
         progress->done += found;
         if (found) continue;
-        u.numbers[u.count] = i;
-        u.episodes[u.count++] = esp_episode_for(plan->split, tasks ? i % tasks : i,
-                                                esp_rng_fork(plan->rng, (uint64_t)i), 0);
+        u.numbers[u.count] = plan->first_number + i;
+        u.episodes[u.count++] = *e;
     }
     ESP_TRY(esp_agent_play(agent, arena, u.episodes, u.count,
                            (esp_audience){plan->label ? progress : NULL, note_down, &u}, err));
     for (size_t i = 0; i < u.count; i++) {
         ESP_TRY(note_down(&u, i, err)); /* those of other ranks */
-        episodes[u.numbers[i] - wave.first] = u.episodes[i];
+        episodes[u.numbers[i] - plan->first_number - wave.first] = u.episodes[i];
     }
     return ESP_OK;
 }
@@ -140,7 +89,10 @@ esp_status esp_evaluate(const esp_agent *agent, const esp_evaluation *plan, esp_
                         esp_error *err) {
     *out = (esp_tally){0};
     int64_t tasks, wave;
-    ESP_TRY(esp_agent_count_tasks(agent, plan->split, &tasks, err));
+    if (plan->subtasks)
+        tasks = (int64_t)esp_records_count(plan->subtasks->records);
+    else
+        ESP_TRY(esp_agent_count_tasks(agent, plan->split, &tasks, err));
     ESP_TRY(size_waves(agent, &wave, err));
     esp_progress progress = {plan->label, "episodes", 0, plan->episodes};
     if (!progress.total) progress.total = tasks ? tasks : ESP_USUAL_EPISODES;

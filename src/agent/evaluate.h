@@ -1,32 +1,9 @@
 /* Playing the first tasks of a split, and summing up how it went. */
 #pragma once
 
-#include "agent/agent.h"
 #include "agent/journal.h"
-
-/* Sums over episodes. Failed ones are counted, and left out of everything else. */
-typedef struct {
-    int64_t episodes, failed;
-    int64_t successes, turns, rejected, cut_off_replies, tokens_read, tokens_sampled;
-    int64_t ends[ESP_END_FAILED];
-    double reward;
-    double score, score_squares; /* the reward, held between 0 and 1 */
-    double progress, progress_squares;
-    esp_error first_failure;
-} esp_tally;
-
-void esp_tally_add(esp_tally *tally, const esp_episode *episode);
-/* A sum's mean over the episodes that did not fail; NaN if all did. */
-double esp_tally_mean(const esp_tally *tally, double sum);
-/* Fails, with the cause, if no episode got as far as one turn. */
-esp_status esp_tally_check(const esp_tally *tally, esp_error *err);
-
-typedef struct {
-    double low, high;
-} esp_interval;
-/* 95% intervals: Wilson's for a count, and the normal one for a mean of shares. */
-esp_interval esp_count_interval(int64_t hits, int64_t count);
-esp_interval esp_mean_interval(double sum, double squares, int64_t count);
+#include "agent/subtask.h"
+#include "agent/tally.h"
 
 typedef struct {
     esp_split split;
@@ -36,7 +13,9 @@ typedef struct {
     /* Optional: sees each episode, in order. */
     esp_status (*visit)(void *context, const esp_episode *episode, esp_error *err);
     void *context;
-    esp_journal *journal; /* optional */
+    esp_journal *journal;         /* optional */
+    int64_t first_number;         /* of its episodes in the journal, which evaluations may share */
+    const esp_subtasks *subtasks; /* optional: played in place of the split's tasks */
 } esp_evaluation;
 
 esp_status esp_evaluate(const esp_agent *agent, const esp_evaluation *plan, esp_tally *out,

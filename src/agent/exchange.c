@@ -24,14 +24,18 @@ static void *carry(courier *c, const void *items, size_t bytes) {
 #define CARRY_VEC(c, vec)                                                                          \
     ((vec).cap = (vec).len, (vec).items = carry(c, (vec).items, (vec).len * sizeof *(vec).items))
 
-_Static_assert(sizeof(esp_episode) == 280 && sizeof(esp_turn) == 104 && sizeof(esp_branch) == 96,
+_Static_assert(sizeof(esp_episode) == 400 && sizeof(esp_turn) == 104 && sizeof(esp_thought) == 72 &&
+                   sizeof(esp_branch) == 96,
                "if the new member is a pointer, carry what it points to");
 
 static void carry_members(courier *c, esp_episode *e) {
     CARRY_TEXT(c, e->labels.member);
     CARRY_TEXT(c, e->labels.difficulty);
     CARRY_TEXT(c, e->labels.version);
+    CARRY_TEXT(c, e->labels.strategy);
     CARRY_TEXT(c, e->system);
+    CARRY_TEXT(c, e->instructions);
+    CARRY_TEXT(c, e->reflection);
     CARRY_TEXT(c, e->goal);
     CARRY_TEXT(c, e->observation);
     if (e->failure) e->failure = carry(c, e->failure, strlen(c->out ? e->failure : c->in));
@@ -44,6 +48,13 @@ static void carry_members(courier *c, esp_episode *e) {
         CARRY_TEXT(c, t->reasoning);
         t->ids = carry(c, t->ids, t->id_count * sizeof *t->ids);
     }
+    CARRY_VEC(c, e->thoughts);
+    for (size_t i = 0; i < e->thoughts.len; i++) {
+        CARRY_TEXT(c, e->thoughts.items[i].text);
+        CARRY_TEXT(c, e->thoughts.items[i].guidance);
+    }
+    CARRY_VEC(c, e->others);
+    for (size_t i = 0; i < e->others.len; i++) carry_members(c, &e->others.items[i]);
     CARRY_VEC(c, e->trace.branches);
     for (size_t i = 0; i < e->trace.branches.len; i++) {
         esp_branch *b = &e->trace.branches.items[i];

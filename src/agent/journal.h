@@ -2,7 +2,7 @@
  * version and settings, and then each episode as it ends, with its number. */
 #pragma once
 
-#include "agent/episode.h"
+#include "agent/transcript.h"
 #include "compute/world.h"
 
 typedef struct esp_journal esp_journal;

@@ -1,15 +1,14 @@
-/* ReAct (Yao et al. 2023): read the history, think aloud, act, observe, and again. */
-#include "agent/agent.h"
+/* ReAct (Yao et al. 2023): read the history, think aloud, act, observe, and again. TTExplore (Chen
+ * et al. 2026) is the same loop, in which a thinker now and then adds advice to an observation. */
+#include "agent/play.h"
 
-static esp_status play(esp_play *p, esp_error *err) {
-    esp_episode *e = p->episode;
+esp_status esp_play_out(esp_play *p, esp_error *err) {
+    const esp_agent *agent = p->agent;
+    const esp_episode *e = p->episode;
     while (!e->end) {
-        esp_dialogue seen;
-        esp_turn turn;
-        ESP_TRY(esp_episode_dialogue(e, e->turns.len, p->agent->config->window, p->scratch, &seen,
-                                     err));
-        ESP_TRY(esp_play_ask(p, &p->agent->actor, &seen, &turn, err));
-        if (!e->end) ESP_TRY(esp_play_step(p, turn, err));
+        if (agent->strategy->thinks && esp_thought_is_due(agent->thinker.config, e))
+            ESP_TRY(esp_think(p, err));
+        if (!e->end) ESP_TRY(esp_play_act(p, err));
     }
     return ESP_OK;
 }
@@ -17,9 +16,8 @@ static esp_status play(esp_play *p, esp_error *err) {
 const esp_strategy esp_strategy_react = {
     .name = "react",
     .help = "Reason, then give a command after \"Action:\".",
-    .request = "Think briefly if it helps, then end your reply with \"Action:\" and one command.",
-    .action_prefix = "Action: ",
-    .play = play,
+    ESP_REACT_WORDING,
+    .play = esp_play_out,
 };
 
 const esp_strategy esp_strategy_act = {
@@ -27,5 +25,14 @@ const esp_strategy esp_strategy_act = {
     .help = "Give only the command.",
     .request = "Reply with one command.",
     .action_prefix = "",
-    .play = play,
+    .play = esp_play_out,
+};
+
+const esp_strategy esp_strategy_ttexplore = {
+    .name = "ttexplore",
+    .alias = "ReAct_TTExplore",
+    .help = "ReAct, with a thinker who guesses the hidden rules and revises the plan.",
+    ESP_REACT_WORDING,
+    .thinks = true,
+    .play = esp_play_out,
 };

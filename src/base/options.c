@@ -117,10 +117,11 @@ static esp_status assign(esp_arena *arena, const esp_setting *setting, const cha
 
 esp_status esp_options_add(esp_options *options, const esp_option_group *group, esp_error *err) {
     if (esp_options_get(options, group)) return ESP_OK;
+    const esp_option_group *table = group->like ? group->like : group;
     char *values;
-    ESP_ALLOC(options->arena, values, group->size);
-    for (size_t i = 0; i < group->count; i++) {
-        const esp_option *option = &group->options[i];
+    ESP_ALLOC(options->arena, values, table->size);
+    for (size_t i = 0; i < table->count; i++) {
+        const esp_option *option = &table->options[i];
         esp_setting setting = {group, option, option->name, values + option->offset};
         if (group->prefix)
             ESP_NEED(setting.key =
@@ -219,6 +220,9 @@ esp_status esp_options_parse(esp_options *options, int argc, char *const *argv, 
                 return esp_fail(err, ESP_ERR_INPUT, "%s needs a value", argv[i]);
             value = argv[++i];
         }
+        if (setting->option->joins && setting->given)
+            ESP_NEED(
+                value = esp_format(options->arena, "%s,%s", *(const char **)setting->field, value));
         ESP_TRY(esp_options_set(options, key, value, err));
     }
     return ESP_OK;

@@ -37,15 +37,19 @@ typedef struct {
     bool incidental;     /* does not affect what is learned, so a resumed run may change it */
     bool inherited;      /* a trained model expects the value that it was trained with */
     bool resolved;       /* its default means "choose for me", and a run stores what was chosen */
+    bool input;          /* names a file or model, which ranks compare by its contents */
+    bool joins;          /* a list with commas, which repeating the flag extends */
     const char *help;
 } esp_option;
 
-typedef struct {
+typedef struct esp_option_group {
     const char *title;
     const char *prefix; /* "babyai" makes --babyai.text; NULL for none */
     const esp_option *options;
     size_t count;
     size_t size; /* of the struct that holds the values */
+    const struct esp_option_group
+        *like; /* in place of those three: its options, under this prefix */
 } esp_option_group;
 
 #define ESP_GROUP(title, prefix, S, table)                                                         \

@@ -1,5 +1,8 @@
 #include "cli/cli.h"
 
+#include <libgen.h>
+#include <sys/stat.h>
+
 static esp_status add_groups(cli_call *call, const esp_option_group *const *groups,
                              esp_error *err) {
     for (; *groups; groups++) ESP_TRY(esp_options_add(&call->options, *groups, err));
@@ -34,23 +37,6 @@ esp_status cli_require(const void *value, const char *flag, esp_error *err) {
     return esp_fail(err, ESP_ERR_INPUT, "%s is missing; --help shows the usage", flag);
 }
 
-esp_status cli_inherit(cli_call *call, esp_error *err) {
-    const esp_lm_config *c = CLI_CONFIG(call, esp_lm_options);
-    const char *result = c->adapter ? c->adapter : c->model;
-    if (!result || !esp_is_folder(result)) return ESP_OK;
-    return esp_run_inherit(result, &call->options, call->monitor, err);
-}
-
-esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, bool samples,
-                       esp_lm **out, esp_error *err) {
-    esp_machine_config machine = *(esp_machine_config *)CLI_CONFIG(call, esp_machine_options);
-    if (!samples) machine.concurrency = 0;
-    machine.world = call->world;
-    return esp_lm_open(call->arena, CLI_CONFIG(call, esp_lm_options), &machine, tuning,
-                       esp_rng_named(esp_rng_seed((uint64_t)seed), "adapter"), call->monitor, out,
-                       err);
-}
-
 esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_error *err) {
     const esp_agent_config *config = CLI_CONFIG(call, esp_agent_options);
     ESP_TRY(cli_require(spec, "--env", err));
@@ -59,17 +45,24 @@ esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_err
     return cli_match_env(call, *out, err);
 }
 
-esp_status cli_make_agent(cli_call *call, const esp_lm *lm, esp_agent *out, esp_error *err) {
-    const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
-    *out = (esp_agent){.config = CLI_CONFIG(call, esp_agent_options), .monitor = call->monitor};
-    out->world = call->world;
-    out->concurrency = machine->concurrency;
-    out->strategy = cli_strategies[0];
-    if (out->config->strategy)
-        ESP_TRY(cli_find_strategy(out->config->strategy, &out->strategy, err));
-    if (!lm) return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);
-    const esp_sampling_config *sampling = CLI_CONFIG(call, esp_sampling_options);
-    out->actor = (esp_role){lm, lm->policy, *sampling};
-    out->engine = lm->engine;
-    return ESP_OK;
+static bool is_same_file(const char *a, const char *b) {
+    struct stat left, right;
+    return b && !stat(a, &left) && !stat(b, &right) && left.st_dev == right.st_dev &&
+           left.st_ino == right.st_ino;
+}
+
+esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error *err) {
+    const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
+    if (agent && agent->env && is_same_file(path, strchr(agent->env, ':') + 1))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s is the environment's own file; choose another --out", path);
+    for (size_t i = 0; i < call->options.settings.len; i++) {
+        const esp_setting *s = &call->options.settings.items[i];
+        if (s->option->input && is_same_file(path, *(const char **)s->field))
+            return esp_fail(err, ESP_ERR_INPUT, "%s is this command's input; choose another --out",
+                            path);
+    }
+    char *copy = esp_strdup(call->arena, esp_cstr(path));
+    ESP_NEED(copy);
+    return esp_folder_make(dirname(copy), err);
 }

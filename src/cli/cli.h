@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/evaluate.h"
+#include "role/endpoint.h"
 #include "train/trainer.h"
 
 /* Each list ends with NULL. */
@@ -34,7 +35,7 @@ struct cli_command {
     esp_status (*run)(cli_call *call, esp_error *err);
 };
 extern const cli_command cli_train, cli_eval, cli_collect, cli_run, cli_init, cli_score,
-    cli_generate, cli_play, cli_envs, cli_install, cli_bench;
+    cli_generate, cli_play, cli_envs, cli_install, cli_bench, cli_thoughts, cli_subtasks, cli_sift;
 
 /* tables.c */
 esp_status cli_find_command(const char *name, const cli_command **out, esp_error *err);
@@ -52,14 +53,38 @@ bool cli_given(const cli_call *call, const char *key);
 /* Fails unless `value`, that of `flag`, was given. */
 esp_status cli_require(const void *value, const char *flag, esp_error *err);
 
-/* Lets a trained model be prompted as it was in training. */
-esp_status cli_inherit(cli_call *call, esp_error *err);
-/* `tuning` is NULL for a frozen model. One that `samples` needs more memory. */
-esp_status cli_open_lm(cli_call *call, esp_tuning_config *tuning, int64_t seed, bool samples,
-                       esp_lm **out, esp_error *err);
 esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_error *err);
-/* An agent without its environment. With no `lm`, the expert plays. */
-esp_status cli_make_agent(cli_call *call, const esp_lm *lm, esp_agent *out, esp_error *err);
+/* Makes the folder of a file that the call is to write, and fails if the call reads that file. */
+esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error *err);
+
+/* roles.c */
+
+#define CLI_ACTOR_OPTIONS                                                                          \
+    &esp_lm_options, &esp_endpoint_options, &esp_agent_options, &esp_sampling_options
+#define CLI_THINKER_OPTIONS                                                                        \
+    &esp_thinker_options, &esp_thinker_lm_options, &esp_thinker_endpoint_options,                  \
+        &esp_thinker_sampling_options
+#define CLI_THINKER_DEFAULTS "thinker.max_new_tokens", "1024"
+
+/* Lets trained models be prompted as they were in training. */
+esp_status cli_inherit(cli_call *call, esp_error *err);
+/* Opens --model, frozen. One that `samples` needs more memory. */
+esp_status cli_open_lm(cli_call *call, bool samples, esp_lm **out, esp_error *err);
+
+typedef ESP_VEC(const esp_strategy *) cli_strategy_list;
+/* Those that --strategy names, which must suit the command. */
+esp_status cli_list_strategies(const cli_call *call, cli_strategy_list *out, esp_error *err);
+
+typedef struct {
+    esp_tuning_config *tuning; /* NULL if every role is frozen */
+    esp_speaker speaker;
+    int64_t seed;
+    bool samples; /* the agent will play */
+} cli_learner;
+/* An agent with the first strategy, and without its environment. With no --model, the expert plays.
+ * `host` is optional, and gets the model that learns. */
+esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, esp_lm **host,
+                          esp_error *err);
 
 /* ranks.c: every rank calls these. */
 

@@ -115,7 +115,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_lm *lm;
     if (c->data) ESP_TRY(esp_records_open(call->arena, c->data, &records, err));
     ESP_TRY(cli_inherit(call, err));
-    ESP_TRY(cli_open_lm(call, NULL, 0, true, &lm, err));
+    ESP_TRY(cli_open_lm(call, true, &lm, err));
     if (!c->json) ESP_TRY(esp_voice_require(&lm->voice, false, err));
     generator g = {c,
                    {lm, lm->policy, *sampling},

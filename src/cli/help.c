@@ -56,6 +56,17 @@ static void put_defaults(esp_buf *out, const char *const *defaults, const char *
     }
 }
 
+static void put_meaning(esp_buf *out, const esp_setting *s) {
+    if (!s->group->like) {
+        esp_buf_text(out, s->option->help);
+        return;
+    }
+    const char *role_end = strchr(s->key, '.');
+    esp_buf_text(out, "As ");
+    esp_setting_flag(&(esp_setting){.key = role_end + 1}, out);
+    esp_buf_printf(out, ", for the %.*s.", (int)(role_end - s->key), s->key);
+}
+
 static void put_choices(const cli_call *call, esp_buf *out) {
     if (call->command->takes_method) esp_buf_text(out, "\nMethods:\n");
     for (const esp_method *const *m = cli_methods; call->command->takes_method && *m; m++) {
@@ -83,7 +94,7 @@ void cli_help(const cli_call *call, esp_buf *out) {
         const esp_setting *s = &call->options.settings.items[i];
         if (s->group != group) esp_buf_printf(out, "\n%s:\n", (group = s->group)->title);
         esp_buf text = {call->arena};
-        esp_buf_text(&text, s->option->help);
+        put_meaning(&text, s);
         if (default_of(c, s)) esp_buf_printf(&text, " [%s]", default_of(c, s));
         cli_put_entry(out, signature(call->arena, s), contents(&text));
     }
@@ -94,8 +105,9 @@ static void put_row(esp_buf *out, const esp_setting *s) {
     esp_buf_text(out, "| `");
     for (size_t i = 0; i < flag.len; i++)
         esp_buf_add(out, flag.ptr[i] == '|' ? ESP_STR("\\|") : esp_str_slice(flag, i, i + 1));
-    esp_buf_printf(out, "` | %s | %s |\n", s->option->initial ? s->option->initial : "",
-                   s->option->help);
+    esp_buf_printf(out, "` | %s | ", s->option->initial ? s->option->initial : "");
+    put_meaning(out, s);
+    esp_buf_text(out, " |\n");
 }
 
 esp_status cli_reference(esp_arena *arena, esp_buf *out, esp_error *err) {
@@ -114,7 +126,9 @@ esp_status cli_reference(esp_arena *arena, esp_buf *out, esp_error *err) {
             if (!i || settings[i].group != settings[i - 1].group)
                 esp_buf_printf(out, "%s%s", i ? ", " : " Takes: ", settings[i].group->title);
             size_t seen = 0;
-            while (seen < all.len && all.items[seen].option != settings[i].option) seen++;
+            while (seen < all.len && (all.items[seen].option != settings[i].option ||
+                                      all.items[seen].group != settings[i].group))
+                seen++;
             if (seen == all.len) ESP_PUSH(arena, all, settings[i]);
         }
         esp_buf_text(out, ".\n");

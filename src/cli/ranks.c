@@ -23,21 +23,13 @@ esp_status cli_perform(cli_call *call, esp_world *world, esp_error *err) {
     return esp_world_wait(world, err);
 }
 
-/* A host may have its own copy of these, and their contents are compared instead. */
-static bool is_input(const esp_setting *s) {
-    static const char *const keys[] = {"model", "adapter", "chat_template", "data", "eval_data"};
-    for (size_t i = 0; i < ESP_COUNT(keys); i++)
-        if (!strcmp(s->key, keys[i])) return true;
-    return false;
-}
-
 static esp_status match_options(const cli_call *call, const char *remedy, esp_error *err) {
     for (size_t i = 0; call->world && i < call->options.settings.len; i++) {
         const esp_setting *s = &call->options.settings.items[i];
         if (s->group == &esp_machine_options) continue;
         esp_buf flag = {call->arena}, value = {call->arena};
         esp_setting_flag(s, &flag);
-        if (!is_input(s) || !*(const char **)s->field) esp_setting_value(s, &value);
+        if (!s->option->input || !*(const char **)s->field) esp_setting_value(s, &value);
         esp_str name, text;
         ESP_TRY(esp_buf_finish(&flag, &name, err));
         ESP_TRY(esp_buf_finish(&value, &text, err));

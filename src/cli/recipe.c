@@ -122,9 +122,9 @@ static esp_status check_names(const cli_call *call, esp_error *err) {
     const esp_train_config *train = CLI_CONFIG(call, esp_train_options);
     const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
     const esp_method *method;
-    const esp_strategy *strategy;
+    cli_strategy_list strategies;
     if (train) ESP_TRY(cli_find_method(train->method, &method, err));
-    return agent && agent->strategy ? cli_find_strategy(agent->strategy, &strategy, err) : ESP_OK;
+    return agent ? cli_list_strategies(call, &strategies, err) : ESP_OK;
 }
 
 static esp_status read_stage(reader *r, const esp_yaml *node, cli_stage *stage, esp_error *err) {

@@ -84,7 +84,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     ESP_TRY(cli_require(c->data, "--data", err));
     ESP_TRY(esp_records_open(call->arena, c->data, &records, err));
     ESP_TRY(cli_inherit(call, err));
-    ESP_TRY(cli_open_lm(call, NULL, 0, false, &lm, err));
+    ESP_TRY(cli_open_lm(call, false, &lm, err));
     scorer s = {c, lm, records,
                 .progress = {"score", "records", 0, (int64_t)esp_records_count(records)}};
     ESP_TRY(esp_learner_new(call->arena, lm, 0, call->monitor, &s.learner, err));

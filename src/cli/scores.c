@@ -93,6 +93,22 @@ static void put_row(esp_buf *out, int width, int indent, esp_str name, const esp
     esp_buf_char(out, '\n');
 }
 
+/* The plain means over a mixture's members, whatever their sizes. False unless there are several.
+ */
+static bool mean_of_members(const cli_scores *s, shares *out) {
+    double members = 0;
+    *out = (shares){0};
+    for (const cli_score_row *row = s->rows.items; row < s->rows.items + s->rows.len; row++) {
+        if (!row->labels.member.len || row->labels.difficulty.len) continue;
+        const shares own = shares_of(&row->tally);
+        members++;
+        out->success.mean += (own.success.mean - out->success.mean) / members;
+        out->progress.mean += (own.progress.mean - out->progress.mean) / members;
+        out->score.mean += (own.score.mean - out->score.mean) / members;
+    }
+    return members > 1;
+}
+
 void cli_scores_table(const cli_scores *s, const esp_tally *all, esp_buf *out) {
     int width = 3;
     for (size_t i = 0; i < s->rows.len; i++) {
@@ -109,9 +125,21 @@ void cli_scores_table(const cli_scores *s, const esp_tally *all, esp_buf *out) {
             put_row(out, width, l->difficulty.len ? 2 : 0,
                     l->difficulty.len ? l->difficulty : l->member, &s->rows.items[i].tally);
     }
+    shares mean;
+    if (mean_of_members(s, &mean))
+        esp_buf_printf(out, "%-*s  %5.1f%% %16.1f%% %16.1f%%\n", width + 16, "mean of members",
+                       100 * mean.success.mean, 100 * mean.progress.mean, 100 * mean.score.mean);
 }
 
-static void put_interval(esp_buf *b, const char *key, esp_interval interval) {
+static void put_exploration(esp_buf *b, const char *key, esp_exploration sums, int64_t count) {
+    esp_put_open(b, key, '{');
+    esp_put_real(b, "diversity", sums.diversity / (double)count);
+    esp_put_real(b, "repetition", sums.repetition / (double)count);
+    esp_put_real(b, "stutter", sums.stutter / (double)count);
+    esp_put_close(b, '}');
+}
+
+void cli_put_interval(esp_buf *b, const char *key, esp_interval interval) {
     esp_put_open(b, key, '[');
     esp_put_real(b, NULL, interval.low);
     esp_put_real(b, NULL, interval.high);
@@ -127,17 +155,28 @@ void cli_put_tally(esp_buf *b, const esp_tally *t) {
     esp_put_real(b, "progress", s.progress.mean);
     esp_put_real(b, "reward", esp_tally_mean(t, t->reward));
     esp_put_open(b, "intervals", '{');
-    put_interval(b, "score", s.score.interval);
-    put_interval(b, "success", s.success.interval);
-    put_interval(b, "progress", s.progress.interval);
+    cli_put_interval(b, "score", s.score.interval);
+    cli_put_interval(b, "success", s.success.interval);
+    cli_put_interval(b, "progress", s.progress.interval);
     esp_put_close(b, '}');
     esp_put_real(b, "rejected", (double)t->rejected / (double)t->turns);
     esp_put_open(b, "ends", '{');
-    for (esp_end end = ESP_END_TERMINATED; end < ESP_END_FAILED; end++)
+    for (esp_end end = ESP_END_TERMINATED; end <= ESP_END_CONTEXT_FULL; end++)
         esp_put_int(b, esp_end_name(end), t->ends[end]);
     esp_put_close(b, '}');
+    esp_put_real(b, "last_attempt_progress", esp_tally_mean(t, t->last_progress));
+    esp_put_int(b, "unparsed", t->unparsed);
+    esp_put_int(b, "shortened", t->shortened);
+    esp_put_int(b, "malformed_thoughts", t->malformed);
+    esp_put_int(b, "thoughts_without_room", t->thoughts_without_room);
+    esp_put_open(b, "exploration", '{');
+    put_exploration(b, "actions", t->actions, t->explored);
+    put_exploration(b, "observations", t->observations, t->explored);
+    esp_put_close(b, '}');
     esp_put_open(b, "cost", '{');
+    esp_put_int(b, "attempts", t->attempts);
     esp_put_int(b, "turns", t->turns);
+    esp_put_int(b, "thoughts", t->thoughts);
     esp_put_int(b, "tokens_read", t->tokens_read);
     esp_put_int(b, "tokens_sampled", t->tokens_sampled);
 }
@@ -158,4 +197,11 @@ void cli_put_score_rows(esp_buf *b, const cli_scores *s) {
         esp_put_close(b, '}');
     }
     esp_put_close(b, ']');
+    shares mean;
+    if (!mean_of_members(s, &mean)) return;
+    esp_put_open(b, "mean_of_members", '{');
+    esp_put_real(b, "score", mean.score.mean);
+    esp_put_real(b, "success", mean.success.mean);
+    esp_put_real(b, "progress", mean.progress.mean);
+    esp_put_close(b, '}');
 }

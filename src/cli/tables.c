@@ -1,35 +1,46 @@
 #include "cli/cli.h"
 #include "methods/methods.h"
 
+#include <strings.h>
+
 const cli_command *const cli_commands[] = {
-    &cli_train,    &cli_eval, &cli_collect, &cli_run,     &cli_init,  &cli_score,
-    &cli_generate, &cli_play, &cli_envs,    &cli_install, &cli_bench, NULL,
+    &cli_train, &cli_eval,     &cli_collect,  &cli_run,      &cli_init,
+    &cli_score, &cli_generate, &cli_thoughts, &cli_subtasks, &cli_sift,
+    &cli_play,  &cli_envs,     &cli_install,  &cli_bench,    NULL,
 };
 
 const esp_method *const cli_methods[] = {
-    &esp_method_sft,       &esp_method_grpo,
-    &esp_method_dr_grpo,   &esp_method_dapo,
-    &esp_method_gspo,      &esp_method_rloo,
-    &esp_method_reinforce, &esp_method_gigpo,
-    &esp_method_dpo,       NULL,
+    &esp_method_sft,
+    &esp_method_grpo,
+    &esp_method_dr_grpo,
+    &esp_method_dapo,
+    &esp_method_gspo,
+    &esp_method_rloo,
+    &esp_method_reinforce,
+    &esp_method_gigpo,
+    &esp_method_dpo,
+    &esp_method_ttexplore,
+    NULL,
 };
 
-const esp_strategy *const cli_strategies[] = {&esp_strategy_react, &esp_strategy_act, NULL};
+const esp_strategy *const cli_strategies[] = {
+    &esp_strategy_react,
+    &esp_strategy_act,
+    &esp_strategy_ttexplore,
+    &esp_strategy_reflexion,
+    &esp_strategy_best_of_n,
+    &esp_strategy_ttexplore_best_of_n,
+    NULL,
+};
 
 const esp_env_kind *const cli_env_kinds[] = {
-    &esp_env_babyai,
-    &esp_env_alfworld,
-    &esp_env_pddl,
-    &esp_env_scienceworld,
-    &esp_env_jericho,
-    &esp_env_textworld,
-    &esp_env_gym,
-    &esp_env_openenv,
-    &esp_env_qa,
-    &esp_env_python,
-    &esp_env_exec,
-    &esp_env_mix,
-    NULL,
+    &esp_env_babyai,       &esp_env_alfworld,
+    &esp_env_pddl,         &esp_env_locks,
+    &esp_env_scienceworld, &esp_env_jericho,
+    &esp_env_textworld,    &esp_env_gym,
+    &esp_env_openenv,      &esp_env_qa,
+    &esp_env_python,       &esp_env_exec,
+    &esp_env_mix,          NULL,
 };
 
 /* Defines the function that looks a name up in a table. */
@@ -49,4 +60,11 @@ const esp_env_kind *const cli_env_kinds[] = {
 
 FINDER(cli_find_command, cli_command, cli_commands, "command")
 FINDER(cli_find_method, esp_method, cli_methods, "method")
-FINDER(cli_find_strategy, esp_strategy, cli_strategies, "strategy")
+static FINDER(find_strategy, esp_strategy, cli_strategies, "strategy")
+
+    esp_status cli_find_strategy(const char *name, const esp_strategy **out, esp_error *err) {
+    for (size_t i = 0; (*out = cli_strategies[i]); i++)
+        if (!strcasecmp(name, (*out)->name) || ((*out)->alias && !strcasecmp(name, (*out)->alias)))
+            return ESP_OK;
+    return find_strategy(name, out, err);
+}

@@ -27,6 +27,7 @@ static esp_status check_sources(const esp_train_config *c, const esp_method *met
                         "%s learns from a file: give --data, not --env (espalier collect makes one "
                         "from an environment, and --eval-env validates in one)",
                         method->name);
+    if (method->takes_subtasks) return cli_require(env, "--env", err);
     if (!method->read && (!env || c->data || c->eval_data))
         return esp_fail(
             err, ESP_ERR_INPUT,
@@ -38,7 +39,19 @@ static esp_status check_sources(const esp_train_config *c, const esp_method *met
     return ESP_OK;
 }
 
-static esp_status settle_options(cli_call *call, const esp_method **method, esp_error *err) {
+/* So that the run can be resumed from any folder. */
+static esp_status make_inputs_absolute(const cli_call *call, esp_error *err) {
+    for (size_t i = 0; i < call->options.settings.len; i++) {
+        const esp_setting *s = &call->options.settings.items[i];
+        const char **path = s->field;
+        if (s->option->input && *path && **path != '/' && esp_exists(*path))
+            ESP_TRY(esp_path_absolute(call->arena, *path, path, err));
+    }
+    return ESP_OK;
+}
+
+static esp_status settle_options(cli_call *call, const esp_method **method, esp_speaker *learner,
+                                 esp_error *err) {
     esp_train_config *c = CLI_CONFIG(call, esp_train_options);
     ESP_TRY(cli_require(c->out, "--out", err));
     if (c->method) {
@@ -47,6 +60,7 @@ static esp_status settle_options(cli_call *call, const esp_method **method, esp_
         c->method = (*method)->name;
     }
     if (c->steps && c->epochs) esp_warn(call->monitor, "--steps is given, so --epochs is ignored");
+    ESP_TRY(make_inputs_absolute(call, err));
     if (c->resume) {
         ESP_TRY(esp_world_match(call->world, esp_cstr(esp_exists(c->out) ? c->out : NULL),
                                 "whether the run exists", ESP_SHARED_FOLDER, err));
@@ -54,14 +68,9 @@ static esp_status settle_options(cli_call *call, const esp_method **method, esp_
     } else {
         ESP_TRY(esp_run_check_new(call->arena, c->out, err));
     }
-    ESP_TRY(cli_inherit(call, err));
-    esp_lm_config *lm = CLI_CONFIG(call, esp_lm_options);
-    /* So that the run can be resumed from any folder. */
-    const char **paths[] = {&c->data, &c->eval_data, &lm->model, &lm->adapter, &lm->chat_template};
-    for (size_t i = 0; i < ESP_COUNT(paths); i++)
-        if (*paths[i] && **paths[i] != '/' && esp_exists(*paths[i]))
-            ESP_TRY(esp_path_absolute(call->arena, *paths[i], paths[i], err));
     ESP_TRY(cli_find_method(c->method, method, err));
+    if ((*method)->settle) ESP_TRY((*method)->settle(&call->options, learner, err));
+    ESP_TRY(cli_inherit(call, err));
     return cli_prefer(call, (*method)->defaults, err);
 }
 
@@ -69,18 +78,18 @@ static esp_status run(cli_call *call, esp_error *err) {
     const esp_train_config *c = CLI_CONFIG(call, esp_train_options);
     const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
     esp_trainer t = {call->arena, &call->options, .monitor = call->monitor, .world = call->world};
+    cli_learner learner = {CLI_CONFIG(call, esp_tuning_options)};
     esp_env *env = NULL;
     ESP_TRY(cli_match_options(call, err));
-    ESP_TRY(settle_options(call, &t.method, err));
+    ESP_TRY(settle_options(call, &t.method, &learner.speaker, err));
     ESP_TRY(cli_match_adopted(call, err));
     ESP_TRY(check_sources(c, t.method, agent->env, err));
     if (agent->env) ESP_TRY(cli_open_env(call, agent->env, &env, err));
-    if (c->eval_every) t.eval_env = env;
+    if (c->eval_every && !c->eval_data) t.eval_env = env;
     if (c->eval_env) ESP_TRY(cli_open_env(call, c->eval_env, &t.eval_env, err));
-    ESP_TRY(cli_open_lm(call, CLI_CONFIG(call, esp_tuning_options), c->seed, env || t.eval_env,
-                        &t.lm, err));
-    if (env || t.eval_env) ESP_TRY(esp_voice_require(&t.lm->voice, true, err));
-    ESP_TRY(cli_make_agent(call, t.lm, &t.agent, err));
+    learner.seed = c->seed;
+    learner.samples = env || t.eval_env;
+    ESP_TRY(cli_make_agent(call, learner, &t.agent, &t.lm, err));
     t.agent.env = env;
     ESP_TRY(esp_train(&t, &call->result, err));
     esp_buf line = {call->arena};
@@ -92,10 +101,10 @@ const cli_command cli_train = {
     .name = "train",
     .usage = "--method M --model X (--env E | --data FILE) --out RUN",
     .summary = "Trains a model, and prints the folder of the result.",
-    .options =
-        (const esp_option_group *const[]){&esp_train_options, &esp_lm_options, &esp_tuning_options,
-                                          &esp_optimizer_options, &esp_agent_options,
-                                          &esp_sampling_options, &esp_machine_options, NULL},
+    .options = (const esp_option_group *const[]){&esp_train_options, &esp_tuning_options,
+                                                 &esp_optimizer_options, CLI_ACTOR_OPTIONS,
+                                                 CLI_THINKER_OPTIONS, &esp_machine_options, NULL},
+    .defaults = (const char *const[]){CLI_THINKER_DEFAULTS, NULL},
     .takes_env = true,
     .takes_method = true,
     .on_all_ranks = true,

@@ -11,7 +11,8 @@ enum { JOB_STACK = 2 << 20 };
 #define POLL_SECONDS 0.05
 
 struct esp_engine {
-    esp_scheduler scheduler; /* the serving thread's alone */
+    ESP_VEC(esp_scheduler *) lanes; /* the serving thread's alone */
+    size_t last_lane;
     const esp_monitor *monitor;
     double patience;
     pthread_mutex_t lock; /* guards all below */
@@ -50,15 +51,28 @@ esp_status esp_engine_new(esp_arena *arena, const esp_model *model, int64_t cont
     pthread_mutex_init(&e->lock, NULL);
     pthread_cond_init(&e->changed, NULL);
     ESP_TRY(esp_arena_defer(arena, close_engine, e, err));
-    if (model) ESP_TRY(esp_scheduler_init(&e->scheduler, arena, model, context, cache_tokens, err));
     *out = e;
+    return model ? esp_engine_add_lane(e, arena, model, context, cache_tokens, &(size_t){0}, err)
+                 : ESP_OK;
+}
+
+esp_status esp_engine_add_lane(esp_engine *e, esp_arena *arena, const esp_model *model,
+                               int64_t context, int64_t cache_tokens, size_t *lane,
+                               esp_error *err) {
+    esp_scheduler *s;
+    ESP_ALLOC(arena, s, 1);
+    ESP_TRY(esp_scheduler_init(s, arena, model, context, cache_tokens, err));
+    *lane = e->lanes.len;
+    ESP_PUSH(arena, e->lanes, s);
     return ESP_OK;
 }
 
-esp_scheduler *esp_engine_scheduler(esp_engine *engine) { return &engine->scheduler; }
+esp_scheduler *esp_engine_scheduler(esp_engine *e) { return e->lanes.items[0]; }
 
-int64_t esp_engine_rows_computed(const esp_engine *engine) {
-    return engine->scheduler.rows_computed;
+int64_t esp_engine_rows_computed(const esp_engine *e) {
+    int64_t rows = 0;
+    for (size_t i = 0; i < e->lanes.len; i++) rows += e->lanes.items[i]->rows_computed;
+    return rows;
 }
 
 /* The functions from here to esp_engine_generate are called with the lock held. */
@@ -88,27 +102,45 @@ static void answer(esp_engine *e, esp_ticket *done) {
     }
 }
 
+/* Lanes with work take turns. NULL if none has any. */
+static esp_scheduler *next_lane(esp_engine *e) {
+    for (size_t i = 0; i < e->lanes.len; i++) {
+        e->last_lane = (e->last_lane + 1) % e->lanes.len;
+        if (e->lanes.items[e->last_lane]->first) return e->lanes.items[e->last_lane];
+    }
+    return NULL;
+}
+
+static void admit(esp_engine *e) {
+    for (esp_ticket *t = e->inbox, *next; t; t = next) {
+        next = t->next;
+        esp_scheduler_add(e->lanes.items[t->request.lane], t);
+    }
+    e->inbox = NULL;
+    e->inbox_end = &e->inbox;
+}
+
 static void serve(esp_engine *e) {
     while (e->threads) {
         esp_error error;
         record(e, esp_check_stop(e->monitor, &error), &error);
         double gathering = e->busy ? e->last_wake + e->patience - esp_now() : 0;
-        if (gathering > 0 || (!e->inbox && !e->scheduler.first)) {
-            wait_for_change(e, gathering > 0 ? gathering : POLL_SECONDS);
+        if (gathering > 0) {
+            wait_for_change(e, gathering);
             continue;
         }
-        for (esp_ticket *t = e->inbox, *next; t; t = next) {
-            next = t->next;
-            esp_scheduler_add(&e->scheduler, t);
+        admit(e);
+        esp_scheduler *lane = next_lane(e);
+        if (!lane) {
+            wait_for_change(e, POLL_SECONDS);
+            continue;
         }
-        e->inbox = NULL;
-        e->inbox_end = &e->inbox;
         if (e->status) {
-            answer(e, esp_scheduler_abort(&e->scheduler, e->status, &e->error));
+            answer(e, esp_scheduler_abort(lane, e->status, &e->error));
             continue;
         }
         pthread_mutex_unlock(&e->lock);
-        esp_ticket *done = esp_scheduler_step(&e->scheduler);
+        esp_ticket *done = esp_scheduler_step(lane);
         pthread_mutex_lock(&e->lock);
         answer(e, done);
     }
@@ -181,6 +213,7 @@ esp_status esp_engine_run(esp_engine *e, size_t count, size_t concurrency, esp_j
     e->next = 0;
     e->status = ESP_OK;
     /* Starting again from the first page keeps the touched memory to what one run needs. */
-    if (!e->scheduler.cache.keeping) esp_cache_clear(&e->scheduler.cache);
+    for (size_t i = 0; i < e->lanes.len; i++)
+        if (!e->lanes.items[i]->cache.keeping) esp_cache_clear(&e->lanes.items[i]->cache);
     return ESP_WITH_ARENA(run, e, ESP_MIN(count, concurrency), err);
 }

@@ -12,6 +12,11 @@ esp_status esp_engine_new(esp_arena *arena, const esp_model *model, int64_t cont
                           int64_t cache_tokens, const esp_monitor *monitor, esp_engine **out,
                           esp_error *err);
 
+/* Serves a further model, with keys and values of its own, to requests that name *lane. The first
+ * model's lane is 0. */
+esp_status esp_engine_add_lane(esp_engine *engine, esp_arena *arena, const esp_model *model,
+                               int64_t context, int64_t cache_tokens, size_t *lane, esp_error *err);
+
 typedef esp_status esp_job(void *context, size_t index, esp_error *err);
 
 /* Runs jobs 0 to count - 1, `concurrency` at a time, and serves them on the calling thread. The
@@ -23,8 +28,8 @@ esp_status esp_engine_run(esp_engine *engine, size_t count, size_t concurrency, 
 esp_status esp_engine_generate(esp_engine *engine, const esp_request *request, esp_arena *arena,
                                esp_reply *out, esp_error *err);
 
-/* For use between runs of jobs. */
+/* Lane 0, for use between runs of jobs. */
 esp_scheduler *esp_engine_scheduler(esp_engine *engine);
 
-/* How many tokens have gone through the model; a shared prefix counts once. */
+/* How many tokens have gone through the models; a shared prefix counts once. */
 int64_t esp_engine_rows_computed(const esp_engine *engine);

@@ -18,6 +18,7 @@ typedef struct {
     esp_ids end_tokens;
     const esp_tokenizer *tokenizer; /* optional: gives the reply its text, and finds stop strings */
     esp_names stop;
+    size_t lane; /* of the engine */
 } esp_request;
 
 typedef enum { ESP_FINISH_END, ESP_FINISH_STOP, ESP_FINISH_LENGTH } esp_finish;

@@ -66,6 +66,11 @@ esp_status esp_budget_start(esp_budget *b, int64_t tokenizer_size, esp_error *er
         "the program and its tokenizer", NULL, err);
 }
 
+esp_status esp_budget_tokenizer(esp_budget *b, int64_t size, esp_error *err) {
+    return esp_budget_spend(b, esp_budget_of_host(b, TOKENIZER_BYTES * (uint64_t)size),
+                            "the tokenizer's tables", NULL, err);
+}
+
 static uint64_t working_bytes(esp_policy policy, int threads, int64_t context, int64_t replies) {
     const esp_ops *ops = policy.model->params.dev->ops;
     const uint64_t scratch =

@@ -34,6 +34,8 @@ esp_status esp_budget_spend(esp_budget *budget, uint64_t bytes, const char *what
 esp_status esp_budget_afford(esp_budget *budget, const esp_params *params, esp_error *err);
 /* Spends on the program itself, with its tokenizer for this vocabulary. */
 esp_status esp_budget_start(esp_budget *budget, int64_t tokenizer_size, esp_error *err);
+/* Spends on a further model's tokenizer. */
+esp_status esp_budget_tokenizer(esp_budget *budget, int64_t size, esp_error *err);
 /* Spends on operations' scratch space, and on the sampler's steps unless `replies` is 0. */
 esp_status esp_budget_work(esp_budget *budget, esp_policy policy, int64_t context, int64_t replies,
                            esp_error *err);

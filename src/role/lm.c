@@ -7,17 +7,17 @@
 enum { USUAL_CONTEXT = 8192, USUAL_RANK = 16, MOST_PAGES = 1 << 18 };
 
 static const esp_option lm_options[] = {
-    {ESP_FIELD(esp_lm_config, model), .value = "X", .incidental = true,
+    {ESP_FIELD(esp_lm_config, model), .input = true, .value = "X", .incidental = true,
      .help = "A Hub id, a Hugging Face or PEFT folder, a run, or one of its checkpoints. To play, "
              "also an endpoint: https://HOST/v1#NAME."},
-    {ESP_FIELD(esp_lm_config, adapter), .value = "DIR", .incidental = true,
+    {ESP_FIELD(esp_lm_config, adapter), .input = true, .value = "DIR", .incidental = true,
      .help = "A LoRA adapter to put on the model."},
     {ESP_FIELD(esp_lm_config, dtype), .initial = "auto", .choices = ESP_PRECISION_CHOICES,
      .inherited = true,
      .help = "Lowers the weights' precision. By default frozen weights keep the checkpoint's, and "
              "trained ones are f32. q8 and q4 quantise frozen weights as they load. Sums are "
              "always f32. A GPU multiplies in bf16 whatever this says."},
-    {ESP_FIELD(esp_lm_config, chat_template), .value = "FILE", .incidental = true,
+    {ESP_FIELD(esp_lm_config, chat_template), .input = true, .value = "FILE", .incidental = true,
      .help = "A Jinja template to use in place of the model's own."},
     {ESP_FIELD(esp_lm_config, chat_template_kwargs), .value = "JSON", .inherited = true,
      .help = "Variables for the template, such as {\"enable_thinking\": false}."},
@@ -66,10 +66,11 @@ static esp_status merge_adapter(esp_arena *scratch, const esp_lm *lm, esp_error 
     return esp_device_check(lm->dev, err);
 }
 
-static esp_status add_frozen_adapter(esp_lm *lm, esp_policy *policy, esp_error *err) {
+static esp_status add_frozen_adapter(const esp_lm *lm, esp_budget *budget, esp_policy *policy,
+                                     esp_error *err) {
     ESP_TRY(esp_adapter_load(lm->arena, policy->model, lm->source.adapter, false, &policy->adapter,
                              err));
-    return esp_budget_afford(&lm->budget, &policy->adapter->params, err);
+    return esp_budget_afford(budget, &policy->adapter->params, err);
 }
 
 static esp_status continue_adapter(esp_lm *lm, esp_tuning_config *tuning, esp_error *err) {
@@ -108,16 +109,19 @@ static esp_status prepare_training(esp_lm *lm, esp_tuning_config *tuning, esp_rn
     return esp_budget_afford(&lm->budget, lm->trained, err);
 }
 
+/* A learner wants all of a step's episodes. Otherwise finished ones only fill the cache, so it
+ * stops at a quarter of the room. */
+static int64_t cache_pages(const esp_lm *lm, const esp_budget *budget, int64_t concurrency) {
+    const int64_t fit = (int64_t)(esp_budget_left(budget) / esp_cache_bytes(lm->policy.model, 1));
+    const int64_t context = esp_ceil_div(lm->context, ESP_PAGE);
+    const int64_t frozen = ESP_MIN(concurrency * context, ESP_MAX(context, fit / 4));
+    return ESP_MAX(1, ESP_MIN(fit, lm->trained ? MOST_PAGES : frozen));
+}
+
 static esp_status start_engine(esp_lm *lm, const esp_machine_config *machine,
                                const esp_monitor *monitor, esp_error *err) {
     ESP_TRY(esp_budget_work(&lm->budget, lm->policy, lm->context, machine->concurrency, err));
-    /* A learner wants all of a step's episodes. Otherwise finished ones only fill the cache, so it
-     * stops at a quarter of the room. */
-    const int64_t fit =
-        (int64_t)(esp_budget_left(&lm->budget) / esp_cache_bytes(lm->policy.model, 1));
-    const int64_t context = esp_ceil_div(lm->context, ESP_PAGE);
-    const int64_t frozen = ESP_MIN(machine->concurrency * context, ESP_MAX(context, fit / 4));
-    const int64_t pages = ESP_MAX(1, ESP_MIN(fit, lm->trained ? MOST_PAGES : frozen));
+    const int64_t pages = cache_pages(lm, &lm->budget, machine->concurrency);
     ESP_TRY(esp_engine_new(lm->arena, lm->policy.model, 0, pages * ESP_PAGE, monitor, &lm->engine,
                            err));
     return esp_budget_attach(&lm->budget, &esp_engine_scheduler(lm->engine)->cache, err);
@@ -141,6 +145,14 @@ static esp_status open_model(esp_lm *lm, bool trainable, const esp_monitor *moni
                           c->chat_template, c->chat_template_kwargs, &lm->voice, err);
 }
 
+static void settle_context(esp_lm *lm, const esp_monitor *monitor) {
+    const int64_t limit = lm->policy.model->config.max_positions;
+    lm->context = lm->config->max_context ? lm->config->max_context : ESP_MIN(limit, USUAL_CONTEXT);
+    if (lm->context <= limit) return;
+    esp_warn(monitor, "the model's context is %" PRId64 " tokens, less than --max-context", limit);
+    lm->context = limit;
+}
+
 esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
                        const esp_machine_config *machine, esp_tuning_config *tuning, esp_rng rng,
                        const esp_monitor *monitor, esp_lm **out, esp_error *err) {
@@ -160,23 +172,47 @@ esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
                  esp_size(esp_memory_limit()).text);
     ESP_TRY(open_model(lm, tuning && tuning->lora_rank == 0, monitor, err));
     esp_model *model = lm->policy.model;
-    const int64_t limit = model->config.max_positions;
-    lm->context = config->max_context ? config->max_context : ESP_MIN(limit, USUAL_CONTEXT);
-    if (lm->context > limit) {
-        esp_warn(monitor, "the model's context is %" PRId64 " tokens, less than --max-context",
-                 limit);
-        lm->context = limit;
-    }
+    settle_context(lm, monitor);
     ESP_TRY(esp_budget_start(&lm->budget, lm->voice.tokenizer ? model->config.vocab : 0, err));
     ESP_TRY(esp_budget_afford(&lm->budget, &model->params, err));
     ESP_TRY(esp_model_load(model, err));
     if (tuning)
         ESP_TRY(prepare_training(lm, tuning, rng, err));
     else if (lm->source.adapter)
-        ESP_TRY(add_frozen_adapter(lm, &lm->policy, err));
+        ESP_TRY(add_frozen_adapter(lm, &lm->budget, &lm->policy, err));
     ESP_TRY(start_engine(lm, machine, monitor, err));
     *out = lm;
     return ESP_OK;
+}
+
+static esp_status load_beside(esp_lm *host, esp_lm *lm, esp_error *err) {
+    esp_model *model = lm->policy.model;
+    ESP_TRY(esp_budget_tokenizer(&host->budget, model->config.vocab, err));
+    if (!host->policy.model->params.trainable && host->config->dtype == lm->config->dtype &&
+        !strcmp(host->source.folder, lm->source.folder)) {
+        lm->policy.model = host->policy.model;
+    } else {
+        ESP_TRY(esp_budget_afford(&host->budget, &model->params, err));
+        ESP_TRY(esp_model_load(model, err));
+    }
+    return lm->source.adapter ? add_frozen_adapter(lm, &host->budget, &lm->policy, err) : ESP_OK;
+}
+
+esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, int64_t concurrency,
+                              const esp_monitor *monitor, esp_lm **out, esp_error *err) {
+    esp_lm *lm;
+    ESP_ALLOC(host->arena, lm, 1);
+    *lm = (esp_lm){host->arena, config, .dev = host->dev, .engine = host->engine};
+    ESP_TRY(open_model(lm, false, monitor, err));
+    settle_context(lm, monitor);
+    ESP_TRY(load_beside(host, lm, err));
+    ESP_TRY(esp_budget_work(&host->budget, lm->policy, lm->context, concurrency, err));
+    const int64_t pages = cache_pages(lm, &host->budget, concurrency);
+    ESP_TRY(esp_budget_spend(&host->budget, esp_cache_bytes(lm->policy.model, pages),
+                             "its keys and values", "lower --max-context", err));
+    *out = lm;
+    return esp_engine_add_lane(lm->engine, lm->arena, lm->policy.model, 0, pages * ESP_PAGE,
+                               &lm->lane, err);
 }
 
 esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err) {
@@ -187,7 +223,7 @@ esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err) {
         ESP_TRY(esp_budget_afford(&lm->budget, &out->model->params, err));
         ESP_TRY(esp_model_load(out->model, err));
     }
-    return lm->source.adapter ? add_frozen_adapter(lm, out, err) : ESP_OK;
+    return lm->source.adapter ? add_frozen_adapter(lm, &lm->budget, out, err) : ESP_OK;
 }
 
 static esp_status hash_if_there(esp_arena *arena, esp_hash *hash, const char *folder,

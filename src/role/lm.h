@@ -41,6 +41,7 @@ typedef struct {
     esp_voice voice;
     int64_t context;
     esp_engine *engine;
+    size_t lane;
     esp_budget budget;
 } esp_lm;
 
@@ -48,6 +49,11 @@ typedef struct {
 esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
                        const esp_machine_config *machine, esp_tuning_config *tuning, esp_rng rng,
                        const esp_monitor *monitor, esp_lm **out, esp_error *err);
+
+/* A frozen model that shares the host's device, engine and memory, and its weights too if both
+ * have the same frozen base. It has no budget of its own. */
+esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, int64_t concurrency,
+                              const esp_monitor *monitor, esp_lm **out, esp_error *err);
 
 /* The policy as it was opened, frozen. With LoRA it shares the base. */
 esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err);

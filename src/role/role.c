@@ -40,31 +40,45 @@ esp_status esp_role_complete(const esp_role *role, esp_arena *arena, esp_ids pro
         .end_tokens = lm->voice.end_tokens,
         .tokenizer = lm->voice.tokenizer,
         .stop = s->stop,
+        .lane = lm->lane,
     };
     return esp_engine_generate(lm->engine, &request, arena, out, err);
 }
 
-static esp_status answer(esp_arena *scratch, const esp_role *role, esp_arena *arena,
-                         const esp_dialogue *dialogue, esp_rng rng, esp_trace *trace,
+static esp_status answer(esp_arena *scratch, const esp_role *role, esp_arena *arena, esp_question q,
                          esp_answer *out, esp_error *err) {
     esp_ids context = {0};
-    ESP_TRY(esp_voice_context(&role->lm->voice, scratch, dialogue->items, dialogue->len, true,
+    ESP_TRY(esp_voice_context(&role->lm->voice, scratch, q.dialogue->items, q.dialogue->len, true,
                               &context, err));
     *out = (esp_answer){.context_len = context.len};
-    out->no_room = (int64_t)context.len >= role->lm->context;
+    const int64_t limit = role->lm->context;
+    const int64_t claim = q.can_shorten ? ESP_MIN(role->sampling.max_new_tokens, limit / 2) : 0;
+    out->no_room = (int64_t)context.len + ESP_MAX(claim, 1) > limit;
     if (out->no_room) return ESP_OK;
     esp_reply *reply = &out->reply;
-    ESP_TRY(esp_role_complete(role, arena, context, rng, reply, err));
+    ESP_TRY(esp_role_complete(role, arena, context, q.rng, reply, err));
     out->tokens = (int64_t)reply->len;
     esp_buf text = {arena};
     esp_buf_add_lossy(&text, reply->text);
     ESP_TRY(esp_buf_finish(&text, &reply->text, err));
-    return esp_trace_add(trace, arena, context, reply->ids, reply->logp, reply->len, err);
+    if (!q.trace) return ESP_OK;
+    return esp_trace_add(q.trace, arena, context, reply->ids, reply->logp, reply->len, err);
 }
 
-esp_status esp_role_answer(const esp_role *role, esp_arena *arena, const esp_dialogue *dialogue,
-                           esp_rng rng, esp_trace *trace, esp_answer *out, esp_error *err) {
+esp_status esp_role_answer(const esp_role *role, esp_arena *arena, esp_question q, esp_answer *out,
+                           esp_error *err) {
     if (role->endpoint)
-        return esp_endpoint_answer(role->endpoint, &role->sampling, arena, dialogue, rng, out, err);
-    return ESP_WITH_ARENA(answer, role, arena, dialogue, rng, trace, out, err);
+        return esp_endpoint_answer(role->endpoint, &role->sampling, arena, q.dialogue, q.rng, out,
+                                   err);
+    return ESP_WITH_ARENA(answer, role, arena, q, out, err);
+}
+
+esp_status esp_role_identify(const esp_role *role, const esp_monitor *monitor, esp_arena *arena,
+                             const char **out, esp_error *err) {
+    *out = role->endpoint ? esp_endpoint_name(role->endpoint) : "";
+    if (!role->lm) return ESP_OK;
+    esp_digest *digest;
+    ESP_ALLOC(arena, digest, 1);
+    *out = digest->hex;
+    return esp_lm_fingerprint(role->lm, monitor, digest, err);
 }

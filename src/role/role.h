@@ -20,6 +20,11 @@ typedef struct {
     esp_endpoint *endpoint; /* in place of the first two */
 } esp_role;
 
+static inline bool esp_role_is_cast(const esp_role *role) { return role->lm || role->endpoint; }
+/* What tells one role from another, wherever its files lie; empty if it is not cast. */
+esp_status esp_role_identify(const esp_role *role, const esp_monitor *monitor, esp_arena *arena,
+                             const char **out, esp_error *err);
+
 /* Both are called from a job of the model's engine, and block until the reply is complete. */
 
 /* For a local model: continues a prompt that leaves room for at least one token. */
@@ -34,6 +39,15 @@ typedef struct {
     bool no_room;       /* the context was full, so there is no reply */
 } esp_answer;
 
-/* Writes the next assistant message, and adds a local model's turn to `trace`. */
-esp_status esp_role_answer(const esp_role *role, esp_arena *arena, const esp_dialogue *dialogue,
-                           esp_rng rng, esp_trace *trace, esp_answer *out, esp_error *err);
+typedef struct {
+    const esp_dialogue *dialogue;
+    esp_rng rng;
+    esp_trace *trace; /* optional: gets a local model's turn */
+    /* The caller could shorten the dialogue, so a context that might cut the reply off is full. A
+     * reply claims at most half of it. */
+    bool can_shorten;
+} esp_question;
+
+/* Writes the next assistant message. */
+esp_status esp_role_answer(const esp_role *role, esp_arena *arena, esp_question question,
+                           esp_answer *out, esp_error *err);

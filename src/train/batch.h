@@ -38,7 +38,7 @@ typedef struct {
     float *logp_ref; /* under the starting policy, if the method asks for it */
     float *logp, *dlogp;
 
-    esp_metric metrics[32];
+    esp_metric metrics[48];
     size_t metric_count;
 } esp_batch;
 

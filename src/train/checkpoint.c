@@ -7,7 +7,8 @@ typedef struct {
     const char *weights, *first, *second;
 } group_files;
 
-/* The actor's weights are in the ecosystem's layout, so that a checkpoint serves as a model. */
+/* The first group's weights are in the ecosystem's layout, so that a checkpoint serves as a model.
+ */
 static esp_status files_of(const esp_trainer *t, esp_arena *arena, const char *folder, size_t group,
                            group_files *out, esp_error *err) {
     const char *name = t->groups.items[group].name;

@@ -93,29 +93,49 @@ static uint64_t memory_of(const esp_trainer *t, const esp_records *records) {
     return esp_budget_of_host(&t->lm->budget, esp_records_memory(records));
 }
 
-static esp_status load_file(esp_trainer *t, const char *path, esp_records **out, esp_error *err) {
+static esp_status load_file(esp_trainer *t, const char *path, const esp_records **out,
+                            esp_error *err) {
+    esp_records *records;
     if (t->world && !strcmp(path, "-"))
         return esp_fail(err, ESP_ERR_INPUT,
                         "only rank 0 has the standard input; give a file of records");
-    ESP_TRY(esp_records_open(t->arena, path, out, err));
+    ESP_TRY(esp_records_open(t->arena, path, &records, err));
+    *out = records;
     ESP_TRY_AT(esp_budget_spend(&t->lm->budget, memory_of(t, *out), "the records", NULL, err), err,
                "%s", path);
     return ESP_OK;
 }
 
 esp_status esp_feed_load(esp_trainer *t, esp_error *err) {
-    if (!t->method->read) return ESP_OK;
-    ESP_TRY(load_file(t, t->config->data, &t->records, err));
+    const bool offline = t->method->read;
+    const esp_records **held_out = offline ? &t->eval_records : &t->eval_subtasks.records;
+    if (t->config->data)
+        ESP_TRY(load_file(t, t->config->data, offline ? &t->records : &t->subtasks.records, err));
     if (!t->config->eval_data) return ESP_OK;
-    ESP_TRY(load_file(t, t->config->eval_data, &t->eval_records, err));
-    t->lm->budget.incidental += memory_of(t, t->eval_records);
+    ESP_TRY(load_file(t, t->config->eval_data, held_out, err));
+    t->lm->budget.incidental += memory_of(t, *held_out);
     return ESP_OK;
 }
 
-static esp_status match_eval_records(esp_arena *scratch, esp_trainer *t, esp_error *err) {
+static esp_status check_subtasks(esp_arena *scratch, const esp_trainer *t,
+                                 const esp_subtasks *subtasks, esp_error *err) {
+    for (size_t i = 0; subtasks->records && i < esp_records_count(subtasks->records); i++) {
+        esp_origin *origin;
+        ESP_TRY(esp_check_stop(t->monitor, err));
+        ESP_TRY(esp_subtask_read(subtasks, i, scratch, &origin, err));
+        if (subtasks == &t->subtasks)
+            ESP_TRY(esp_records_blame(subtasks->records, i,
+                                      esp_episode_refuse_test(origin->episode, err), err));
+        esp_arena_clear(scratch);
+    }
+    return ESP_OK;
+}
+
+static esp_status match_eval_records(esp_arena *scratch, esp_trainer *t, const esp_records *records,
+                                     esp_error *err) {
     esp_hash *hash;
     ESP_TRY(esp_hash_new(scratch, ESP_SHA256, &hash, err));
-    ESP_TRY(esp_records_hash(t->eval_records, hash, t->monitor, err));
+    ESP_TRY(esp_records_hash(records, hash, t->monitor, err));
     const esp_digest digest = esp_hash_finish(hash);
     return esp_world_match(t->world, esp_cstr(digest.hex), "--eval-data", ESP_SAME_FILES, err);
 }
@@ -129,15 +149,21 @@ esp_status esp_feed_open(esp_trainer *t, esp_digest *digest, esp_error *err) {
         ESP_TRY(ESP_WITH_ARENA(check_records, t, c->data, t->records, err));
         if (c->eval_data)
             ESP_TRY(ESP_WITH_ARENA(check_records, t, c->eval_data, t->eval_records, err));
-        t->tasks = (int64_t)esp_records_count(t->records);
-        ESP_TRY(esp_records_hash(t->records, hash, t->monitor, err));
     } else {
+        ESP_TRY(ESP_WITH_ARENA(check_subtasks, t, &t->subtasks, err));
+        ESP_TRY(ESP_WITH_ARENA(check_subtasks, t, &t->eval_subtasks, err));
         ESP_TRY(esp_agent_count_tasks(&t->agent, ESP_SPLIT_TRAIN, &t->tasks, err));
         if (env->ops->hash) ESP_TRY(env->ops->hash(env, hash, err));
     }
+    const esp_records *records = t->records ? t->records : t->subtasks.records;
+    const esp_records *held_out = t->eval_records ? t->eval_records : t->eval_subtasks.records;
+    if (records) {
+        t->tasks = (int64_t)esp_records_count(records);
+        ESP_TRY(esp_records_hash(records, hash, t->monitor, err));
+    }
     *digest = esp_hash_finish(hash);
     ESP_TRY(esp_world_match(t->world, esp_cstr(digest->hex), "the data", ESP_SAME_FILES, err));
-    if (t->world && t->eval_records) ESP_TRY(ESP_WITH_ARENA(match_eval_records, t, err));
+    if (t->world && held_out) ESP_TRY(ESP_WITH_ARENA(match_eval_records, t, held_out, err));
     int64_t unused;
     if (t->eval_env)
         ESP_TRY_AT(t->eval_env->ops->count(t->eval_env, ESP_SPLIT_DEV, &unused, err), err,
@@ -187,18 +213,30 @@ static esp_status validate_on_records(esp_arena *arena, esp_trainer *t, double *
     return ESP_OK;
 }
 
+static esp_status validate_by_playing(const esp_trainer *t, esp_env *env,
+                                      const esp_subtasks *subtasks, esp_tally *out,
+                                      esp_error *err) {
+    esp_agent agent = t->agent;
+    agent.env = env;
+    esp_agent_role(&agent, agent.traced)->sampling.temperature = t->config->eval_temperature;
+    const esp_rng rng = esp_rng_named(esp_rng_seed((uint64_t)t->config->seed), "validation");
+    const esp_evaluation plan = {ESP_SPLIT_DEV, subtasks ? 0 : t->config->eval_episodes, rng,
+                                 .subtasks = subtasks};
+    return esp_evaluate(&agent, &plan, out, err);
+}
+
 esp_status esp_feed_validate(esp_trainer *t, esp_batch *batch, esp_error *err) {
     if (t->eval_records)
         ESP_TRY(ESP_WITH_ARENA(validate_on_records, t, esp_batch_metric(batch, "eval_loss"), err));
-    if (!t->eval_env) return ESP_OK;
-    esp_agent agent = t->agent;
-    agent.env = t->eval_env;
-    agent.actor.sampling.temperature = t->config->eval_temperature;
-    esp_rng rng = esp_rng_named(esp_rng_seed((uint64_t)t->config->seed), "validation");
     esp_tally tally;
-    ESP_TRY_AT(esp_evaluate(&agent, &(esp_evaluation){ESP_SPLIT_DEV, t->config->eval_episodes, rng},
-                            &tally, err),
-               err, "validation");
+    if (t->eval_subtasks.records) {
+        ESP_TRY_AT(validate_by_playing(t, t->agent.env, &t->eval_subtasks, &tally, err), err,
+                   "validation");
+        *esp_batch_metric(batch, "eval_solved") =
+            esp_tally_mean(&tally, (double)tally.ends[ESP_END_PROGRESSED]);
+    }
+    if (!t->eval_env) return ESP_OK;
+    ESP_TRY_AT(validate_by_playing(t, t->eval_env, NULL, &tally, err), err, "validation");
     *esp_batch_metric(batch, "eval_success") = esp_tally_mean(&tally, (double)tally.successes);
     *esp_batch_metric(batch, "eval_score") = esp_tally_mean(&tally, tally.score);
     *esp_batch_metric(batch, "eval_progress") = esp_tally_mean(&tally, tally.progress);

@@ -1,7 +1,7 @@
 /* Turning given text into traces, as if the model had written it. */
 #pragma once
 
-#include "agent/episode.h"
+#include "agent/transcript.h"
 
 /* Every assistant message, each in the context that the template gives it. */
 esp_status esp_given_chat(const esp_voice *voice, esp_arena *arena, const esp_dialogue *chat,

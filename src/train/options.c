@@ -3,8 +3,8 @@
 #define FIELD(f) ESP_FIELD(esp_train_config, f)
 static const esp_option options[] = {
     {FIELD(method), .value = "NAME", .help = "The training method."},
-    {FIELD(data), .value = "FILE", .incidental = true,
-     .help = "The records that an offline method learns from."},
+    {FIELD(data), .input = true, .value = "FILE", .incidental = true,
+     .help = "The records that an offline method learns from, or a thinker's sub-tasks."},
     {FIELD(out), .value = "RUN", .incidental = true, .help = "The run's folder."},
     {FIELD(resume), .incidental = true,
      .help = "Continues the run from its last checkpoint. Options left out are the run's own."},
@@ -35,8 +35,9 @@ static const esp_option options[] = {
      .help = "Steps between validations. The last step has one too, if there is a source."},
     {FIELD(eval_env), .value = "E", .incidental = true,
      .help = "Validates on this environment's dev split; by default on the one trained on."},
-    {FIELD(eval_data), .value = "FILE", .incidental = true,
-     .help = "Validates an offline method by its loss on these records."},
+    {FIELD(eval_data), .input = true, .value = "FILE", .incidental = true,
+     .help = "Validates an offline method by its loss on these records, or a thinker on these "
+             "sub-tasks."},
     {FIELD(eval_episodes), .initial = "32", .min = 1, .max = 1e9, .incidental = true,
      .help = "Episodes in each validation."},
     {FIELD(eval_temperature), .initial = "0", .max = 100, .incidental = true,

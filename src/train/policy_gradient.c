@@ -38,12 +38,13 @@ const esp_option_group esp_pg_options = ESP_GROUP("Policy gradient", NULL, esp_p
 
 esp_status esp_pg_init(esp_trainer *t, esp_pg *pg, esp_error *err) {
     pg->config = esp_options_get(t->options, &esp_pg_options);
-    pg->reply_limit = t->agent.actor.sampling.max_new_tokens;
+    pg->reply_limit = esp_trainer_role(t)->sampling.max_new_tokens;
     t->wants_reference = pg->config->kl > 0;
     if (pg->config->dual_clip > 0 && pg->config->dual_clip <= 1)
         return esp_fail(err, ESP_ERR_INPUT, "--dual-clip must be above 1, or 0 for none");
-    if (t->agent.actor.sampling.temperature == 0)
-        esp_warn(t->monitor, "at --temperature 0 a task's episodes are alike, and teach nothing");
+    if (esp_trainer_role(t)->sampling.temperature == 0)
+        esp_warn(t->monitor, "at --%stemperature 0 a task's episodes are alike, and teach nothing",
+                 t->agent.traced == ESP_ACTOR ? "" : "thinker.");
     return ESP_OK;
 }
 
@@ -58,11 +59,14 @@ double esp_length_penalty(double length, double limit, double buffer, double fac
     return fmin(0, -factor * (length - (limit - buffer)) / buffer);
 }
 
-static double penalty_of(const esp_pg *pg, const esp_episode *e) {
+static double penalty_of(const esp_pg *pg, esp_speaker learner, const esp_episode *e) {
     double sum = 0, limit = (double)pg->reply_limit;
-    for (size_t i = 0; i < e->turns.len; i++)
-        sum += esp_length_penalty((double)e->turns.items[i].id_count, limit,
-                                  pg->config->length_buffer * limit, pg->config->length_penalty);
+    for (size_t i = 0; i < (learner == ESP_ACTOR ? e->turns.len : e->thoughts.len); i++) {
+        const double length = learner == ESP_ACTOR ? (double)e->turns.items[i].id_count
+                                                   : (double)e->thoughts.items[i].tokens_sampled;
+        sum += esp_length_penalty(length, limit, pg->config->length_buffer * limit,
+                                  pg->config->length_penalty);
+    }
     return sum;
 }
 
@@ -71,7 +75,7 @@ typedef struct {
     esp_trainer *trainer;
     esp_pg *pg;
     esp_batch *batch;
-    esp_tally tally;
+    double reward;
     int64_t groups, flat_groups; /* all that were played, and those with equal rewards */
 } harvest;
 
@@ -82,20 +86,24 @@ static esp_status take_group(harvest *h, const esp_episode *episodes, size_t roo
     ESP_ALLOC(arena, group.episodes, c->group_size);
     ESP_ALLOC(arena, group.returns, c->group_size);
     for (const esp_episode *e = episodes; e < episodes + c->group_size; e++) {
-        esp_tally_add(&h->tally, e);
-
+        esp_tally_add(&h->pg->tally, e);
         esp_episode_write(e, h->trainer->agent.env->spec, h->trainer->step + 1,
                           &h->trainer->episodes);
-        if (e->end == ESP_END_FAILED || !e->trace.written) continue;
-        group.returns[group.count] = e->reward;
+        if (e->end == ESP_END_FAILED) continue;
+        const double reward = h->pg->reward ? h->pg->reward(h->pg, e) : e->reward;
+        h->reward += reward;
+        if (!e->trace.written) continue;
+        group.returns[group.count] = reward;
         group.episodes[group.count++] = e;
     }
     bool flat = esp_all_equal(group.returns, group.count);
     h->groups++;
     h->flat_groups += flat;
-    if (!group.count || (flat && c->resample_rounds) || h->pg->groups.len == room) return ESP_OK;
+    if (group.count <= h->pg->needs_pairs || (flat && c->resample_rounds) ||
+        h->pg->groups.len == room)
+        return ESP_OK;
     for (size_t i = 0; i < group.count; i++) {
-        group.returns[i] += penalty_of(h->pg, group.episodes[i]);
+        group.returns[i] += penalty_of(h->pg, h->trainer->agent.traced, group.episodes[i]);
         ESP_TRY(esp_batch_add(h->batch, &group.episodes[i]->trace,
                               c->ratio == ESP_RATIO_SEQUENCE ? ESP_WHOLE : ESP_APART, err));
     }
@@ -115,8 +123,9 @@ static esp_status play_round(harvest *h, size_t *room, esp_error *err) {
     for (size_t i = 0; i < tasks.len * size; i++)
         episodes[i] = esp_episode_for(ESP_SPLIT_TRAIN, tasks.items[i / size],
                                       esp_rng_fork(rng, i / size), (int64_t)(i % size));
-    ESP_TRY(esp_agent_play(&h->trainer->agent, arena, episodes, tasks.len * size, (esp_audience){0},
-                           err));
+    ESP_TRY(h->pg->play ? h->pg->play(h->pg, arena, episodes, tasks.len, err)
+                        : esp_agent_play(&h->trainer->agent, arena, episodes, tasks.len * size,
+                                         (esp_audience){0}, err));
     if (!*room) *room = tasks.len;
     for (size_t i = 0; i < tasks.len; i++) ESP_TRY(take_group(h, episodes + i * size, *room, err));
     return ESP_OK;
@@ -125,22 +134,22 @@ static esp_status play_round(harvest *h, size_t *room, esp_error *err) {
 /* Tasks on which no episode has a turn make no step: the next ones are played instead. */
 static esp_status play_first_round(harvest *h, size_t *room, esp_error *err) {
     do {
-        if (h->tally.failed >= FAILED_TASKS * h->pg->config->group_size ||
+        if (h->pg->tally.failed >= FAILED_TASKS * h->pg->config->group_size ||
             h->groups >= FRUITLESS_TASKS)
-            return esp_tally_check(&h->tally, err);
+            return esp_tally_check(&h->pg->tally, err);
         *room = 0;
         ESP_TRY(play_round(h, room, err));
-    } while (!h->tally.turns);
+    } while (!h->pg->tally.turns && !h->pg->tally.thoughts);
     return ESP_OK;
 }
 
 static void report(const harvest *h) {
-    const esp_tally *t = &h->tally;
+    const esp_tally *t = &h->pg->tally;
     esp_batch *b = h->batch;
     double surprise = 0;
     for (const esp_item *item = b->items.items; item < b->items.items + b->items.len; item++)
         for (size_t i = 0; i < item->branch->logp.len; i++) surprise -= item->branch->logp.items[i];
-    *esp_batch_metric(b, "reward") = esp_tally_mean(t, t->reward);
+    *esp_batch_metric(b, "reward") = esp_tally_mean(t, h->reward);
     *esp_batch_metric(b, "success") = esp_tally_mean(t, (double)t->successes);
     *esp_batch_metric(b, "episodes") = (double)t->episodes;
     *esp_batch_metric(b, "failed") = (double)t->failed;
@@ -157,16 +166,18 @@ esp_status esp_pg_gather(esp_trainer *t, void *state, esp_batch *batch, esp_erro
     harvest h = {t, state, batch};
     const int64_t rounds = h.pg->config->resample_rounds;
     size_t room = 0;
+    h.pg->tally = (esp_tally){0};
     h.pg->groups.items = NULL;
     h.pg->groups.len = h.pg->groups.cap = 0;
-    batch->temperature = t->agent.actor.sampling.temperature;
+    batch->temperature = esp_trainer_role(t)->sampling.temperature;
     ESP_TRY(play_first_round(&h, &room, err));
     for (int64_t i = 0; i < rounds && h.pg->groups.len < room; i++)
         ESP_TRY(play_round(&h, &room, err));
-    if (h.tally.failed)
+    if (h.pg->tally.failed)
         esp_warn(t->monitor,
                  "step %" PRId64 ": %" PRId64 " of %" PRId64 " episodes failed; the first: %s",
-                 t->step + 1, h.tally.failed, h.tally.episodes, h.tally.first_failure.message);
+                 t->step + 1, h.pg->tally.failed, h.pg->tally.episodes,
+                 h.pg->tally.first_failure.message);
     if (rounds && h.pg->groups.len < room)
         esp_warn(t->monitor, "step %" PRId64 ": only %zu of %zu groups have unequal rewards",
                  t->step + 1, h.pg->groups.len, room);

@@ -27,10 +27,17 @@ typedef struct {
 } esp_episode_group;
 
 /* A method's state is this, or starts with it. */
-typedef struct {
+typedef struct esp_pg {
     const esp_pg_config *config;
     int64_t reply_limit;
     ESP_VEC(esp_episode_group) groups; /* of the present batch */
+
+    /* A method may set these. `play` gets the episodes of `tasks` groups, with task and stream. */
+    esp_status (*play)(struct esp_pg *pg, esp_arena *arena, esp_episode *episodes, size_t tasks,
+                       esp_error *err);
+    double (*reward)(const struct esp_pg *pg, const esp_episode *episode);
+    bool needs_pairs; /* a group of one is left out */
+    esp_tally tally;  /* of the present batch */
 } esp_pg;
 
 esp_status esp_pg_start(esp_trainer *trainer, void **state, esp_error *err);

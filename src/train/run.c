@@ -97,40 +97,68 @@ esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_e
     return ESP_OK;
 }
 
-esp_status esp_run_inherit(const char *result, esp_options *options, const esp_monitor *monitor,
-                           esp_error *err) {
-    /* The result is the run itself, its adapter/ or model/, a checkpoint, or one of those in it. */
+/* The result is the run itself, its adapter/ or model/, a checkpoint, or one of those in it. */
+static esp_status find_config(esp_arena *arena, const char *result, const esp_yaml **out,
+                              esp_error *err) {
     static const char *const ways_up[] = {"", "../", "../../", "../../../"};
-    const esp_yaml *config = NULL;
-    for (size_t i = 0; i < ESP_COUNT(ways_up) && !config; i++) {
-        const char *folder = esp_format(options->arena, "%s/%s", result, ways_up[i]);
-        const char *log =
-            folder ? esp_path(options->arena, folder, log_names[ESP_LOG_EPISODES]) : NULL;
-        const char *path = log ? esp_path(options->arena, folder, CONFIG_FILE) : NULL;
+    *out = NULL;
+    for (size_t i = 0; i < ESP_COUNT(ways_up) && !*out; i++) {
+        const char *folder = esp_format(arena, "%s/%s", result, ways_up[i]);
+        const char *log = folder ? esp_path(arena, folder, log_names[ESP_LOG_EPISODES]) : NULL;
+        const char *path = log ? esp_path(arena, folder, CONFIG_FILE) : NULL;
         ESP_NEED(path);
-        if (esp_exists(log) && esp_exists(path))
-            ESP_TRY(load_config(options->arena, folder, &config, err));
+        if (esp_exists(log) && esp_exists(path)) ESP_TRY(load_config(arena, folder, out, err));
+    }
+    return ESP_OK;
+}
+
+/* A role takes a run's options of its own name, and those of the run's model if that was the actor.
+ */
+static esp_setting *heir_of(const esp_options *options, const char *key, const char *role,
+                            bool was_actor) {
+    if (!role || (esp_str_starts(esp_cstr(key), esp_cstr(role)) && key[strlen(role)] == '.'))
+        return esp_options_find(options, esp_cstr(key));
+    return was_actor
+               ? esp_options_find(options, esp_cstr(esp_format(options->arena, "%s.%s", role, key)))
+               : NULL;
+}
+
+esp_status esp_run_inherit(const char *result, const char *role, esp_options *options,
+                           const esp_monitor *monitor, esp_error *err) {
+    const esp_yaml *config;
+    ESP_TRY(find_config(options->arena, result, &config, err));
+    const esp_yaml *was = config ? esp_yaml_get(esp_yaml_get(config, "inputs"), "role") : NULL;
+    if (was && was->text && !role) {
+        esp_warn(monitor, "%s was trained as a %s; to use it as one, give it as --%s.model", result,
+                 was->text, was->text);
+        return ESP_OK;
     }
     esp_buf taken = {options->arena};
     for (size_t i = 0; config && i < config->count; i++) {
         const esp_yaml *stored = &config->items[i];
-        const esp_setting *s = esp_options_find(options, esp_cstr(stored->key));
+        const esp_setting *s = heir_of(options, stored->key, role, !was);
         if (!s || s->given || !s->option->inherited || stored->kind != ESP_YAML_TEXT) continue;
-        if (s->option->initial && !strcmp(s->option->initial, stored->text)) continue;
-        ESP_TRY_AT(esp_yaml_set(stored, options, err), err, "the run of %s", result);
+        const char *usual = s->option->initial                ? s->option->initial
+                            : s->option->type == ESP_OPT_BOOL ? "false"
+                                                              : NULL;
+        if (usual && !strcmp(usual, stored->text)) continue;
+        ESP_TRY_AT(esp_options_set(options, esp_cstr(s->key), stored->text, err), err,
+                   "the run of %s", result);
         esp_buf_char(&taken, ' ');
         esp_setting_flag(s, &taken);
         esp_buf_char(&taken, ' ');
         esp_setting_value(s, &taken);
     }
-    if (taken.len) esp_note(monitor, "as in the model's training:%.*s", ESP_STR_ARG(taken));
+    if (taken.len)
+        esp_note(monitor, "as in the %s's training:%.*s", role ? role : "model",
+                 ESP_STR_ARG(taken));
     return ESP_OK;
 }
 
 static esp_status check_input(const esp_run_folder *run, const esp_yaml *config, const char *key,
                               const char *digest, const char *what, esp_error *err) {
     const esp_yaml *stored = esp_yaml_get(esp_yaml_get(config, "inputs"), key);
-    if (!stored || !stored->text || !strcmp(stored->text, digest)) return ESP_OK;
+    if (!stored || !stored->text || (digest && !strcmp(stored->text, digest))) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT,
                     "%s has changed since the run %s began; restore it, or start a new run", what,
                     run->folder);
@@ -194,6 +222,8 @@ esp_status esp_run_open(esp_arena *arena, const char *folder, bool writes, esp_r
     ESP_TRY(check_input(run, config, "model", inputs.model,
                         "the base model, its chat template or the starting adapter", err));
     ESP_TRY(check_input(run, config, "data", inputs.data, "the data", err));
+    ESP_TRY(check_input(run, config, "partner", inputs.partner,
+                        inputs.role ? "the frozen actor" : "the frozen thinker", err));
     esp_names checkpoints;
     ESP_TRY(list_checkpoints(arena, run, &checkpoints, err));
     *out = run;
@@ -225,6 +255,8 @@ static esp_status write_config(const esp_run_folder *run, const esp_options *opt
     esp_buf b = {run->arena};
     esp_buf_printf(&b, "version: %d\ninputs:\n  model: \"%s\"\n  data: \"%s\"\n", RUN_VERSION,
                    inputs.model, inputs.data);
+    if (inputs.partner) esp_buf_printf(&b, "  partner: \"%s\"\n", inputs.partner);
+    if (inputs.role) esp_buf_printf(&b, "  role: %s\n", inputs.role);
     for (size_t i = 0; i < options->settings.len && !b.failed; i++)
         if (!is_about_the_file(options->settings.items[i].key))
             put_setting(&b, &options->settings.items[i]);

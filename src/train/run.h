@@ -22,6 +22,8 @@ typedef struct {
 /* What a run learns from, as digests: a resumed run must have the same. */
 typedef struct {
     const char *model, *data;
+    const char *partner; /* optional: the frozen role that plays with the one that learns */
+    const char *role;    /* the one that learns, by name; NULL for the actor */
 } esp_run_inputs;
 
 #define ESP_SHARED_FOLDER "put --out on a file system that all ranks share"
@@ -33,9 +35,10 @@ esp_status esp_run_check_new(esp_arena *arena, const char *folder, esp_error *er
 esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_error *err);
 
 /* If `result` is a run or lies in one, takes from that run each option that shapes prompts and
- * that the user did not give, and says so. */
-esp_status esp_run_inherit(const char *result, esp_options *options, const esp_monitor *monitor,
-                           esp_error *err);
+ * that the user did not give, and says so. `role` is the prefix of the options of the role that it
+ * is to play, or NULL for the actor. */
+esp_status esp_run_inherit(const char *result, const char *role, esp_options *options,
+                           const esp_monitor *monitor, esp_error *err);
 
 /* Makes and locks the folder, checks the inputs, and finds the newest checkpoint. */
 esp_status esp_run_open(esp_arena *arena, const char *folder, bool writes, esp_run_inputs inputs,

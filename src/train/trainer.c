@@ -36,7 +36,7 @@ static esp_status settle_tree_size(esp_trainer *t, esp_error *err) {
 static esp_status start_learner(esp_trainer *t, esp_error *err) {
     esp_lm *lm = t->lm;
     ESP_TRY(esp_shards_open(t->arena, t->world, lm->dev, t->monitor, &t->shards, err));
-    ESP_TRY(esp_trainer_add_group(t, "actor", lm->trained,
+    ESP_TRY(esp_trainer_add_group(t, esp_speaker_name(t->agent.traced), lm->trained,
                                   esp_options_get(t->options, &esp_optimizer_options), err));
     if (t->method->start) ESP_TRY(t->method->start(t, &t->state, err));
     if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &t->reference, err));
@@ -44,6 +44,22 @@ static esp_status start_learner(esp_trainer *t, esp_error *err) {
     ESP_TRY(
         esp_learner_new(t->arena, lm, t->config->micro_batch_tokens, t->monitor, &t->learner, err));
     return settle_tree_size(t, err);
+}
+
+/* An endpoint counts by its model's name alone, so that a resumed run may find it elsewhere. */
+static esp_status identify_partner(esp_trainer *t, const char **out, esp_error *err) {
+    const esp_role *role =
+        esp_agent_role(&t->agent, t->agent.traced == ESP_ACTOR ? ESP_THINKER : ESP_ACTOR);
+    const char *name;
+    esp_hash *hash;
+    if (!esp_role_is_cast(role)) return ESP_OK;
+    ESP_TRY(esp_role_identify(role, t->monitor, t->arena, &name, err));
+    ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
+    esp_hash_add(hash, esp_cstr(role->endpoint ? strchr(name, '#') : name));
+    const esp_digest digest = esp_hash_finish(hash);
+    ESP_NEED(*out = esp_strdup(t->arena, esp_cstr(digest.hex)));
+    return esp_world_match(t->world, esp_cstr(*out), "the frozen role's model", ESP_SAME_FILES,
+                           err);
 }
 
 /* Nothing is written until every input has been checked. */
@@ -55,6 +71,8 @@ static esp_status start(esp_trainer *t, esp_error *err) {
     ESP_TRY(esp_lm_fingerprint(t->lm, t->monitor, &model, err));
     ESP_TRY(esp_world_match(t->world, esp_cstr(model.hex), "the model", ESP_SAME_FILES, err));
     esp_run_inputs inputs = {model.hex, data.hex};
+    if (t->agent.traced != ESP_ACTOR) inputs.role = esp_speaker_name(t->agent.traced);
+    ESP_TRY(identify_partner(t, &inputs.partner, err));
     ESP_TRY(esp_run_open(t->arena, t->config->out, !esp_rank(t->world), inputs, &t->run, err));
     ESP_TRY(esp_checkpoint_restore(t, err));
     ESP_TRY(esp_checkpoint_mark(t, err));
@@ -170,10 +188,15 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     esp_buf_char(&line, '\n');
     ESP_TRY(esp_run_log(t->run, ESP_LOG_EPISODES, &t->episodes, err));
     ESP_TRY(esp_run_log(t->run, ESP_LOG_METRICS, &line, err));
-    describe(batch, (const char *[]){"eval_loss", "eval_success", "eval_score", NULL}, &validation);
+    describe(batch,
+             (const char *[]){"eval_loss", "eval_solved", "eval_success", "eval_score", NULL},
+             &validation);
     if (validation.len)
         esp_note(t->monitor, "step %" PRId64 ": %.*s", t->step, ESP_STR_ARG(validation));
-    describe(batch, (const char *[]){t->records ? "loss" : "reward", "success", NULL}, &detail);
+    describe(batch,
+             (const char *[]){t->records ? "loss" : "reward",
+                              t->agent.traced == ESP_ACTOR ? "success" : "solved", NULL},
+             &detail);
     esp_str text;
     ESP_TRY(esp_buf_finish(&detail, &text, err));
     esp_report(t->monitor, (esp_progress){"train", "steps", t->step, t->config->steps, text.ptr});
@@ -240,11 +263,14 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     }
     ESP_TRY(esp_checkpoint_publish(t, err));
     ESP_TRY(esp_run_finish(t->run, err));
+    double computed = (double)esp_engine_rows_computed(t->agent.engine);
+    ESP_TRY(esp_world_sum(t->world, &computed, 1, err));
     esp_put_open(summary, NULL, '{');
     esp_put_text(summary, "method", t->method->name);
     esp_put_text(summary, "out", t->config->out);
     esp_put_int(summary, "steps", t->step);
     esp_put_real(summary, "seconds", esp_now() - began);
+    esp_put_int(summary, "sampler_tokens_computed", (int64_t)computed);
     put_metrics(summary, "last", t->step, &batch);
     esp_put_close(summary, '}');
     return ESP_OK;

@@ -34,7 +34,10 @@ typedef struct {
     const char *name, *help;
     const esp_option_group *const *options; /* ends with NULL */
     const char *const *defaults;            /* its own: key, value, ..., NULL; optional */
+    bool takes_subtasks; /* --data and --eval-data may name some, though it gathers */
 
+    /* Optional. Before anything is opened: says who learns, and sets the defaults that follow. */
+    esp_status (*settle)(esp_options *options, esp_speaker *learner, esp_error *err);
     /* Optional. Makes the state that the rest are given. */
     esp_status (*start)(esp_trainer *trainer, void **state, esp_error *err);
     esp_status (*read)(esp_trainer *trainer, json_object *record, esp_batch *batch, esp_error *err);
@@ -47,7 +50,7 @@ typedef struct {
     esp_status (*load)(void *state, const json_object *saved, esp_error *err);
 } esp_method;
 
-/* Parameters with an optimiser of their own. The actor's are the first. */
+/* Parameters with an optimiser of their own. Those of the role that learns are the first. */
 typedef struct {
     const char *name;
     esp_optimizer optimizer;
@@ -58,7 +61,7 @@ struct esp_trainer {
     esp_arena *arena;
     const esp_options *options; /* resolved values are written back, for config.yaml */
     const esp_method *method;
-    esp_lm *lm;
+    esp_lm *lm;        /* of the agent's traced role */
     esp_agent agent;   /* with an environment if the method gathers */
     esp_env *eval_env; /* optional */
     const esp_monitor *monitor;
@@ -66,10 +69,11 @@ struct esp_trainer {
 
     /* Set by a method's `start`: the loop then fills each batch's logp_ref. */
     bool wants_reference;
+    esp_subtasks subtasks, eval_subtasks; /* and how to play these; the loop opens their records */
 
     esp_train_config *config;
     void *state;
-    esp_records *records, *eval_records;
+    const esp_records *records, *eval_records;
     int64_t tasks; /* or records; 0 if there is no end to them */
     esp_policy reference;
     esp_learner learner;
@@ -86,6 +90,10 @@ struct esp_trainer {
     bool mid_step;    /* the weights have changed since */
     esp_buf episodes; /* the step's lines for the log */
 };
+
+static inline esp_role *esp_trainer_role(esp_trainer *t) {
+    return esp_agent_role(&t->agent, t->agent.traced);
+}
 
 /* For a method's `start`: has the loop update and checkpoint further parameters, such as a head. */
 esp_status esp_trainer_add_group(esp_trainer *trainer, const char *name, esp_params *params,

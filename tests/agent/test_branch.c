@@ -83,7 +83,8 @@ TEST(branches_start_from_a_snapshot_where_there_is_one) {
         esp_play p = {agent, &part};
         esp_origin start = esp_origin_at(whole, FORK), now;
         assert_ok(esp_arena_child(test_arena, &p.scratch, &test_err));
-        assert_ok(esp_origin_restore(&start, test_arena, &p, &test_err));
+        assert_ok(esp_arena_child(test_arena, &p.lease, &test_err));
+        assert_ok(esp_origin_restore(&start, &p, &test_err));
         assert_ok(esp_origin_now(&p, test_arena, &now, &test_err));
         assert_ok(esp_play_step(&p, (esp_turn){.reply = ESP_STR("turn right")}, &test_err));
         const esp_episode *branches = play(agent, &now, BRANCHES);

@@ -46,6 +46,7 @@ def test_a_run_stops_when_every_episode_fails(command, tiny, tmp_path):
 
 def test_pitfall_8_each_ending_is_recorded_and_a_full_context_ends_one_episode(tiny, tmp_path):
     flags = ["--model", tiny, "--max-new-tokens", 3, "--episodes", 3, *harness.worker("long", 2)]
+    flags += ["--overflow", "end"]
     result, episodes = evaluate(tmp_path, *flags)
     assert [e["end"] for e in episodes] == ["context_full", "terminated", "context_full"]
     assert (result["failed"], result["ends"]["context_full"]) == (0, 2)
@@ -57,6 +58,7 @@ def test_pitfall_8_each_ending_is_recorded_and_a_full_context_ends_one_episode(t
 
 def test_a_window_bounds_the_context(tiny, tmp_path):
     flags = ["--model", tiny, *harness.ROOM, "--max-new-tokens", 4, "--episodes", 4]
+    flags += ["--overflow", "end"]
     ends = {
         window: {episode["end"] for episode in evaluate(tmp_path, *flags, "--window", window)[1]}
         for window in (-1, 2)

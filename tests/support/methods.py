@@ -19,6 +19,7 @@ METHODS = {
     "rloo": PLAY,
     "reinforce": PLAY,
     "gigpo": PLAY,
+    "ttexplore": [*PLAY, "--thinker.max-new-tokens", 4],
 }
 
 

@@ -58,6 +58,7 @@ static esp_status train(esp_arena *arena, const char *out, int64_t steps, float 
     ESP_TRY(esp_lm_open(arena, &model, esp_options_get(&options, &esp_machine_options),
                         esp_options_get(&options, &esp_tuning_options), esp_rng_seed(0), NULL,
                         &t.lm, err));
+    t.agent.engine = t.lm->engine;
     ESP_TRY(esp_train(&t, &(esp_buf){arena}, err));
     const extra *x = t.state;
     *number = *esp_row(x->number->value, 0);

@@ -1,0 +1,175 @@
+#include "agent/play.h"
+
+#include "agent/branch.h"
+
+#define ADVICE_NOTE "An observation may be followed by advice from someone who studied your moves."
+#define REMINDER "That reply named no action. End with a line of \"Action:\" and one command."
+
+esp_status esp_play_absorb(esp_play *p, esp_status status, esp_error *err) {
+    if (!status || status == ESP_ERR_INTERRUPTED || status == ESP_ERR_MEMORY) return status;
+    p->episode->end = ESP_END_FAILED;
+    ESP_NEED(p->episode->failure = esp_strdup(p->episode->arena, esp_cstr(err->message)));
+    return ESP_OK;
+}
+
+static esp_status keep(esp_arena *arena, esp_str text, esp_str *out, esp_error *err) {
+    *out = (esp_str){esp_strdup(arena, text), text.len};
+    ESP_NEED(out->ptr);
+    return ESP_OK;
+}
+
+static esp_status write_system(const esp_agent *agent, const esp_env *env, esp_episode *e,
+                               esp_error *err) {
+    e->instructed = !agent->config->system && (e->instructions.len || agent->config->strategy);
+    esp_buf system = {e->arena};
+    esp_buf_add(&system, e->instructed ? e->instructions : esp_cstr(agent->config->system));
+    if (e->instructed)
+        esp_buf_printf(&system, "%s%s%s", system.len ? " " : "", agent->strategy->request,
+                       agent->strategy->thinks ? " " ADVICE_NOTE : "");
+    const esp_str example = esp_examples_for(&agent->examples, env->spec);
+    if (example.len && system.len) esp_buf_text(&system, "\n\n");
+    esp_buf_add(&system, example);
+    return esp_buf_finish(&system, &e->system, err);
+}
+
+static esp_status begin(esp_play *p, esp_error *err) {
+    const esp_agent *agent = p->agent;
+    esp_episode *e = p->episode;
+    esp_opening opening = {0};
+    esp_arena_clear(p->lease);
+    const esp_status status =
+        agent->env->ops->begin(agent->env, e->task, p->lease, &p->state, &opening, err);
+    const esp_env *env = opening.member ? opening.member : agent->env;
+    if (opening.member) e->labels.member = esp_cstr(env->spec);
+    ESP_TRY(status);
+    e->labels.version = esp_cstr(env->version);
+    e->max_turns = esp_agent_max_turns(agent, env);
+    ESP_TRY(keep(e->arena, opening.difficulty, &e->labels.difficulty, err));
+    ESP_TRY(keep(e->arena, opening.instructions, &e->instructions, err));
+    ESP_TRY(keep(e->arena, opening.goal, &e->goal, err));
+    ESP_TRY(keep(e->arena, opening.observation, &e->observation, err));
+    return write_system(agent, env, e, err);
+}
+
+esp_status esp_play_begin(esp_play *p, esp_error *err) {
+    return esp_play_absorb(p, begin(p, err), err);
+}
+
+esp_status esp_play_ask(esp_play *p, esp_speaker speaker, esp_question question, esp_answer *out,
+                        esp_error *err) {
+    const esp_role *role = speaker == ESP_ACTOR ? &p->agent->actor : &p->agent->thinker.role;
+    esp_episode *e = p->episode;
+    if (speaker != p->agent->traced) question.trace = NULL;
+    const double began = esp_now();
+    const esp_status status = esp_role_answer(role, e->arena, question, out, err);
+    e->seconds[speaker] += esp_now() - began;
+    if (status) return role->endpoint ? esp_play_absorb(p, status, err) : status;
+    if (out->no_room) return ESP_OK;
+    e->tokens_read += (int64_t)out->context_len;
+    e->tokens_sampled += out->tokens;
+    return ESP_OK;
+}
+
+static esp_end end_after(const esp_episode *e, esp_episode_state state) {
+    if (e->origin && e->origin->steps && esp_origin_passed(e->origin, e)) return ESP_END_PROGRESSED;
+    if (state != ESP_RUNNING)
+        return state == ESP_TERMINATED ? ESP_END_TERMINATED : ESP_END_TRUNCATED;
+    return (int64_t)e->turns.len >= e->max_turns ? ESP_END_TURN_LIMIT : ESP_END_NONE;
+}
+
+static bool takes_a_line(const esp_play *p) {
+    const esp_agent_config *c = p->agent->config;
+    if (c->action_format != ESP_ACTION_AUTO) return c->action_format == ESP_ACTION_LINE;
+    return c->strategy && !c->system && p->episode->instructions.len &&
+           *p->agent->strategy->action_prefix;
+}
+
+esp_status esp_play_step(esp_play *p, esp_turn turn, esp_error *err) {
+    esp_episode *e = p->episode;
+    const bool strict = takes_a_line(p);
+    turn.observation = e->observation;
+    turn.dropped = e->dropped;
+    turn.action = (strict ? esp_reply_action_line : esp_reply_action)(turn.reply);
+    turn.unparsed = strict && !turn.action.len;
+    ESP_TRY(esp_check_stop(p->agent->monitor, err));
+    esp_step step = {0};
+    if (turn.unparsed)
+        step = (esp_step){ESP_STR(REMINDER), 0, e->progress, e->success, .rejected = true};
+    else
+        ESP_TRY(esp_play_absorb(
+            p, p->agent->env->ops->step(p->state, turn.action, e->arena, &step, err), err));
+    turn.reward = step.reward;
+    turn.progress = step.progress;
+    turn.rejected = step.rejected;
+    ESP_PUSH(e->arena, e->turns, turn);
+    esp_arena_clear(p->scratch);
+    if (e->end) return ESP_OK;
+    e->observation = step.observation;
+    e->reward += step.reward;
+    e->progress = step.progress;
+    e->success = step.success;
+    e->end = end_after(e, step.state);
+    return ESP_OK;
+}
+
+static esp_status expert_action(esp_play *p, esp_str *action, esp_error *err) {
+    const esp_env *env = p->agent->env;
+    esp_rng *rng = &p->episode->rng;
+    if (esp_rng_uniform(rng) >= p->agent->noise) {
+        if (env->ops->expert) return env->ops->expert(p->state, p->scratch, action, err);
+        return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s has no expert; use --model", env->spec);
+    }
+    esp_names valid = {0};
+    if (env->ops->actions) ESP_TRY(env->ops->actions(p->state, p->scratch, &valid, err));
+    if (!valid.len)
+        return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s lists no valid actions; leave out --noise",
+                        env->spec);
+    *action = esp_cstr(valid.items[esp_rng_below(rng, valid.len)]);
+    return ESP_OK;
+}
+
+static esp_status ask_expert(esp_play *p, esp_turn *out, esp_error *err) {
+    esp_str action = {0};
+    const esp_status status = expert_action(p, &action, err);
+    if (status) return status == ESP_ERR_UNSUPPORTED ? status : esp_play_absorb(p, status, err);
+    esp_buf reply = {p->episode->arena};
+    if (takes_a_line(p))
+        esp_buf_text(&reply, "Action: ");
+    else if (p->episode->instructed)
+        esp_buf_text(&reply, p->agent->strategy->action_prefix);
+    esp_buf_add(&reply, action);
+    return esp_buf_finish(&reply, &out->reply, err);
+}
+
+static esp_status ask_actor(esp_play *p, esp_turn *out, esp_error *err) {
+    const esp_agent_config *c = p->agent->config;
+    esp_episode *e = p->episode;
+    const size_t turns = e->turns.len;
+    esp_dialogue seen;
+    esp_answer answer;
+    for (;;) {
+        const size_t first = esp_episode_first_seen(e, turns, c->window);
+        const bool can_shorten = c->overflow == ESP_OVERFLOW_DROP && first < turns;
+        ESP_TRY(esp_episode_dialogue(e, turns, c->window, p->scratch, &seen, err));
+        ESP_TRY(
+            esp_play_ask(p, ESP_ACTOR,
+                         (esp_question){&seen, esp_rng_fork(e->rng, turns), &e->trace, can_shorten},
+                         &answer, err));
+        if (e->end || !answer.no_room || !can_shorten) break;
+        e->dropped = (int32_t)esp_drop_oldest(first, turns);
+    }
+    if (!e->end && answer.no_room) e->end = ESP_END_CONTEXT_FULL;
+    if (e->end) return ESP_OK;
+    *out = (esp_turn){.reply = answer.reply.text,
+                      .ids = answer.reply.ids,
+                      .id_count = answer.reply.len,
+                      .cut_off = answer.reply.finish == ESP_FINISH_LENGTH,
+                      .reasoning = answer.reasoning};
+    return ESP_OK;
+}
+
+esp_status esp_play_act(esp_play *p, esp_error *err) {
+    esp_turn turn = {0};
+    ESP_TRY((esp_role_is_cast(&p->agent->actor) ? ask_actor : ask_expert)(p, &turn, err));
+    return p->episode->end ? ESP_OK : esp_play_step(p, turn, err);
+}

@@ -1,0 +1,31 @@
+/* What strategies are written with. Where the environment or an endpoint fails, each of these ends
+ * the episode as failed, and that is no error. */
+#pragma once
+
+#include "agent/agent.h"
+
+/* How a ReAct actor is asked to reply. */
+#define ESP_REACT_WORDING                                                                          \
+    .request = "Think briefly if it helps, then end your reply with \"Action:\" and one command.", \
+    .action_prefix = "Action: "
+
+/* Turns such a failure into a failed episode, and passes any other on. */
+esp_status esp_play_absorb(esp_play *play, esp_status status, esp_error *err);
+
+/* Gives up the environment's episode, if there is one, and begins that of the episode's task. */
+esp_status esp_play_begin(esp_play *play, esp_error *err);
+/* Has a role write a reply, and counts its cost. */
+esp_status esp_play_ask(esp_play *play, esp_speaker speaker, esp_question question, esp_answer *out,
+                        esp_error *err);
+/* Takes the turn's reply to the environment, and records what came of it. */
+esp_status esp_play_step(esp_play *play, esp_turn turn, esp_error *err);
+/* One turn of the actor or the expert. */
+esp_status esp_play_act(esp_play *play, esp_error *err);
+/* Turns until the episode ends, with a thought before each that is due one. */
+esp_status esp_play_out(esp_play *play, esp_error *err);
+
+/* The first turn to show next, when those from `first` to `turns` did not fit. A quarter go at
+ * once, since each drop costs the cached context. */
+static inline size_t esp_drop_oldest(size_t first, size_t turns) {
+    return first + (turns - first + 3) / 4;
+}

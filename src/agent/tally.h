@@ -1,0 +1,48 @@
+/* Summing up episodes. */
+#pragma once
+
+#include "agent/episode.h"
+
+/* Of an episode's L actions, or the L observations that answered them, each trimmed. */
+typedef struct {
+    double diversity;  /* distinct ones / L */
+    double repetition; /* those that occur more than once / L */
+    double stutter;    /* those equal to the one before / (L - 1) */
+} esp_exploration;
+
+/* Sums over episodes. Failed ones are counted, and left out of everything else. Scores are of a
+ * task's best attempt, and costs of all its attempts. A branch counts from its origin. */
+typedef struct {
+    int64_t episodes, failed;
+    int64_t successes;
+    int64_t ends[ESP_END_FAILED];
+    double reward;
+    double score, score_squares; /* the reward, held between 0 and 1 */
+    double progress, progress_squares;
+    double last_progress; /* of each task's last attempt */
+    esp_exploration actions, observations;
+    int64_t explored; /* the episodes in those two: the ones with a turn */
+
+    int64_t attempts, turns, rejected, unparsed, cut_off_replies;
+    int64_t shortened; /* attempts in which a role's context lost turns */
+    int64_t thoughts, malformed, thoughts_without_room;
+    int64_t tokens_read, tokens_sampled;
+    int64_t thinker_read, thinker_sampled; /* its part of those */
+    double seconds[ESP_SPEAKERS];
+    esp_error first_failure;
+} esp_tally;
+
+void esp_tally_add(esp_tally *tally, const esp_episode *episode);
+/* A sum's mean over the episodes that did not fail; NaN if all did. */
+double esp_tally_mean(const esp_tally *tally, double sum);
+/* Fails, with the cause, if no episode got as far as one turn or thought. */
+esp_status esp_tally_check(const esp_tally *tally, esp_error *err);
+
+typedef struct {
+    double low, high;
+} esp_interval;
+/* 95% intervals: Wilson's for a count, the normal one for a mean of shares, and Student's for a
+ * mean of differences between shares. */
+esp_interval esp_count_interval(int64_t hits, int64_t count);
+esp_interval esp_mean_interval(double sum, double squares, int64_t count);
+esp_interval esp_difference_interval(double sum, double squares, int64_t count);

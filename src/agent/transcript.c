@@ -1,0 +1,246 @@
+#include "agent/transcript.h"
+
+#include "data/records.h"
+
+enum { EPISODE_VERSION = 1 };
+
+static void put_if_any(esp_buf *b, const char *key, esp_str text) {
+    if (text.len) esp_put_str(b, key, text);
+}
+
+static void put_if_some(esp_buf *b, const char *key, int64_t count) {
+    if (count) esp_put_int(b, key, count);
+}
+
+static void write_turn(const esp_turn *t, esp_buf *b) {
+    esp_put_open(b, NULL, '{');
+    esp_put_str(b, "observation", t->observation);
+    esp_put_str(b, "reply", t->reply);
+    put_if_any(b, "reasoning", t->reasoning);
+    esp_put_str(b, "action", t->action);
+    if (t->id_count) esp_put_ids(b, "ids", t->ids, t->id_count);
+    esp_put_real(b, "reward", t->reward);
+    esp_put_real(b, "progress", t->progress);
+    if (t->rejected) esp_put_bool(b, "rejected", true);
+    if (t->cut_off) esp_put_bool(b, "cut_off", true);
+    if (t->unparsed) esp_put_bool(b, "unparsed", true);
+    put_if_some(b, "dropped", t->dropped);
+    esp_put_close(b, '}');
+}
+
+static void write_thoughts(const esp_episode *e, esp_buf *b) {
+    put_if_any(b, "instructions", e->instructions); /* to make the thinker's prompts again */
+    esp_put_open(b, "thoughts", '[');
+    for (const esp_thought *t = e->thoughts.items; t < e->thoughts.items + e->thoughts.len; t++) {
+        esp_put_open(b, NULL, '{');
+        esp_put_int(b, "turn", (int64_t)t->turn);
+        esp_put_str(b, "text", t->text);
+        put_if_any(b, "guidance", t->guidance);
+        if (t->no_room) esp_put_bool(b, "no_room", true);
+        put_if_some(b, "dropped", (int64_t)t->dropped);
+        put_if_some(b, "tokens_read", t->tokens_read);
+        put_if_some(b, "tokens_sampled", t->tokens_sampled);
+        esp_put_close(b, '}');
+    }
+    esp_put_close(b, ']');
+}
+
+static void write_others(const esp_episode *e, esp_buf *b) {
+    esp_put_open(b, "other_attempts", '[');
+    for (size_t i = 0; i < e->others.len; i++)
+        esp_episode_put(b, NULL, &e->others.items[i], NULL, 0);
+    esp_put_close(b, ']');
+}
+
+void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const char *env,
+                     int64_t step) {
+    esp_put_open(b, key, '{');
+    esp_put_int(b, "version", EPISODE_VERSION);
+    put_if_some(b, "step", step);
+    put_if_any(b, "strategy", e->labels.strategy);
+    put_if_any(b, "env", esp_cstr(env));
+    put_if_any(b, "member", e->labels.member);
+    put_if_any(b, "env_version", e->labels.version);
+    put_if_any(b, "difficulty", e->labels.difficulty);
+    esp_put_text(b, "split", esp_split_name(e->task.split));
+    esp_put_int(b, "task", e->task.index);
+    esp_put_int(b, "seed", e->task.seed);
+    esp_put_text(b, "end", esp_end_name(e->end));
+    if (e->end == ESP_END_FAILED) {
+        esp_put_text(b, "failure", e->failure);
+    } else {
+        esp_put_real(b, "reward", e->reward);
+        esp_put_real(b, "progress", e->progress);
+        esp_put_bool(b, "success", e->success);
+    }
+    put_if_some(b, "attempt", e->attempt);
+    put_if_some(b, "tokens_read", e->tokens_read);
+    put_if_some(b, "tokens_sampled", e->tokens_sampled);
+    put_if_any(b, "system", e->system);
+    put_if_any(b, "goal", e->goal);
+    esp_put_open(b, "turns", '[');
+    for (size_t i = 0; i < e->turns.len; i++) write_turn(&e->turns.items[i], b);
+    esp_put_close(b, ']');
+    esp_put_str(b, "last_observation", e->observation);
+    if (e->thoughts.len) write_thoughts(e, b);
+    put_if_any(b, "reflection", e->reflection);
+    if (e->others.len) write_others(e, b);
+    esp_put_close(b, '}');
+}
+
+void esp_episode_write(const esp_episode *e, const char *env, int64_t step, esp_buf *b) {
+    esp_episode_put(b, NULL, e, env, step);
+    esp_buf_char(b, '\n');
+}
+
+bool esp_is_episode(const json_object *record) {
+    return json_object_is_type(esp_json_get(record, "turns"), json_type_array);
+}
+
+/* Other programs write episodes too, and may have their own use for these names. So what a model
+ * does not learn from is read if it has our type, and is otherwise left alone. */
+static esp_str text_at(const json_object *record, const char *key) {
+    return esp_json_str(esp_json_get(record, key));
+}
+
+static double real_at(const json_object *record, const char *key) {
+    const json_object *value = esp_json_get(record, key);
+    return esp_json_is_number(value) ? json_object_get_double(value) : 0;
+}
+
+static int64_t int_at(const json_object *record, const char *key) {
+    const json_object *value = esp_json_get(record, key);
+    return esp_json_is_number(value) ? json_object_get_int64(value) : 0;
+}
+
+static size_t count_at(const json_object *record, const char *key, size_t most) {
+    return ESP_MIN((size_t)ESP_MAX(int_at(record, key), 0), most);
+}
+
+static bool flag_at(const json_object *record, const char *key) {
+    return json_object_get_boolean(esp_json_get(record, key));
+}
+
+static esp_status read_turn(esp_arena *arena, json_object *item, size_t number, esp_turn *t,
+                            esp_error *err) {
+    *t = (esp_turn){text_at(item, "observation"),
+                    text_at(item, "reply"),
+                    text_at(item, "action"),
+                    .reward = real_at(item, "reward"),
+                    .progress = real_at(item, "progress"),
+                    .rejected = flag_at(item, "rejected"),
+                    .unparsed = flag_at(item, "unparsed"),
+                    .dropped = (int32_t)count_at(item, "dropped", number - 1),
+                    .reasoning = text_at(item, "reasoning")};
+    if (!t->observation.ptr || !t->reply.ptr)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "turn %zu needs an \"observation\" and a \"reply\", both text", number);
+    if (!t->action.ptr) t->action = esp_reply_action(t->reply);
+    ESP_TRY_AT(esp_json_bool(item, "cut_off", &t->cut_off, err), err, "turn %zu", number);
+    json_object *list = esp_json_get(item, "ids");
+    int32_t *ids;
+    ESP_ALLOC(arena, ids, t->id_count = esp_json_len(list));
+    for (size_t k = 0; k < t->id_count; k++)
+        ids[k] = json_object_get_int(json_object_array_get_idx(list, k));
+    t->ids = ids;
+    return ESP_OK;
+}
+
+static esp_status read_thoughts(json_object *list, esp_episode *e, esp_error *err) {
+    for (size_t i = 0, earliest = 0; i < esp_json_len(list); i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        if (!esp_json_get(item, "turn")) continue;
+        int64_t turn = 0;
+        ESP_TRY_AT(esp_json_int(item, "turn", (int64_t)earliest, (int64_t)e->turns.len, &turn, err),
+                   err, "thought %zu", i + 1);
+        earliest = (size_t)turn;
+        ESP_PUSH(e->arena, e->thoughts,
+                 (esp_thought){earliest, count_at(item, "dropped", earliest), text_at(item, "text"),
+                               text_at(item, "guidance"), flag_at(item, "no_room"),
+                               int_at(item, "tokens_read"), int_at(item, "tokens_sampled")});
+    }
+    return ESP_OK;
+}
+
+static esp_status read_others(json_object *list, esp_episode *e, esp_error *err) {
+    for (size_t i = 0; i < esp_json_len(list); i++) {
+        esp_episode other;
+        ESP_TRY_AT(esp_episode_read(e->arena, json_object_array_get_idx(list, i), &other, err), err,
+                   "other attempt %zu", i + 1);
+        ESP_PUSH(e->arena, e->others, other);
+    }
+    return ESP_OK;
+}
+
+esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *out,
+                            esp_error *err) {
+    *out = (esp_episode){
+        .task = {ESP_SPLIT_TRAIN, int_at(record, "task"), int_at(record, "seed")},
+        .arena = arena,
+        .labels = {text_at(record, "member"), text_at(record, "difficulty"),
+                   text_at(record, "env_version"), text_at(record, "strategy")},
+        .instructions = text_at(record, "instructions"),
+        .observation = text_at(record, "last_observation"),
+        .reward = real_at(record, "reward"),
+        .progress = real_at(record, "progress"),
+        .success = flag_at(record, "success"),
+        .tokens_read = int_at(record, "tokens_read"),
+        .tokens_sampled = int_at(record, "tokens_sampled"),
+        .attempt = int_at(record, "attempt"),
+        .reflection = text_at(record, "reflection"),
+    };
+    int64_t version = EPISODE_VERSION;
+    ESP_TRY(esp_json_int(record, "version", 1, INT32_MAX, &version, err));
+    if (version > EPISODE_VERSION)
+        return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                        "the episode has format version %d; use a newer Espalier", (int)version);
+    esp_str end = {0};
+    ESP_TRY(esp_json_text(record, "end", &end, err));
+    for (esp_end e = 0; e <= ESP_END_FAILED; e++)
+        if (esp_str_equal(end, esp_cstr(esp_end_name(e)))) out->end = e;
+    for (esp_split s = 0; s <= ESP_SPLIT_TEST; s++)
+        if (esp_str_equal(text_at(record, "split"), esp_cstr(esp_split_name(s))))
+            out->task.split = s;
+    if (out->end == ESP_END_FAILED)
+        out->failure = text_at(record, "failure").ptr ? text_at(record, "failure").ptr : "";
+    ESP_TRY(esp_json_text(record, "system", &out->system, err));
+    ESP_TRY(esp_json_text(record, "goal", &out->goal, err));
+    json_object *turns = esp_json_get(record, "turns");
+    for (size_t i = 0; i < esp_json_len(turns); i++) {
+        esp_turn turn;
+        ESP_TRY(read_turn(arena, json_object_array_get_idx(turns, i), i + 1, &turn, err));
+        ESP_PUSH(arena, out->turns, turn);
+    }
+    ESP_TRY(read_thoughts(esp_json_get(record, "thoughts"), out, err));
+    return read_others(esp_json_get(record, "other_attempts"), out, err);
+}
+
+static esp_status visit_one(esp_arena *arena, json_object *record, esp_episode_fn *visit,
+                            void *context, esp_error *err) {
+    esp_episode e;
+    if (!esp_is_episode(record))
+        return esp_fail(err, ESP_ERR_INPUT, "this is no episode; give a file that collect wrote");
+    ESP_TRY(esp_episode_read(arena, record, &e, err));
+    return e.end == ESP_END_FAILED ? ESP_OK : visit(context, &e, text_at(record, "env"), err);
+}
+
+static esp_status visit_all(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                            esp_episode_fn *visit, void *context, esp_error *err) {
+    esp_records *records;
+    esp_arena *scratch;
+    ESP_TRY(esp_records_open(arena, path, &records, err));
+    ESP_TRY(esp_arena_child(arena, &scratch, err));
+    for (size_t i = 0; i < esp_records_count(records); i++, esp_arena_clear(scratch)) {
+        json_object *record;
+        ESP_TRY(esp_check_stop(monitor, err));
+        ESP_TRY(esp_records_get(records, i, scratch, &record, err));
+        ESP_TRY(
+            esp_records_blame(records, i, visit_one(scratch, record, visit, context, err), err));
+    }
+    return ESP_OK;
+}
+
+esp_status esp_episodes_visit(const char *path, const esp_monitor *monitor, esp_episode_fn *visit,
+                              void *context, esp_error *err) {
+    return ESP_WITH_ARENA(visit_all, path, monitor, visit, context, err);
+}

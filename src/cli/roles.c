@@ -1,0 +1,205 @@
+/* From options to an agent: its strategies, and the models or endpoints that play its roles. */
+#include "cli/cli.h"
+
+static const struct {
+    const esp_option_group *lm, *sampling, *endpoint;
+} groups[ESP_SPEAKERS] = {
+    {&esp_lm_options, &esp_sampling_options, &esp_endpoint_options},
+    {&esp_thinker_lm_options, &esp_thinker_sampling_options, &esp_thinker_endpoint_options},
+};
+
+static esp_lm_config *model_of(const cli_call *call, esp_speaker speaker) {
+    return esp_options_get(&call->options, groups[speaker].lm);
+}
+
+static esp_status inherit(cli_call *call, esp_speaker speaker, esp_error *err) {
+    const esp_lm_config *c = model_of(call, speaker);
+    const char *result = !c ? NULL : c->adapter ? c->adapter : c->model;
+    if (!result || !esp_is_folder(result)) return ESP_OK;
+    return esp_run_inherit(result, speaker == ESP_ACTOR ? NULL : esp_speaker_name(speaker),
+                           &call->options, call->monitor, err);
+}
+
+static int thinker_sources(const cli_call *call) {
+    const esp_lm_config *lm = model_of(call, ESP_THINKER);
+    const esp_thinker_config *c = CLI_CONFIG(call, esp_thinker_options);
+    return lm ? (lm->model || lm->adapter) + c->scripted + (c->random != NULL) : 0;
+}
+
+esp_status cli_inherit(cli_call *call, esp_error *err) {
+    if (thinker_sources(call) && !cli_given(call, "strategy"))
+        ESP_TRY(
+            esp_options_set(&call->options, ESP_STR("strategy"), esp_strategy_ttexplore.name, err));
+    ESP_TRY(inherit(call, ESP_THINKER, err)); /* first, since the actor's run has its options too */
+    return inherit(call, ESP_ACTOR, err);
+}
+
+static esp_status open_host(cli_call *call, esp_speaker speaker, cli_learner learner, esp_lm **out,
+                            esp_error *err) {
+    esp_machine_config machine = *(esp_machine_config *)CLI_CONFIG(call, esp_machine_options);
+    if (!learner.samples) machine.concurrency = 0;
+    machine.world = call->world;
+    return esp_lm_open(call->arena, model_of(call, speaker), &machine, learner.tuning,
+                       esp_rng_named(esp_rng_seed((uint64_t)learner.seed), "adapter"),
+                       call->monitor, out, err);
+}
+
+esp_status cli_open_lm(cli_call *call, bool samples, esp_lm **out, esp_error *err) {
+    return open_host(call, ESP_ACTOR, (cli_learner){.samples = samples}, out, err);
+}
+
+esp_status cli_list_strategies(const cli_call *call, cli_strategy_list *out, esp_error *err) {
+    const char *names = ((esp_agent_config *)CLI_CONFIG(call, esp_agent_options))->strategy;
+    const esp_str all = esp_cstr(names ? names : cli_strategies[0]->name);
+    *out = (cli_strategy_list){0};
+    for (size_t at = 0, end; at <= all.len; at = end + 1) {
+        const esp_strategy *strategy;
+        end = ESP_MIN(esp_str_find(all, ESP_STR(","), at), all.len);
+        const char *name = esp_strdup(call->arena, esp_str_trim(esp_str_slice(all, at, end)));
+        ESP_NEED(name);
+        ESP_TRY(cli_find_strategy(name, &strategy, err));
+        for (size_t i = 0; i < out->len; i++)
+            if (out->items[i] == strategy)
+                return esp_fail(err, ESP_ERR_INPUT, "--strategy names %s twice; remove one",
+                                strategy->name);
+        ESP_PUSH(call->arena, *out, strategy);
+    }
+    const bool compares = call->command == &cli_eval || call->command == &cli_collect;
+    if (compares || (out->len == 1 && !out->items[0]->retries)) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%s takes one --strategy that plays a task once, such as react; %s is for eval",
+                    call->command->name, names);
+}
+
+/* Without a model of its own, the thinker has the actor's. *same says whether that is all. */
+static esp_status lend_model(const cli_call *call, bool *same, esp_error *err) {
+    const esp_lm_config *actor = model_of(call, ESP_ACTOR);
+    esp_lm_config *c = model_of(call, ESP_THINKER);
+    *same = false;
+    if (c->model) return ESP_OK;
+    if (!actor->model)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "the thinker has no model; give --thinker.model or --thinker.scripted");
+    *same = !c->adapter && !c->dtype && !c->chat_template && !c->chat_template_kwargs &&
+            !c->max_context;
+    *c = (esp_lm_config){
+        actor->model,
+        c->adapter ? c->adapter : actor->adapter,
+        c->dtype ? c->dtype : actor->dtype,
+        c->chat_template ? c->chat_template : actor->chat_template,
+        c->chat_template_kwargs ? c->chat_template_kwargs : actor->chat_template_kwargs,
+        c->max_context ? c->max_context : actor->max_context,
+    };
+    return ESP_OK;
+}
+
+typedef struct {
+    cli_call *call;
+    esp_agent *agent;
+    cli_learner learner;
+    esp_lm *host; /* the first local model, whose engine and memory the other shares */
+} casting;
+
+static esp_status open_role(casting *c, esp_speaker speaker, esp_role *role, esp_error *err) {
+    cli_call *call = c->call;
+    const esp_lm_config *config = model_of(call, speaker);
+    const bool learns = c->learner.tuning && speaker == c->learner.speaker;
+    if (esp_is_endpoint(config->model) && !learns) {
+        if (config->adapter)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "an endpoint takes no --adapter; name the adapter's model after #");
+        return esp_endpoint_open(call->arena, config->model,
+                                 esp_options_get(&call->options, groups[speaker].endpoint),
+                                 call->monitor, &role->endpoint, err);
+    }
+    esp_lm *lm;
+    ESP_TRY(c->host ? esp_lm_open_beside(c->host, config, c->agent->concurrency, call->monitor, &lm,
+                                         err)
+                    : open_host(call, speaker, c->learner, &lm, err));
+    if (!c->host) c->host = lm;
+    role->lm = lm;
+    role->policy = lm->policy;
+    return c->learner.samples ? esp_voice_require(&lm->voice, true, err) : ESP_OK;
+}
+
+static esp_status cast_actor(casting *c, esp_error *err) {
+    if (!model_of(c->call, ESP_ACTOR)->model && !c->learner.tuning) return ESP_OK;
+    return open_role(c, ESP_ACTOR, &c->agent->actor, err);
+}
+
+static esp_status cast_thinker(casting *c, esp_error *err) {
+    esp_thinker *thinker = &c->agent->thinker;
+    const esp_role *actor = &c->agent->actor;
+    bool same;
+    if (thinker->config->random) return esp_thinker_load_canned(thinker, c->call->arena, err);
+    if (thinker->config->scripted) return ESP_OK;
+    ESP_TRY(lend_model(c->call, &same, err));
+    /* An actor that learns must not take the thinker with it. */
+    if (same && !c->learner.tuning) {
+        thinker->role =
+            (esp_role){actor->lm, actor->policy, thinker->role.sampling, actor->endpoint};
+        return ESP_OK;
+    }
+    ESP_TRY_AT(open_role(c, ESP_THINKER, &thinker->role, err), err, "the thinker");
+    return ESP_OK;
+}
+
+static esp_status check_thinker(const casting *c, bool thinks, esp_error *err) {
+    const esp_thinker_config *config = c->agent->thinker.config;
+    if (thinker_sources(c->call) > 1)
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "give only one of --thinker.model, --thinker.scripted and --thinker.random");
+    if (c->learner.speaker == ESP_THINKER && (!thinks || config->scripted || config->random))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "only a model can learn to think, and with --strategy ttexplore; leave out "
+                        "--strategy, --thinker.scripted and --thinker.random");
+    if (!thinks && thinker_sources(c->call))
+        esp_warn(c->call->monitor,
+                 "no --strategy here has a thinker, so the one given is not used");
+    return ESP_OK;
+}
+
+static esp_status cast_roles(casting *c, bool thinks, esp_error *err) {
+    for (esp_speaker s = 0; s < ESP_SPEAKERS; s++) {
+        const esp_sampling_config *sampling =
+            esp_options_get(&c->call->options, groups[s].sampling);
+        if (sampling) esp_agent_role(c->agent, s)->sampling = *sampling;
+    }
+    ESP_TRY(check_thinker(c, thinks, err));
+    if (c->learner.speaker == ESP_THINKER) {
+        ESP_TRY(cast_thinker(c, err));
+        return cast_actor(c, err);
+    }
+    ESP_TRY(cast_actor(c, err));
+    return thinks && c->learner.samples ? cast_thinker(c, err) : ESP_OK;
+}
+
+esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, esp_lm **host,
+                          esp_error *err) {
+    const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
+    cli_strategy_list strategies;
+    bool thinks = false;
+    ESP_TRY(cli_list_strategies(call, &strategies, err));
+    for (size_t i = 0; i < strategies.len; i++) thinks |= strategies.items[i]->thinks;
+    *out = (esp_agent){.strategy = strategies.items[0],
+                       .config = CLI_CONFIG(call, esp_agent_options),
+                       .concurrency = machine->concurrency,
+                       .monitor = call->monitor,
+                       .world = call->world,
+                       .thinker = {CLI_CONFIG(call, esp_thinker_options)},
+                       .attempts = CLI_CONFIG(call, esp_attempts_options),
+                       .traced = learner.speaker};
+    if (thinks && !out->thinker.config)
+        return esp_fail(err, ESP_ERR_INPUT, "%s has no thinker; use --strategy react",
+                        call->command->name);
+    if (out->config->examples)
+        ESP_TRY(esp_examples_load(call->arena, out->config->examples, call->monitor, &out->examples,
+                                  err));
+    casting c = {call, out, learner};
+    if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
+    if (host) *host = c.host;
+    if (!c.host) return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);
+    out->engine = c.host->engine;
+    return ESP_OK;
+}
