@@ -1,9 +1,15 @@
+# A small actor, who remembers three turns, faces locked doors whose rules differ from task to task.
+# A thinker learns to work the rules out from the history: first by imitating a scripted teacher,
+# and then from whether its advice gets the frozen actor further.
 version: 1
+
+variables:
+  split: test
 
 defaults:
   env: locks:4
   system: ""
-  window: 1
+  window: 3
   max_new_tokens: 4
   thinker.request: ""
   thinker.sees_advice: false
@@ -13,9 +19,10 @@ stages:
   play:
     command: collect
     expert: true
-    noise: 0.6
+    noise: 0.35
     thinker.scripted: true
-    episodes: 2000
+    thinker.every: 4
+    episodes: 5000
 
   start:
     command: init
@@ -41,14 +48,14 @@ stages:
   before:
     command: eval
     model: ${actor}
-    episodes: 400
-    split: dev
+    episodes: 500
+    split: ${split}
 
   taught:
     command: collect
     model: ${actor}
     thinker.scripted: true
-    episodes: 2000
+    episodes: 4000
 
   thoughts:
     command: thoughts
@@ -61,7 +68,7 @@ stages:
     env: null
     data: ${thoughts}/train.jsonl
     eval_data: ${thoughts}/dev.jsonl
-    eval_every: 250
+    eval_every: 500
     lora_rank: 0
     batch_size: 8
     epochs: 3
@@ -74,6 +81,20 @@ stages:
     command: eval
     model: ${actor}
     thinker.model: ${cold}
-    episodes: 400
-    split: dev
+    episodes: 500
+    split: ${split}
     show: 2
+
+  expert:
+    command: collect
+    expert: true
+    episodes: 1500
+
+  subtasks:
+    command: subtasks
+    data: ${expert}
+
+  sifted:
+    command: sift
+    model: ${actor}
+    data: ${subtasks}

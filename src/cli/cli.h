@@ -64,6 +64,8 @@ esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error 
 #define CLI_THINKER_OPTIONS                                                                        \
     &esp_thinker_options, &esp_thinker_lm_options, &esp_thinker_endpoint_options,                  \
         &esp_thinker_sampling_options
+/* A turn may reason before it acts, and an episode outlives its context. */
+#define CLI_PLAYER_DEFAULTS "max_new_tokens", "256", "overflow", "drop"
 #define CLI_THINKER_DEFAULTS "thinker.max_new_tokens", "1024"
 
 /* Lets trained models be prompted as they were in training. */

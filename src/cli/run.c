@@ -68,8 +68,9 @@ static esp_status save_progress(const runner *r, esp_error *err) {
     return save(r, "summary.json", "{", &r->results, "}", err);
 }
 
-/* Passes on the machine's options that `run` itself was given. */
+/* Passes on the machine's options that `run` itself was given, to a stage that computes. */
 static esp_status share_machine(const runner *r, cli_call *call, esp_error *err) {
+    if (!CLI_CONFIG(call, esp_machine_options)) return ESP_OK;
     for (size_t i = 0; i < r->call->options.settings.len; i++) {
         const esp_setting *s = &r->call->options.settings.items[i];
         if (!s->given || s->group != &esp_machine_options) continue;

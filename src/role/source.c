@@ -11,9 +11,9 @@ typedef struct {
 static esp_status download(esp_arena *arena, const char *name, const esp_monitor *monitor,
                            const char **folder, esp_error *err) {
     if (strstr(name, "://"))
-        return esp_fail(
-            err, ESP_ERR_UNSUPPORTED,
-            "an endpoint can only play, in eval and collect; name a folder or a Hub id");
+        return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                        "an endpoint can only play, and cannot be trained, scored or decoded from; "
+                        "name a folder or a Hub id");
     if (!esp_hub_is_id(name))
         return esp_fail(err, ESP_ERR_INPUT,
                         "there is no folder %s; name a model's folder, a run or a Hub id", name);

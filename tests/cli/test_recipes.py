@@ -119,3 +119,16 @@ def test_a_stage_touches_only_what_it_started_with_the_same_options(tmp_path):
     recipe.write_text(RECIPE)
     shutil.rmtree(out / "start")  # making it again would leave `clone` stale
     assert "stage clone" in run_recipe(recipe, out, status=2).stderr
+
+
+def test_the_machine_s_options_pass_over_stages_that_have_none(tmp_path):
+    stages = {
+        "play": {"command": "collect", "env": "locks:3", "expert": True, "episodes": 20},
+        "thoughts": {"command": "thoughts", "data": "${play}"},
+        "subtasks": {"command": "subtasks", "data": "${play}"},
+    }
+    stages["play"] |= {"thinker.scripted": True, "thinker.every": 2}
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text(json.dumps({"version": 1, "stages": stages}))
+    run_recipe(recipe, tmp_path / "out", "--threads", 1, "--memory", "1G", "--seed", 1)
+    assert list(summary(tmp_path / "out")) == list(stages)

@@ -1,6 +1,5 @@
 """The bridges, on the real packages, which these tests install under the user's cache."""
 
-import functools
 import json
 import os
 import re
@@ -13,16 +12,10 @@ from pathlib import Path
 
 import pytest
 from support import harness, playing
+from support.bridges import PATIENT, QUICK_JAVA, install, make_game
 from support.playing import play, refusal
 
 pytestmark = playing.thorough("downloads the bridges' packages")
-QUICK_JAVA = "-XX:+UseSerialGC -XX:-UsePerfData -XX:TieredStopAtLevel=1"
-PATIENT = ["--env-timeout", 300]
-
-
-@functools.cache
-def install(bridge):
-    return Path(harness.run("install", bridge).stdout.strip())
 
 
 def column(lines, key):
@@ -133,14 +126,7 @@ def test_pitfall_14_a_dead_jvm_fails_its_episode(science, tmp_path):
 
 @pytest.fixture(scope="module")
 def game(tmp_path_factory):
-    """A game with several scores on the way, and a way to lose."""
-    path = tmp_path_factory.mktemp("games") / "tw-simple.z8"
-    rules = ["--rewards", "dense", "--goal", "detailed", "--seed", 1]
-    harness.run(
-        "tw-simple", *rules, "--output", path, program=install("textworld").parent / "tw-make"
-    )
-    install("jericho")
-    return path
+    return make_game(tmp_path_factory.mktemp("games"))
 
 
 def walkthrough(game):

@@ -1,5 +1,7 @@
 /* The methods' worked examples, through the functions that the loop calls. */
+#include "agent/branch.h"
 #include "methods/methods.h"
+#include "methods/ttexplore.h"
 #include "support/check.h"
 #include "support/models.h"
 #include "train/importance.h"
@@ -14,6 +16,7 @@
 
 typedef struct {
     const esp_method *method;
+    esp_trainer trainer;
     void *state;
     esp_batch batch;
     const esp_episode *episodes[8];
@@ -24,6 +27,8 @@ typedef struct {
 static rig *start(const esp_method *method, const char *flags) {
     esp_options *options = test_alloc(1, sizeof *options);
     options->arena = test_arena;
+    assert_ok(esp_options_add(options, &esp_sampling_options, &test_err));
+    assert_ok(esp_options_add(options, &esp_agent_options, &test_err));
     for (const esp_option_group *const *g = method->options; *g; g++)
         assert_ok(esp_options_add(options, *g, &test_err));
     char *rest = esp_strdup(test_arena, esp_cstr(flags));
@@ -33,8 +38,9 @@ static rig *start(const esp_method *method, const char *flags) {
         assert_ok(esp_options_prefer(options, d[0], d[1], &test_err));
     rig *r = test_alloc(1, sizeof *r);
     *r = (rig){method, .batch = {test_arena}};
-    esp_trainer trainer = {test_arena, options, .agent.actor.sampling = {1, .max_new_tokens = 8}};
-    if (method->start) assert_ok(method->start(&trainer, &r->state, &test_err));
+    r->trainer =
+        (esp_trainer){test_arena, options, .agent.actor.sampling = {1, .max_new_tokens = 8}};
+    if (method->start) assert_ok(method->start(&r->trainer, &r->state, &test_err));
     return r;
 }
 
@@ -130,6 +136,37 @@ TEST(gigpo_advantages) {
     }
 }
 
+TEST(ttexplore_advantages) {
+    const double *solved = LIST(1, 0, 0, 1, 0);
+    rig *r = start(&esp_method_ttexplore, "--train-actor-or-thinker=actor");
+    const float *a = group_of(r, solved, 5)->advantage;
+    assert_values(a, 1.095443, -0.730295, -0.730295, 1.095443, -0.730295);
+    a = group_of(r, LIST(1, 0.5, 0.25, 0.25), 4)->advantage;
+    assert_values(a, 1.414210, 0, -0.707105, -0.707105);
+
+    esp_ttexplore_config c = {.adv_format_reward_coef = 0.5,
+                              .adv_format_reward_min = -1,
+                              .adv_other_reward_coef = 1,
+                              .adv_other_reward_min = -0.4};
+    for (int on = 0; on < 2; on++) {
+        double returns[] = {1.5, 0.5, 0.5, 0}, formats[] = {1, 1, 1, 0};
+        c.adv_revise = on;
+        esp_ttexplore_advantages(&c, esp_pg_baseline(r->state), returns, formats, 4);
+        if (on) assert_values(returns, 1.749997, -0.15, -0.15, -0.9);
+        if (!on) assert_values(returns, 1.390757, -0.198680, -0.198680, -0.993398);
+    }
+}
+
+TEST(a_sub_task_is_solved_by_any_progress_beyond_its_start) {
+    const esp_episode start = {.turns = {(esp_turn[]){{.progress = 0.25}}, 1}};
+    const esp_origin origin = esp_origin_at(&start, 1);
+    const double ends[] = {0.5, 0.25, 0.25 + 1e-10, 1, 0.25};
+    double solved[5];
+    for (int i = 0; i < 5; i++)
+        solved[i] = esp_origin_passed(&origin, &(esp_episode){.progress = ends[i]});
+    assert_values(solved, 1, 0, 0, 1, 0);
+}
+
 TEST(pitfall_8_observations_do_not_eat_the_reward) {
     double returns[] = {0, 0, 0, 1};
     esp_discount(returns, 4, 0.5);
@@ -147,9 +184,11 @@ TEST(pitfall_8_observations_do_not_eat_the_reward) {
 TEST(the_clipped_objective) {
     const double rows[][6] = {
         /* ratio, advantage, upper clip, dual clip, loss, slope */
-        {1.25, 1, 0.2, 0, -1.2, 0},   {1.25, -1, 0.2, 0, 1.25, 1.25},
-        {0.7, 1, 0.2, 0, -0.7, -0.7}, {0.7, -1, 0.2, 0, 0.8, 0},
-        {4, -1, 0.2, 3, 3, 0},        {1.25, 1, 0.28, 0, -1.25, -1.25},
+        {1.25, 1, 0.2, 0, -1.2, 0},      {1.25, -1, 0.2, 0, 1.25, 1.25},
+        {0.7, 1, 0.2, 0, -0.7, -0.7},    {0.7, -1, 0.2, 0, 0.8, 0},
+        {4, -1, 0.2, 3, 3, 0},           {1.25, 1, 0.28, 0, -1.25, -1.25},
+        {1.5, 0.5, 0.2, 0, -0.6, 0},     {0.7, -0.5, 0.2, 0, 0.4, 0},
+        {1.5, -0.5, 0.2, 0, 0.75, 0.75},
     };
     for (size_t i = 0; i < ESP_COUNT(rows); i++) {
         esp_loss l =
@@ -167,6 +206,7 @@ TEST(length_penalty_and_kl_estimators) {
     assert_near(esp_loss_kl(ESP_KL_K2, 0.5).value, 0.125, 1e-6);
     assert_near(esp_loss_kl(ESP_KL_K3, 0.5).value, 0.106531, 1e-6);
     assert_near(esp_loss_kl(ESP_KL_K3, 0.5).slope, 0.393469, 1e-6);
+    assert_near(esp_loss_kl(ESP_KL_K3, -1.0 + 1.2).value, 0.018731, 1e-6);
     assert_near(esp_loss_logistic(-1000).value, 1000, 1e-9);
     assert_near(esp_loss_logistic(1000).slope, 0, 1e-9);
 }
@@ -244,6 +284,7 @@ TEST(every_loss_matches_its_finite_differences) {
         {&esp_method_grpo, "--kl=0.3 --dual-clip=1.4", ESP_APART},
         {&esp_method_gigpo, "--kl=0.3 --kl-estimator=k2 --ratio=sequence", ESP_WHOLE},
         {&esp_method_gspo, "--clip-low=0.5 --clip-high=0.5", ESP_WHOLE},
+        {&esp_method_ttexplore, "--kl=0.3", ESP_APART},
         {&esp_method_dpo, "--dpo.beta=0.7", ESP_WITH_PREVIOUS},
         {&esp_method_sft, "", ESP_APART},
     };
@@ -331,6 +372,7 @@ TEST(importance_weights_are_capped_and_leave_nothing_to_clip) {
 TEST_MAIN(CASE(importance_weights_are_capped_and_leave_nothing_to_clip), CASE(group_advantages),
           CASE(reinforce_takes_its_baseline_from_earlier_steps_only),
           CASE(pitfall_5_equal_rewards_and_lone_samples_give_no_signal), CASE(gigpo_advantages),
+          CASE(ttexplore_advantages), CASE(a_sub_task_is_solved_by_any_progress_beyond_its_start),
           CASE(pitfall_8_observations_do_not_eat_the_reward), CASE(the_clipped_objective),
           CASE(length_penalty_and_kl_estimators), CASE(gspo_clips_the_whole_sequence),
           CASE(loss_weights), CASE(sft_and_dpo),

@@ -1,5 +1,8 @@
 """How to train a small step of each method, for the tests that must hold for all of them."""
 
+import functools
+import random
+
 from support import harness
 
 WORDS = ["go", "to", "the", "red", "ball", "turn", "left", "drop", "a", "grey", "key"]
@@ -19,8 +22,52 @@ METHODS = {
     "rloo": PLAY,
     "reinforce": PLAY,
     "gigpo": PLAY,
-    "ttexplore": [*PLAY, "--thinker.max-new-tokens", 4],
+    "ttexplore": PLAY,
 }
+
+
+@functools.cache
+def thinking(tiny):
+    """The flags of a thinker who, whatever it reads, says "left" or "right" or forgets the tags."""
+    rng, folder = random.Random(0), tiny.parent
+    says = [f"<think>so</think><answer>{way}</answer>" for way in ("left", "right")] + ["so"]
+    words = [
+        *WORDS,
+        *"0123456789.:<|>\n",
+        "Goal",
+        "task",
+        "saw",
+        "wander",
+        "Door",
+        "Advice",
+        "right",
+    ]
+    chats = []
+    for _ in range(400):
+        history = " ".join(rng.choices(words, k=rng.choice([5, 20, 40])))
+        filler = rng.choice([" go" * 10, "\n12. wander\nsaw wander"])
+        history += filler * rng.choice([0, 0, 8, 20])
+        prompt = [{"role": "user", "content": history}]
+        chats.append({"prompt": prompt, "completion": rng.choice(says)})
+    data = ["--data", harness.write_records(folder / "thoughts.jsonl", chats)]
+    shape = ["--dim", 32, "--layers", 2, "--heads", 2, "--max-context", 512]
+    harness.run("init", *data, *shape, "--out", folder / "blank")
+    tuning = [
+        "--lora-rank",
+        0,
+        "--lr",
+        0.01,
+        "--batch-size",
+        4,
+        "--schedule",
+        "linear",
+        "--epochs",
+        3,
+    ]
+    tuning += ["--model", folder / "blank", "--out", folder / "thinker"]
+    harness.run("train", "--method", "sft", *data, *tuning)
+    model = folder / "thinker" / "model"
+    return ["--thinker.model", model, "--thinker.request", "", "--thinker.max-new-tokens", 16]
 
 
 def known():
@@ -33,4 +80,6 @@ def flags(method, model, folder):
     row = METHODS[method]
     if isinstance(row[0], dict):
         row = ["--data", harness.write_records(folder / "data.jsonl", row)]
+    if method == "ttexplore":
+        row = [*row, *thinking(model)]
     return ["train", "--method", method, "--model", model, "--batch-size", 5, *row]

@@ -29,4 +29,5 @@ for line in sys.stdin:
         sys.stderr.write("noise\n" * 200_000)
     if broken == "nan":
         reward = float("nan")
-    print(json.dumps({"observation": "again", "reward": reward, "done": turn == 2}), flush=True)
+    reply = {"observation": "again", "reward": reward, "done": turn == 2}
+    print(json.dumps(reply | ({"progress": reward} if broken == "progress" else {})), flush=True)

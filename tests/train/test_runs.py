@@ -10,10 +10,10 @@ import subprocess
 import time
 
 import pytest
-from support import harness
+from support import harness, methods
 
 RL_METHODS = ["grpo", "dr-grpo", "dapo", "gspo", "rloo", "reinforce", "gigpo"]
-METHODS = ["sft", "dpo", *RL_METHODS]
+METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore"]
 PAIRS = [
     {"prompt": f"go to the {colour} ball", "chosen": " turn left", "rejected": " drop"}
     for colour in ("red", "green", "blue", "grey", "purple")
@@ -30,6 +30,8 @@ def flags_of(tiny, demonstrations, tmp_path):
             return [*common, "--data", harness.write_records(tmp_path / "pairs.jsonl", PAIRS)]
         sampling = ["--group-size", 3, "--max-new-tokens", 4, "--temperature", 0.6]
         tuning = ["--kl", 0.1, "--updates", 2, "--lora-rank", 0 if method == "gigpo" else 4]
+        if method == "ttexplore":
+            common += methods.thinking(tiny)
         return [*common, *harness.worker(), "--exec.workers", 2, *sampling, *tuning]
 
     return flags
@@ -56,7 +58,7 @@ def test_pitfall_9_three_steps_and_three_more_equal_six(method, flags_of, tmp_pa
     lines = harness.metrics(whole)
     assert [line["step"] for line in lines] == [1, 2, 3, 4, 5, 6]
     needed = ["loss", "grad_norm", "seconds"]
-    needed += ["reward", "kl", "tokens_sampled"] * (method in RL_METHODS)
+    needed += ["reward", "kl", "tokens_sampled"] * (method not in ("sft", "dpo"))
     assert all(math.isfinite(line[key]) for line in lines for key in needed)
 
 
@@ -73,7 +75,7 @@ def wait_for_steps(process, run, count):
         time.sleep(0.001)
 
 
-@pytest.mark.parametrize("method", ["sft", "reinforce"])
+@pytest.mark.parametrize("method", ["sft", "reinforce", "ttexplore"])
 def test_a_run_killed_at_random_moments_ends_with_the_same_bytes(method, flags_of, tmp_path):
     steps = 60
     flags = [*flags_of(method), "--steps", steps, "--schedule", "cosine", "--save-every", 2]
