@@ -1,10 +1,11 @@
 """Recipes: the shipped ones run, and finished stages are not run again."""
 
 import json
+import re
 import shutil
 
 import pytest
-from support import harness
+from support import harness, roles
 
 RECIPE = """
 version: 1
@@ -132,3 +133,26 @@ def test_the_machine_s_options_pass_over_stages_that_have_none(tmp_path):
     recipe.write_text(json.dumps({"version": 1, "stages": stages}))
     run_recipe(recipe, tmp_path / "out", "--threads", 1, "--memory", "1G", "--seed", 1)
     assert list(summary(tmp_path / "out")) == list(stages)
+
+
+@pytest.mark.parametrize("name", ["thinker-7b", "actor-qwen2.5", "actor-llama3"])
+def test_the_full_size_ttexplore_recipes_run_at_a_tiny_size(name, tiny, tmp_path):
+    recipe = harness.ROOT / "recipes" / f"ttexplore-{name}.yaml"
+    stages = re.findall(r"^  (\w+):", recipe.read_text().split("stages:")[1], re.MULTILINE)
+    small = {"model": tiny, "in_domain": "mix:locks:2 + locks:3", "benchmarks": "locks:4"}
+    for stage in {"taught", "expert", "before", "after", "five"}.intersection(stages):
+        small[f"{stage}__episodes"] = 4
+    for stage in {"before", "actor", "after"}.intersection(stages):
+        small |= {f"{stage}__max_new_tokens": 2, f"{stage}__max_turns": 7}
+    with roles.cast(roles.acts("oil")) as server:
+        if name == "thinker-7b":
+            small |= {"actor": server.actor[1], "teacher": server.thinker[1], "five__attempts": 2}
+            small |= {f"{stage}__thinker__max_new_tokens": 2 for stage in ("thinker", "five")}
+            small |= {"thoughts__dev_share": 0.5, "five__max_turns": 7, "taught__max_turns": 7}
+            small |= {f"{s}__thinker__request": "" for s in ("thoughts", "thinker", "five")}
+        else:
+            small |= {"thinker": server.thinker[1], "actor__steps": 1, "actor__batch_size": 2}
+        run_recipe(recipe, tmp_path, *settings(**small))
+    results = summary(tmp_path)
+    assert list(results) == stages
+    assert results[stages[-1]]["strategies"][1]["cost"]["thoughts"] == 4

@@ -23,7 +23,7 @@ def test_the_rules_vary_between_tasks_and_no_opening_tells_them(tmp_path):
     summary, episodes = playing.expert("locks:1", tmp_path, "--split", "train", "--episodes", 900)
     assert (summary["success"], summary["cost"]["turns"]) == (1, 1800)
     assert len({rules(episode) for episode in episodes}) == 18
-    openings = {(e["instructions"], e["goal"], e["turns"][0]["observation"]) for e in episodes}
+    openings = {(e["system"], e["goal"], e["turns"][0]["observation"]) for e in episodes}
     assert len(openings) <= 6**3
 
 
