@@ -5,6 +5,7 @@ version: 1
 
 variables:
   split: test
+  tasks: 500
 
 defaults:
   env: locks:4
@@ -48,8 +49,8 @@ stages:
   before:
     command: eval
     model: ${actor}
-    episodes: 500
     split: ${split}
+    episodes: ${tasks}
 
   taught:
     command: collect
@@ -57,9 +58,7 @@ stages:
     thinker.scripted: true
     episodes: 4000
 
-  thoughts:
-    command: thoughts
-    data: ${taught}
+  thoughts: {command: thoughts, data: "${taught}"}
 
   cold:
     command: train
@@ -68,7 +67,7 @@ stages:
     env: null
     data: ${thoughts}/train.jsonl
     eval_data: ${thoughts}/dev.jsonl
-    eval_every: 500
+    eval_every: 1000
     lora_rank: 0
     batch_size: 8
     epochs: 3
@@ -81,20 +80,71 @@ stages:
     command: eval
     model: ${actor}
     thinker.model: ${cold}
-    episodes: 500
     split: ${split}
-    show: 2
+    episodes: ${tasks}
 
-  expert:
-    command: collect
-    expert: true
-    episodes: 1500
+  subtasks: {command: subtasks, data: "${taught}"}
 
-  subtasks:
-    command: subtasks
-    data: ${expert}
+  sifted: {command: sift, model: "${actor}", data: "${subtasks}", easy_steps: 4, hard_steps: 8}
 
-  sifted:
-    command: sift
+  one_node:
+    command: train
+    method: ttexplore
     model: ${actor}
-    data: ${subtasks}
+    thinker.model: ${cold}
+    data: ${sifted}
+    lora_rank: 0
+    steps: 500
+    lr: 2e-4
+    schedule: linear
+
+  one_node_only:
+    command: eval
+    model: ${actor}
+    thinker.model: ${one_node}
+    split: ${split}
+    episodes: ${tasks}
+
+  many_nodes: # from where the actor gets stuck by itself, so the thinker meets its own mistakes
+    command: train
+    method: ttexplore
+    model: ${actor}
+    thinker.model: ${one_node}
+    only_one_deepthink_node: false
+    easy_steps: 6
+    hard_steps: 24
+    control: false
+    lora_rank: 0
+    steps: 400
+    lr: 2e-4
+    schedule: linear
+
+  after:
+    command: eval
+    model: ${actor}
+    thinker.model: ${many_nodes}
+    show: 1
+    split: ${split}
+    episodes: ${tasks}
+
+  irrelevant: # the same thoughts, each given at a random moment of a random task
+    command: eval
+    model: ${actor}
+    thinker.random: ${after}
+    split: ${split}
+    episodes: ${tasks}
+
+  sampled: # chance alone breaks some loops
+    command: eval
+    model: ${actor}
+    temperature: 1
+    split: ${split}
+    episodes: ${tasks}
+
+  five:
+    command: eval
+    model: ${actor}
+    thinker.model: ${many_nodes}
+    strategy: react,ttexplore,reflexion,best-of-n,ttexplore-best-of-n
+    split: ${split}
+    episodes: ${tasks}
