@@ -65,6 +65,7 @@ static void add_cost(esp_tally *t, const esp_episode *e, size_t first) {
 
 void esp_tally_add(esp_tally *t, const esp_episode *e) {
     t->episodes++;
+    t->advised += e->thoughts.len && e->thoughts.items[e->thoughts.len - 1].guidance.len;
     if (e->end == ESP_END_FAILED) {
         if (t->failed++) return;
         esp_error_set(&t->first_failure, "%s", e->failure);
@@ -97,8 +98,12 @@ double esp_tally_mean(const esp_tally *t, double sum) {
     return t->episodes > t->failed ? sum / (double)(t->episodes - t->failed) : NAN;
 }
 
+bool esp_tally_is_fruitless(const esp_tally *t) {
+    return !t->turns && (t->advised || !t->thoughts);
+}
+
 esp_status esp_tally_check(const esp_tally *t, esp_error *err) {
-    if (t->turns || t->thoughts) return ESP_OK;
+    if (!esp_tally_is_fruitless(t)) return ESP_OK;
     if (t->failed)
         return esp_fail(err, ESP_ERR_IO, "%" PRId64 " episodes failed; the first: %s", t->failed,
                         t->first_failure.message);
@@ -106,7 +111,7 @@ esp_status esp_tally_check(const esp_tally *t, esp_error *err) {
         err, ESP_ERR_INPUT,
         "no episode's first prompt fits the context; raise --%smax-context if the model "
         "allows, or shorten the prompts",
-        t->thoughts_without_room ? "thinker." : "");
+        t->thoughts_without_room && !t->advised ? "thinker." : "");
 }
 
 esp_interval esp_count_interval(int64_t hits, int64_t count) {

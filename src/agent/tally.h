@@ -26,6 +26,7 @@ typedef struct {
     int64_t attempts, turns, rejected, unparsed, cut_off_replies;
     int64_t shortened; /* attempts in which a role's context lost turns */
     int64_t thoughts, malformed, thoughts_without_room;
+    int64_t advised; /* episodes, failed ones too, whose last thought was well formed */
     int64_t tokens_read, tokens_sampled;
     int64_t thinker_read, thinker_sampled; /* its part of those */
     double seconds[ESP_SPEAKERS];
@@ -35,7 +36,10 @@ typedef struct {
 void esp_tally_add(esp_tally *tally, const esp_episode *episode);
 /* A sum's mean over the episodes that did not fail; NaN if all did. */
 double esp_tally_mean(const esp_tally *tally, double sum);
-/* Fails, with the cause, if no episode got as far as one turn or thought. */
+/* Whether no episode got as far as one turn. That is in order where every thought was malformed,
+ * since the actor was then never asked. */
+bool esp_tally_is_fruitless(const esp_tally *tally);
+/* Fails, with the cause, if it is fruitless. */
 esp_status esp_tally_check(const esp_tally *tally, esp_error *err);
 
 typedef struct {

@@ -126,7 +126,7 @@ static esp_status play_round(harvest *h, size_t *room, esp_error *err) {
     ESP_TRY(h->pg->play ? h->pg->play(h->pg, arena, episodes, tasks.len, err)
                         : esp_agent_play(&h->trainer->agent, arena, episodes, tasks.len * size,
                                          (esp_audience){0}, err));
-    if (!*room) *room = tasks.len;
+    if (!*room) *room = h->pg->groups.len + tasks.len;
     for (size_t i = 0; i < tasks.len; i++) ESP_TRY(take_group(h, episodes + i * size, *room, err));
     return ESP_OK;
 }
@@ -139,7 +139,7 @@ static esp_status play_first_round(harvest *h, size_t *room, esp_error *err) {
             return esp_tally_check(&h->pg->tally, err);
         *room = 0;
         ESP_TRY(play_round(h, room, err));
-    } while (!h->pg->tally.turns && !h->pg->tally.thoughts);
+    } while (esp_tally_is_fruitless(&h->pg->tally));
     return ESP_OK;
 }
 

@@ -194,6 +194,32 @@ def test_a_branch_that_fails_once_is_played_again(train):
     assert (step["retried"], step["failed"]) == (2, 0)
 
 
+def test_malformed_thoughts_do_not_keep_a_run_going_whose_actor_is_down(train):
+    with cast(lambda _: error(500)) as server:
+        assert "answered 500" in train(server, "--group-size", 4, "--control=false", status=1)
+
+
+def test_a_run_whose_actor_never_has_room_stops(train, tiny):
+    flags = ["--model", tiny, "--max-context", 8, "--group-size", 4, "--control=false"]
+    with cast(None) as server:
+        assert "raise --max-context" in train(server, *flags, status=2)
+
+
+def test_a_batch_that_the_actor_never_played_makes_way_for_the_next(train, stuck, tmp_path):
+    def actor(request):
+        return error(500) if "task 0" in text_of(request) else heeding("up")(request)
+
+    (first,), (second,) = read(stuck), read(stuck)
+    second["episode"]["task"], second["episode"]["turns"][0]["observation"] = 1, "task 1"
+    flags = ["--data", harness.write_records(tmp_path / "two.jsonl", [first, second])]
+    with cast(actor) as server:
+        flags += ["--batch-size", 1, "--shuffle=false", "--control=false"]
+        (step,), episodes = train(server, *flags)
+    played = [e for e in episodes if e["end"] != "failed"]
+    assert step["episodes"] == 24 and step["solved"] > 0
+    assert step["tokens_trained"] == sum(e["thoughts"][0]["tokens_sampled"] for e in played)
+
+
 def test_a_replay_that_differs_from_the_record_is_a_failure(train, tmp_path):
     (tmp_path / "mood").write_text(", gloomily")
     with cast(heeding("up")) as server:
@@ -213,10 +239,10 @@ def test_the_thinker_learns_to_say_what_helps(flags, train):
 
 def test_the_shared_history_is_computed_once_for_each_tree(tiny, tmp_path):
     """Twelve more branches cost their own tokens, and not the 200 words before them."""
-    flags = [*methods.thinking(tiny), *harness.worker("wordy", 1), "--model", tiny]
+    flags = [*methods.thinking(tiny), *harness.worker("wordy", 1)]
     stage = {key[2:]: str(value) for key, value in zip(flags[::2], flags[1::2], strict=True)}
     stage |= {"command": "train", "method": "ttexplore", "batch_size": 1, "steps": 1}
-    stage |= {"max_new_tokens": 1, "kl": 0}
+    stage |= {"model": stage["thinker.model"], "system": "", "max_new_tokens": 1, "kl": 0}
     sampler, learner = [], []
     for size in (4, 16):
         recipe, out = tmp_path / "recipe.yaml", tmp_path / str(size)
@@ -230,6 +256,7 @@ def test_the_shared_history_is_computed_once_for_each_tree(tiny, tmp_path):
         sampler.append(summary["rl"]["sampler_tokens_computed"])
         learner.append(step["tokens_computed"])
         (history,) = histories
+        assert step["turns"] and not step["context_full"]
         assert 200 < history <= learner[-1] <= history + step["tokens_trained"]
     assert sampler[0] < 2 * history + 200 + 4 * 40
     assert sampler[1] - sampler[0] < 12 * 40
