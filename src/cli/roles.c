@@ -82,8 +82,11 @@ static esp_status lend_model(const cli_call *call, bool *same, esp_error *err) {
                         "the thinker has no model; give --thinker.model or --thinker.scripted");
     *same = !c->adapter && !c->dtype && !c->chat_template && !c->chat_template_kwargs &&
             !c->max_context;
+    esp_source base = {actor->model};
+    if (c->adapter && !esp_is_endpoint(actor->model)) /* which may name an adapter itself */
+        ESP_TRY(esp_source_find(call->arena, actor->model, NULL, call->monitor, &base, err));
     *c = (esp_lm_config){
-        actor->model,
+        base.name,
         c->adapter ? c->adapter : actor->adapter,
         c->dtype ? c->dtype : actor->dtype,
         c->chat_template ? c->chat_template : actor->chat_template,

@@ -277,6 +277,9 @@ def test_two_adapters_on_one_base_each_play_as_they_do_alone(tiny, tmp_path):
     harness.run("eval", *flags, "--thinker.adapter", thinker, *thinking)
     both = json.loads((tmp_path / "out.jsonl").read_text())
     assert both["turns"] == alone["turns"]
+    by_its_run = ["--model", actor.parent, *flags[flags.index("--episodes") :], *harness.ROOM]
+    harness.run("eval", *by_its_run, "--thinker.adapter", thinker, *thinking)
+    assert json.loads((tmp_path / "out.jsonl").read_text()) == both
     first, second = both["turns"]
     prompt = f"Goal: {both['goal']}\n{first['observation']}\n1. {first['action']}\n"
     chat = json.dumps({"messages": [{"role": "user", "content": prompt + second["observation"]}]})
