@@ -15,7 +15,7 @@ defaults:
   agentboard.tasks: ${data}/agentboard
 
 stages:
-  before: {command: eval, env: "${benchmarks}", model: "${model}"}
+  before: {command: eval, env: "${benchmarks}", model: "${model}", strategy: react}
 
   actor:
     command: train

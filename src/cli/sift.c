@@ -80,7 +80,9 @@ const cli_command cli_sift = {
     .options =
         (const esp_option_group *const[]){&group, &esp_difficulty_options, &cli_playing_options,
                                           CLI_ACTOR_OPTIONS, &esp_machine_options, NULL},
-    .defaults = (const char *const[]){"temperature", "0", CLI_PLAYER_DEFAULTS, NULL},
+    /* Named, so that replies are asked for and read as they will be with a thinker. */
+    .defaults =
+        (const char *const[]){"strategy", "react", "temperature", "0", CLI_PLAYER_DEFAULTS, NULL},
     .takes_env = true,
     .on_all_ranks = true,
     .out_suffix = ".jsonl",

@@ -243,7 +243,8 @@ static esp_status settle(esp_options *o, esp_speaker *learner, esp_error *err) {
     if (*learner == ESP_ACTOR && (train->data || train->eval_data))
         return esp_fail(err, ESP_ERR_INPUT,
                         "the actor learns from whole episodes; leave out --data and --eval-data");
-    if (*learner == ESP_ACTOR) return ESP_OK;
+    /* Named, so that replies are asked for and read as they will be with a thinker. */
+    if (*learner == ESP_ACTOR) return esp_options_prefer(o, "strategy", "react", err);
     if (!agent->strategy) ESP_TRY(esp_options_set(o, ESP_STR("strategy"), "ttexplore", err));
     if (train->data && !train->steps) ESP_TRY(esp_options_prefer(o, "epochs", "3", err));
     return esp_options_prefer(o, "temperature", "0", err); /* so that only the thoughts differ */

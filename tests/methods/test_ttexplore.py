@@ -62,6 +62,12 @@ def test_the_filter_keeps_medium_and_hard_sub_tasks_with_the_weak_actor_s_steps(
     assert kept[0]["episode"]["last_observation"] == "saw wander"
 
 
+def test_the_filter_reads_a_reply_as_the_thinker_s_training_will(tmp_path):
+    flags = [*ladder(), "--data", cut(tmp_path, "win"), "--json", "--out", tmp_path / "kept"]
+    with cast(lambda _: "Action: up\nThat should do it.") as server:
+        assert json.loads(harness.run("sift", *server.actor, *flags).stdout)["easy"] == 1
+
+
 def test_cold_start_data_is_what_the_teacher_was_asked_and_said(tmp_path):
     def teacher(request):
         return "no tags" if "\n3. " in text_of(request) else thought("climb")
@@ -299,6 +305,13 @@ def test_the_actor_trains_on_its_own_tokens_and_never_on_guidance(tiny, tmp_path
         (step,), episodes = harness.metrics(run), read(run / "episodes.jsonl")
         assert step["tokens_trained"] == sum(len(t["ids"]) for e in episodes for t in e["turns"])
         assert step["grad_norm"] > 0
+
+
+def test_the_actor_s_replies_are_read_as_the_five_strategies_read_them(tiny, tmp_path):
+    flags = ["--method", "ttexplore", "--train-actor-or-thinker", "actor", "--model", tiny]
+    flags += [*ladder(), "--max-new-tokens", 1, "--max-turns", 1, "--batch-size", 1, "--steps", 1]
+    harness.run("train", *flags, "--out", tmp_path / "run")
+    assert all(e["turns"][0].get("unparsed") for e in read(tmp_path / "run" / "episodes.jsonl"))
 
 
 @pytest.mark.parametrize(
