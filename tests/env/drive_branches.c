@@ -6,7 +6,8 @@
 
 #include <stdio.h>
 
-static const esp_env_kind *const kinds[] = {&esp_env_python, &esp_env_jericho, &esp_env_locks, NULL};
+static const esp_env_kind *const kinds[] = {&esp_env_python, &esp_env_jericho, &esp_env_locks,
+                                            NULL};
 
 static esp_status step(esp_arena *arena, const esp_env *env, void *episode, int index,
                        const char *action, esp_error *err) {
@@ -31,7 +32,8 @@ static esp_status drive(esp_arena *arena, int argc, char **argv, esp_error *err)
     int end = 2;
     while (end < argc && strcmp(argv[end], "--") != 0) end++;
     if (end >= argc) return esp_fail(err, ESP_ERR_INPUT, "give ENV [OPTIONS] -- ACTION...");
-    for (size_t i = 0; kinds[i]; i++) if (kinds[i]->options) ESP_TRY(esp_options_add(&options, kinds[i]->options, err));
+    for (size_t i = 0; kinds[i]; i++)
+        if (kinds[i]->options) ESP_TRY(esp_options_add(&options, kinds[i]->options, err));
     ESP_TRY(esp_options_add(&options, &esp_agentboard_options, err));
     ESP_TRY(esp_options_parse(&options, end - 2, argv + 2, &words, err));
     char **actions = argv + end + 1;
