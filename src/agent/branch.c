@@ -2,6 +2,10 @@
 
 #include <assert.h>
 
+#define REPLAY_REMEDY                                                                              \
+    "use the --env and the options that it was first played with, and let the task and its seed "  \
+    "decide all chance"
+
 esp_origin esp_origin_at(const esp_episode *episode, size_t turns) {
     assert(turns <= episode->turns.len);
     return (esp_origin){episode, turns, NULL, PTHREAD_MUTEX_INITIALIZER};
@@ -28,9 +32,17 @@ static esp_status check_same(esp_str got, esp_str want, size_t turns, esp_error 
     same -= ESP_MIN(same, 20);
     return esp_fail(err, ESP_ERR_IO,
                     "after %zu turns of a replay the environment says \"%.*s\" where it had said "
-                    "\"%.*s\"; let the task and its seed decide all chance, or give it snapshots",
+                    "\"%.*s\"; " REPLAY_REMEDY,
                     turns, ESP_STR_BRIEF(esp_str_from(got, same)),
                     ESP_STR_BRIEF(esp_str_from(want, same)));
+}
+
+/* How a step differs from its record, or NULL. A sub-task is judged against the record's progress.
+ */
+static const char *fault_of(const esp_step *step, const esp_turn *turn) {
+    if (step->state != ESP_RUNNING) return "ends the episode";
+    if (step->reward != turn->reward) return "has another reward";
+    return step->progress != turn->progress ? "has another progress" : NULL;
 }
 
 static esp_status replay(const esp_origin *origin, esp_play *p, esp_error *err) {
@@ -47,11 +59,10 @@ static esp_status replay(const esp_origin *origin, esp_play *p, esp_error *err) 
         ESP_TRY(esp_check_stop(p->agent->monitor, err));
         ESP_TRY(env->ops->step(p->state, turn->action, p->scratch, &step, err));
         ESP_TRY(check_same(step.observation, esp_episode_observation(from, i + 1), i + 1, err));
-        if (step.reward != turn->reward || step.state != ESP_RUNNING)
-            return esp_fail(err, ESP_ERR_IO,
-                            "turn %zu of a replay %s; let the task and its seed decide all chance",
-                            i + 1,
-                            step.state != ESP_RUNNING ? "ends the episode" : "has another reward");
+        const char *fault = fault_of(&step, turn);
+        if (fault)
+            return esp_fail(err, ESP_ERR_IO, "turn %zu of a replay %s; " REPLAY_REMEDY, i + 1,
+                            fault);
         esp_arena_clear(p->scratch);
     }
     return ESP_OK;

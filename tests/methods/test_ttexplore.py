@@ -234,6 +234,12 @@ def test_a_replay_that_differs_from_the_record_is_a_failure(train, tmp_path):
     assert not server.requests
 
 
+def test_a_replay_whose_progress_differs_is_a_failure_and_no_solution(train):
+    with cast(heeding("wander")) as server:
+        message = train(server, *ladder(gain=0.5), "--group-size", 2, status=1)
+    assert "turn 4 of a replay has another progress; use the --env" in message
+
+
 @pytest.mark.parametrize("flags", [[], ["--adv-revise"]])
 def test_the_thinker_learns_to_say_what_helps(flags, train):
     with cast(heeding("up", right="lose")) as server:
