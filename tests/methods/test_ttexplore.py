@@ -98,13 +98,17 @@ def test_the_scripted_teacher_plans_what_makes_progress(tmp_path):
         assert plans == [", ".join(actions(episode)[i : i + 2]) + "." for i in (2, 4)]
 
 
-def test_nothing_is_learned_from_test_tasks(tmp_path):
+def test_nothing_is_learned_from_test_tasks(tiny, tmp_path):
     flags = ["--env", "locks:4", "--expert", "--thinker.scripted", "--episodes", 2]
     harness.run("eval", *flags, "--out", tmp_path / "test.jsonl")
     refused = harness.run(
         "thoughts", "--data", tmp_path / "test.jsonl", "--out", tmp_path, status=2
     )
     assert "test.jsonl, line 1" in refused.stderr and "test task" in refused.stderr
+    harness.run("subtasks", "--data", tmp_path / "test.jsonl", "--out", tmp_path / "cut.jsonl")
+    flags = ["--method", "ttexplore", "--model", tiny, *flags[:2], "--data", tmp_path / "cut.jsonl"]
+    refused = harness.run("train", *flags, "--out", tmp_path / "run", status=2)
+    assert "cut.jsonl, line 1" in refused.stderr and "test task" in refused.stderr
 
 
 # Training. The small thinker advises "left" or "right", or else forgets the tags.
