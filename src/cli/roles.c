@@ -160,6 +160,10 @@ static esp_status check_thinker(const casting *c, bool thinks, esp_error *err) {
     if (!thinks && thinker_sources(c->call))
         esp_warn(c->call->monitor,
                  "no --strategy here has a thinker, so the one given is not used");
+    if (thinks && c->learner.speaker != ESP_THINKER && !config->every && !config->stall)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "nothing would call the thinker; set --thinker.every or --thinker.stall "
+                        "above 0, or use --strategy react");
     return ESP_OK;
 }
 

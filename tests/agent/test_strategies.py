@@ -297,6 +297,7 @@ def test_two_adapters_on_one_base_each_play_as_they_do_alone(tiny, tmp_path):
         (["--strategy", "ttexplore"], "--thinker.model"),
         (["--thinker.scripted", "--thinker.model", "x"], "only one of"),
         (["--thinker.random", "/dev/null"], "/dev/null"),
+        (["--thinker.scripted", "--thinker.every", "0"], "nothing would call"),
     ],
 )
 def test_mistakes_in_casting_are_named(flags, words):
