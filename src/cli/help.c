@@ -89,10 +89,9 @@ void cli_help(const cli_call *call, esp_buf *out) {
     const cli_command *c = call->command;
     esp_buf_printf(out, "Usage: espalier %s %s\n\n%s\n", c->name, c->usage, c->summary);
     put_choices(call, out);
-    const esp_option_group *group = NULL;
     for (size_t i = 0; i < call->options.settings.len; i++) {
         const esp_setting *s = &call->options.settings.items[i];
-        if (s->group != group) esp_buf_printf(out, "\n%s:\n", (group = s->group)->title);
+        if (i == 0 || s->group != s[-1].group) esp_buf_printf(out, "\n%s:\n", s->group->title);
         esp_buf text = {call->arena};
         put_meaning(&text, s);
         if (default_of(c, s)) esp_buf_printf(&text, " [%s]", default_of(c, s));

@@ -1,4 +1,4 @@
-"""The thinker's pipeline: cold start, sub-tasks, the filter, and training against a frozen actor."""
+"""The thinker's pipeline: cold start, sub-tasks, the filter, training against a frozen actor."""
 
 import json
 import re
