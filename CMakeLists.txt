@@ -32,7 +32,8 @@ add_compile_definitions(_GNU_SOURCE ESP_VERSION="${PROJECT_VERSION}")
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
-                  json-c yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto liblzma zlib)
+                  json-c yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto liblzma zlib
+                  libzstd snappy)
 
 if(ESP_CUDA)
   include(CheckLanguage)

@@ -18,6 +18,8 @@ build libcurl4-openssl-dev pkg-config --exists libcurl
 build libssl-dev pkg-config --exists libcrypto
 build liblzma-dev pkg-config --exists liblzma
 build zlib1g-dev pkg-config --exists zlib
+build libzstd-dev pkg-config --exists libzstd
+build libsnappy-dev pkg-config --exists snappy
 build ca-certificates has_certificates
 test libcmocka-dev pkg-config --exists cmocka
 test libopenmpi-dev command -v mpicc

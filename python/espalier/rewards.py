@@ -22,6 +22,11 @@ def read_lines(path: Path) -> Iterator[tuple[str, object]]:
         lines = path.read_bytes().split(b"\n")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    if lines[0].startswith(b"PAR1"):
+        raise InputError(
+            f"{path} is Parquet, which this package cannot read; give its rows instead, "
+            "as pyarrow.parquet.read_table(path).to_pylist() does"
+        )
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():

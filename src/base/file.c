@@ -75,8 +75,7 @@ static void unmap(void *object) {
     munmap((void *)mapped->ptr, mapped->len);
 }
 
-static esp_status map_all(esp_arena *arena, int fd, const char *path, esp_str *out,
-                          esp_error *err) {
+esp_status esp_fd_map(esp_arena *arena, int fd, const char *path, esp_str *out, esp_error *err) {
     struct stat info;
     if (fstat(fd, &info)) return esp_fail_errno(err, "read", path);
     if (!S_ISREG(info.st_mode))
@@ -94,7 +93,7 @@ static esp_status map_all(esp_arena *arena, int fd, const char *path, esp_str *o
 esp_status esp_file_map(esp_arena *arena, const char *path, esp_str *out, esp_error *err) {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0) return esp_fail_errno(err, "read", path);
-    esp_status status = map_all(arena, fd, path, out, err);
+    esp_status status = esp_fd_map(arena, fd, path, out, err);
     close(fd);
     return status;
 }

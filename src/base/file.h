@@ -17,6 +17,8 @@ esp_status esp_file_read(esp_arena *arena, const char *path, size_t limit, esp_s
                          esp_error *err);
 /* Maps a file read-only, for as long as the arena lives. */
 esp_status esp_file_map(esp_arena *arena, const char *path, esp_str *out, esp_error *err);
+/* The same for an open file, which may then be closed. */
+esp_status esp_fd_map(esp_arena *arena, int fd, const char *path, esp_str *out, esp_error *err);
 /* Lets the system drop mapped bytes from this process's memory; they can still be read. */
 void esp_file_evict(esp_str mapped);
 enum { ESP_MAPPED_SLICE = 2 << 20 /* about how much to read between evictions */ };

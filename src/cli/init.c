@@ -13,7 +13,7 @@ typedef struct {
 
 static const esp_option options[] = {
     {ESP_FIELD(init_config, data), .value = "FILE",
-     .help = "Text for the tokenizer: a plain file, or the strings in a .jsonl file's records."},
+     .help = "Text for the tokenizer: a plain file, or the strings in a .jsonl or .parquet file."},
     {ESP_FIELD(init_config, out), .value = "DIR", .help = "The new model's folder."},
     {ESP_FIELD(init_config, seed), .initial = "0", .max = 1e18, .help = "Decides the weights."},
 };
@@ -43,7 +43,8 @@ static esp_status add_strings(corpus *c, json_object *value, esp_error *err) {
 }
 
 static esp_status add_file(esp_arena *scratch, corpus *c, const char *path, esp_error *err) {
-    if (!esp_str_ends(esp_cstr(path), ESP_STR(".jsonl"))) {
+    if (!esp_str_ends(esp_cstr(path), ESP_STR(".jsonl")) &&
+        !esp_str_ends(esp_cstr(path), ESP_STR(".parquet"))) {
         esp_str text;
         ESP_TRY(esp_file_read(scratch, path, MAX_TEXT, &text, err));
         if (esp_utf8_valid_prefix(text) < text.len)

@@ -1,15 +1,14 @@
 #include "data/records.h"
 
 #include "base/file.h"
+#include "data/parquet/parquet.h"
+#include "data/spool.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A smaller file is copied, so that editing it cannot disturb a run; a larger one is mapped. */
-#define LARGEST_COPY ((off_t)64 << 20)
 #define LARGEST_STREAM ((size_t)2 << 30)
 
 typedef struct {
@@ -18,56 +17,76 @@ typedef struct {
 } record;
 
 struct esp_records {
-    const char *name; /* for messages */
-    esp_str bytes;
-    char *copy; /* from malloc, so that growing it leaves nothing behind */
+    const char *name, *unit; /* for messages */
+    esp_contents text;
     ESP_VEC(record) index;
 };
 
-static void release_copy(void *records) { free(((esp_records *)records)->copy); }
-
 /* Reads to the end, or until the last line is too long, which indexing then reports. */
-static esp_status copy_stream(esp_records *records, int fd, esp_error *err) {
-    size_t len = 0, cap = 0, line_start = 0;
-    while (len - line_start <= ESP_MAX_RECORD + sizeof "\xEF\xBB\xBF\r") {
-        if (len == cap) {
-            if (cap >= LARGEST_STREAM)
-                return esp_fail(err, ESP_ERR_INPUT,
-                                "%s is over the limit of 2 GiB for a pipe; save it to a file",
-                                records->name);
-            cap = cap ? 2 * cap : 65536;
-            char *grown = realloc(records->copy, cap);
-            ESP_NEED(grown);
-            records->copy = grown;
-        }
-        ssize_t got = read(fd, records->copy + len, cap - len);
+static esp_status copy_stream(esp_arena *arena, int fd, const char *name, esp_contents *out,
+                              esp_error *err) {
+    esp_spool *spool;
+    ESP_TRY(esp_spool_new(arena, &spool, err));
+    char part[16384];
+    for (size_t len = 0, line_start = 0;
+         len - line_start <= ESP_MAX_RECORD + sizeof "\xEF\xBB\xBF\r";) {
+        if (len >= LARGEST_STREAM)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "%s is over the limit of 2 GiB for a pipe; save it to a file", name);
+        ssize_t got = read(fd, part, sizeof part);
         if (got == 0) break;
         if (got < 0 && errno == EINTR) continue;
-        if (got < 0) return esp_fail_errno(err, "read", records->name);
-        size_t newline =
-            esp_str_find_last((esp_str){records->copy + len, (size_t)got}, ESP_STR("\n"));
+        if (got < 0) return esp_fail_errno(err, "read", name);
+        ESP_TRY(esp_spool_add(spool, (esp_str){part, (size_t)got}, err));
+        size_t newline = esp_str_find_last((esp_str){part, (size_t)got}, ESP_STR("\n"));
         if (newline != ESP_NOT_FOUND) line_start = len + newline + 1;
         len += (size_t)got;
     }
-    records->bytes = (esp_str){records->copy, len};
-    return ESP_OK;
+    return esp_spool_finish(spool, out, err);
 }
 
-static esp_status load(esp_arena *arena, esp_records *records, const char *path, esp_error *err) {
-    ESP_TRY(esp_arena_defer(arena, release_copy, records, err));
-    if (!strcmp(path, "-")) {
-        records->name = "standard input";
-        return copy_stream(records, STDIN_FILENO, err);
-    }
-    ESP_NEED(records->name = esp_strdup(arena, esp_cstr(path)));
+/* A smaller file is copied, so that editing it cannot disturb a run; a larger one is mapped. */
+static esp_status load(esp_arena *arena, const char *path, esp_records *records, esp_error *err) {
+    if (!strcmp(path, "-"))
+        return copy_stream(arena, STDIN_FILENO, records->name, &records->text, err);
     struct stat info;
-    if (stat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > LARGEST_COPY)
-        return esp_file_map(arena, path, &records->bytes, err);
+    if (stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
+        (size_t)info.st_size > ESP_SPOOL_IN_MEMORY) {
+        records->text.mapped = true;
+        return esp_file_map(arena, path, &records->text.bytes, err);
+    }
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return esp_fail_errno(err, "read", path);
-    esp_status status = copy_stream(records, fd, err);
+    esp_status status = copy_stream(arena, fd, path, &records->text, err);
     close(fd);
     return status;
+}
+
+typedef struct {
+    esp_contents source;
+    esp_spool *lines;
+    size_t since_eviction;
+} conversion;
+
+static esp_status add_row(void *context, esp_str line, esp_error *err) {
+    conversion *c = context;
+    c->since_eviction += line.len;
+    if (c->source.mapped && c->since_eviction > ESP_MAPPED_SLICE) {
+        esp_file_evict(c->source.bytes);
+        c->since_eviction = 0;
+    }
+    return esp_spool_add(c->lines, line, err);
+}
+
+/* Rows are unpacked once, as training visits them in random order and a page holds thousands. */
+static esp_status convert_parquet(esp_arena *arena, esp_records *records, esp_error *err) {
+    conversion c = {records->text};
+    records->unit = "row";
+    ESP_TRY(esp_spool_new(arena, &c.lines, err));
+    ESP_TRY(ESP_WITH_ARENA(esp_parquet_rows, records->name, c.source.bytes, add_row, &c, err));
+    ESP_TRY(esp_spool_finish(c.lines, &records->text, err));
+    if (records->text.bytes.len) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT, "%s has no rows; name a file that has some", records->name);
 }
 
 /* What the text is, and what to do, if it is something often mistaken for JSON Lines. */
@@ -76,7 +95,6 @@ static const char *other_format(esp_str text) {
         return "is compressed with gzip; unpack it with gunzip";
     if (esp_str_starts(text, ESP_STR("\x28\xB5\x2F\xFD")))
         return "is compressed with zstd; unpack it with unzstd";
-    if (esp_str_starts(text, ESP_STR("PAR1"))) return "is a Parquet file; convert it to JSON Lines";
     if (esp_str_starts(text, ESP_STR("\xFF\xFE")) || esp_str_starts(text, ESP_STR("\xFE\xFF")) ||
         esp_str_starts(text, ESP_STR("{\0")) || esp_str_starts(text, ESP_STR("\0{")))
         return "is UTF-16 text; save it as UTF-8";
@@ -90,10 +108,11 @@ static const char *other_format(esp_str text) {
 
 /* Keeps a mapped file out of memory. The system reads in more than is asked for, on both sides. */
 static void evict_around(const esp_records *records, esp_str part) {
-    if (records->copy) return;
-    const size_t at = (size_t)(part.ptr - records->bytes.ptr);
-    esp_file_evict(esp_str_slice(records->bytes, at - ESP_MIN(at, ESP_MAPPED_SLICE),
-                                 ESP_MIN(at + part.len + ESP_MAPPED_SLICE, records->bytes.len)));
+    if (!records->text.mapped) return;
+    const size_t at = (size_t)(part.ptr - records->text.bytes.ptr);
+    esp_file_evict(
+        esp_str_slice(records->text.bytes, at - ESP_MIN(at, ESP_MAPPED_SLICE),
+                      ESP_MIN(at + part.len + ESP_MAPPED_SLICE, records->text.bytes.len)));
 }
 
 static esp_status index_lines(esp_arena *arena, esp_records *records, esp_str text,
@@ -119,8 +138,17 @@ static esp_status index_lines(esp_arena *arena, esp_records *records, esp_str te
 esp_status esp_records_open(esp_arena *arena, const char *path, esp_records **out, esp_error *err) {
     esp_records *records;
     ESP_ALLOC(arena, records, 1);
-    ESP_TRY(load(arena, records, path, err));
-    esp_str text = records->bytes;
+    records->unit = "line";
+    ESP_NEED(records->name =
+                 esp_strdup(arena, esp_cstr(strcmp(path, "-") ? path : "standard input")));
+    esp_arena *source;
+    ESP_TRY(esp_arena_child(arena, &source, err));
+    ESP_TRY(load(source, path, records, err));
+    if (esp_is_parquet(records->text.bytes)) {
+        ESP_TRY(convert_parquet(arena, records, err));
+        esp_arena_clear(source);
+    }
+    esp_str text = records->text.bytes;
     if (esp_str_starts(text, ESP_STR("\xEF\xBB\xBF"))) text = esp_str_from(text, 3);
     const char *problem = other_format(text);
     if (problem) return esp_fail(err, ESP_ERR_INPUT, "%s %s", records->name, problem);
@@ -136,14 +164,14 @@ size_t esp_records_count(const esp_records *records) { return records->index.len
 
 esp_status esp_records_hash(const esp_records *records, esp_hash *hash, const esp_monitor *monitor,
                             esp_error *err) {
-    if (!records->copy) return esp_hash_add_mapped(hash, records->bytes, monitor, err);
-    esp_hash_add(hash, records->bytes);
+    if (records->text.mapped) return esp_hash_add_mapped(hash, records->text.bytes, monitor, err);
+    esp_hash_add(hash, records->text.bytes);
     return ESP_OK;
 }
 
 size_t esp_records_memory(const esp_records *records) {
     /* The index doubled as it grew, and left its smaller selves in the arena. */
-    return (records->copy ? records->bytes.len : 0) +
+    return (records->text.mapped ? 0 : records->text.bytes.len) +
            sizeof(record) * (records->index.len + records->index.cap);
 }
 
@@ -162,6 +190,7 @@ esp_status esp_records_get(const esp_records *records, size_t index, esp_arena *
 esp_status esp_records_blame(const esp_records *records, size_t index, esp_status status,
                              esp_error *err) {
     if (status)
-        esp_error_prefix(err, "%s, line %zu", records->name, records->index.items[index].line);
+        esp_error_prefix(err, "%s, %s %zu", records->name, records->unit,
+                         records->index.items[index].line);
     return status;
 }

@@ -1,4 +1,4 @@
-/* Files of records: JSON Lines, one object to a line. */
+/* Files of records: JSON Lines, one object to a line, or Parquet. */
 #pragma once
 
 #include "base/hash.h"
@@ -11,12 +11,12 @@ typedef struct esp_records esp_records;
  * and a file with no record is refused. */
 esp_status esp_records_open(esp_arena *arena, const char *path, esp_records **out, esp_error *err);
 size_t esp_records_count(const esp_records *records);
-/* Adds the file's bytes. */
+/* Adds the file's bytes; for Parquet, those of its rows as JSON Lines. */
 esp_status esp_records_hash(const esp_records *records, esp_hash *hash, const esp_monitor *monitor,
                             esp_error *err);
 /* What they hold in memory. A large file stays on disk. */
 size_t esp_records_memory(const esp_records *records);
-/* Parses one record, which must be an object. A failure names the file and the line. */
+/* Parses one record, which must be an object. A failure names the file and the line or row. */
 esp_status esp_records_get(const esp_records *records, size_t index, esp_arena *arena,
                            json_object **out, esp_error *err);
 /* Puts a record's file and line before the message in `err`, unless `status`, which it returns, is

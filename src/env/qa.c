@@ -235,7 +235,7 @@ static esp_status qa_open(esp_arena *arena, const esp_env_args *args, esp_env **
 const esp_env_kind esp_env_qa = {
     .name = "qa",
     .argument = "FILE",
-    .help = "Questions with known answers, from a JSON Lines file; one turn each.",
+    .help = "Questions with known answers, from a file of records; one turn each.",
     .options = &qa_group,
     .open = qa_open,
 };

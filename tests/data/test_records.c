@@ -62,7 +62,7 @@ TEST(other_formats_are_named) {
     assert_refused(ESP_STR("\xFF\xFE{\0}\0"), "UTF-16");
     assert_refused(ESP_STR("\0{\0}"), "UTF-16");
     assert_refused(ESP_STR("\x1F\x8B\x08\0"), "gzip");
-    assert_refused(ESP_STR("PAR1\x15"), "Parquet");
+    assert_refused(ESP_STR("PAR1\x15"), "Parquet data is damaged (the file is cut off)");
 }
 
 TEST(a_missing_file_or_a_folder_is_bad_input) {

@@ -221,6 +221,8 @@ def test_a_reward_function_reads_its_tasks_and_guards_a_resumed_run(write, tmp_p
     assert "changed" in harness.run(*train, "--steps", 2, "--resume", status=2).stderr
     path.write_text('{"prompt": "a"}\n\n{"prompt"\n')
     assert "tasks.jsonl:3: " in refusal(env)
+    path.write_bytes(b"PAR1\x15\x04PAR1")
+    assert "is Parquet" in refusal(env)
 
 
 def test_the_reward_example():
