@@ -21,7 +21,8 @@ def shim(*args, **options):
 
 def gradient(run):
     """After one step, AdamW's first moment is the gradient times a constant."""
-    return checkpoint(run, 1) / "actor.moment1.safetensors"
+    (moment,) = checkpoint(run, 1).glob("*.moment1.safetensors")
+    return moment
 
 
 @pytest.fixture
