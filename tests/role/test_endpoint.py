@@ -44,7 +44,7 @@ def test_every_setting_is_sent_and_the_answer_is_played(play):
     assert request == {
         "model": "m",
         "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "q0"}],
-        **{"temperature": 0, "top_p": 0.5, "top_k": -1, "min_p": 0, "max_tokens": 128},
+        **{"temperature": 0, "top_p": 0.5, "top_k": -1, "min_p": 0, "max_tokens": 256},
         "stop": ["ee", "DD", "CC", "BB"],
     }
     assert server.keys == {f"Bearer {KEY}"}
@@ -90,7 +90,7 @@ def test_a_server_that_refuses_a_neutral_setting_is_not_sent_it_again(play):
         assert play(server, "--concurrency", 1, *extra, count=3)[0]["success"] == 1
         assert len(server.requests) == 3 + 3
         last = server.requests[-1]
-        assert (last["max_completion_tokens"], last["top_p"], last["user"]) == (128, 0.25, "me")
+        assert (last["max_completion_tokens"], last["top_p"], last["user"]) == (256, 0.25, "me")
         assert "temperature" not in last
         assert "Unknown parameter: 'top_k'" in play(server, "--top-k", 5, status=1)
 
