@@ -21,6 +21,12 @@ static inline esp_str esp_str_slice(esp_str s, size_t begin, size_t end) {
 static inline esp_str esp_str_from(esp_str s, size_t begin) {
     return esp_str_slice(s, begin, s.len);
 }
+/* The number in `width` bytes, at most 8, the lowest first. */
+static inline uint64_t esp_little_endian(const char *bytes, size_t width) {
+    uint64_t value = 0;
+    while (width--) value = value << 8 | (unsigned char)bytes[width];
+    return value;
+}
 
 bool esp_str_equal(esp_str a, esp_str b);
 bool esp_str_starts(esp_str s, esp_str prefix);

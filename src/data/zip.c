@@ -16,12 +16,6 @@ typedef struct {
 } member;
 typedef ESP_VEC(member) members;
 
-static uint64_t number(const char *bytes, int width) {
-    uint64_t value = 0;
-    while (width--) value = value << 8 | (unsigned char)bytes[width];
-    return value;
-}
-
 static bool holds(esp_str zip, uint64_t at, uint64_t bytes) {
     return at <= zip.len && bytes <= zip.len - at;
 }
@@ -42,18 +36,18 @@ static esp_status find_directory(esp_str zip, uint64_t *start, uint64_t *size, e
     for (size_t back = END_BYTES; back <= ESP_MIN(zip.len, END_BYTES + UINT16_MAX); back++) {
         const size_t at = zip.len - back;
         const char *end = record(zip, at, END_BYTES, "PK\5\6");
-        if (!end || number(end + 20, 2) > back - END_BYTES) continue;
-        if (number(end + 4, 2) % UINT16_MAX) /* the largest value defers to zip64 */
+        if (!end || esp_little_endian(end + 20, 2) > back - END_BYTES) continue;
+        if (esp_little_endian(end + 4, 2) % UINT16_MAX) /* the largest value defers to zip64 */
             return esp_fail(err, ESP_ERR_INPUT, "this is one part of a split zip; join the parts");
-        *size = number(end + 12, 4);
-        *start = number(end + 16, 4);
+        *size = esp_little_endian(end + 12, 4);
+        *start = esp_little_endian(end + 16, 4);
         const char *locator =
             at < LOCATOR_BYTES ? NULL : record(zip, at - LOCATOR_BYTES, LOCATOR_BYTES, "PK\6\7");
         if (locator) {
-            end = record(zip, number(locator + 8, 8), END64_BYTES, "PK\6\6");
+            end = record(zip, esp_little_endian(locator + 8, 8), END64_BYTES, "PK\6\6");
             if (!end) return bad_directory(at - LOCATOR_BYTES, err);
-            *size = number(end + 40, 8);
-            *start = number(end + 48, 8);
+            *size = esp_little_endian(end + 40, 8);
+            *start = esp_little_endian(end + 48, 8);
         }
         /* A size that is too small would drop members without a word. */
         const size_t stop = (size_t)(end - zip.ptr);
@@ -64,12 +58,12 @@ static esp_status find_directory(esp_str zip, uint64_t *start, uint64_t *size, e
 
 /* A zip64 field has, in this order, the values that did not fit in 32 bits. */
 static void widen(member *m, esp_str extra) {
-    while (extra.len >= 4 && holds(extra, 4, number(extra.ptr + 2, 2))) {
-        const size_t end = 4 + number(extra.ptr + 2, 2);
+    while (extra.len >= 4 && holds(extra, 4, esp_little_endian(extra.ptr + 2, 2))) {
+        const size_t end = 4 + esp_little_endian(extra.ptr + 2, 2);
         uint64_t *const values[] = {&m->size, &m->packed_size, &m->offset};
-        for (size_t i = 0, at = 4; number(extra.ptr, 2) == ZIP64_FIELD && i < 3; i++) {
+        for (size_t i = 0, at = 4; esp_little_endian(extra.ptr, 2) == ZIP64_FIELD && i < 3; i++) {
             if (*values[i] != UINT32_MAX || at + 8 > end) continue;
-            *values[i] = number(extra.ptr + at, 8);
+            *values[i] = esp_little_endian(extra.ptr + at, 8);
             at += 8;
         }
         extra = esp_str_from(extra, end);
@@ -80,9 +74,10 @@ static void widen(member *m, esp_str extra) {
  * compared: a damaged one could otherwise hide a member. */
 static bool find_bytes(esp_str zip, esp_str name, uint64_t *offset) {
     const char *local = record(zip, *offset, LOCAL_BYTES + name.len, "PK\3\4");
-    if (!local || !esp_str_equal(name, (esp_str){local + LOCAL_BYTES, number(local + 26, 2)}))
+    if (!local ||
+        !esp_str_equal(name, (esp_str){local + LOCAL_BYTES, esp_little_endian(local + 26, 2)}))
         return false;
-    *offset += LOCAL_BYTES + name.len + number(local + 28, 2);
+    *offset += LOCAL_BYTES + name.len + esp_little_endian(local + 28, 2);
     return true;
 }
 
@@ -93,17 +88,17 @@ static esp_status list_wanted(esp_arena *arena, esp_str zip, const esp_archive_v
     for (const esp_str upto = {zip.ptr, at + size}; at < upto.len;) {
         const char *entry = record(upto, at, ENTRY_BYTES, "PK\1\2");
         if (!entry) return bad_directory(at, err);
-        const esp_str name = {entry + ENTRY_BYTES, number(entry + 28, 2)};
-        const size_t extra = number(entry + 30, 2);
-        const size_t bytes = ENTRY_BYTES + name.len + extra + number(entry + 32, 2);
+        const esp_str name = {entry + ENTRY_BYTES, esp_little_endian(entry + 28, 2)};
+        const size_t extra = esp_little_endian(entry + 30, 2);
+        const size_t bytes = ENTRY_BYTES + name.len + extra + esp_little_endian(entry + 32, 2);
         if (!holds(upto, at, bytes)) return bad_directory(at, err);
         member m = {.name = esp_strdup(arena, name),
-                    .flags = number(entry + 8, 2),
-                    .method = number(entry + 10, 2),
-                    .crc = number(entry + 16, 4),
-                    .packed_size = number(entry + 20, 4),
-                    .size = number(entry + 24, 4),
-                    .offset = number(entry + 42, 4)};
+                    .flags = esp_little_endian(entry + 8, 2),
+                    .method = esp_little_endian(entry + 10, 2),
+                    .crc = esp_little_endian(entry + 16, 4),
+                    .packed_size = esp_little_endian(entry + 20, 4),
+                    .size = esp_little_endian(entry + 24, 4),
+                    .offset = esp_little_endian(entry + 42, 4)};
         ESP_NEED(m.name);
         widen(&m, (esp_str){name.ptr + name.len, extra});
         if (!find_bytes(zip, name, &m.offset) || !holds(zip, m.offset, m.packed_size))

@@ -20,15 +20,9 @@ static inline esp_str esp_bytes_take(esp_bytes *b, uint64_t count) {
     return taken;
 }
 
-/* At most 8 bytes, the lowest first. */
-static inline uint64_t esp_little_endian(esp_str s) {
-    uint64_t value = 0;
-    for (size_t i = 0; i < s.len; i++) value |= (uint64_t)(uint8_t)s.ptr[i] << 8 * i;
-    return value;
-}
-
 static inline uint64_t esp_bytes_fixed(esp_bytes *b, size_t width) {
-    return esp_little_endian(esp_bytes_take(b, width));
+    const esp_str taken = esp_bytes_take(b, width);
+    return esp_little_endian(taken.ptr, taken.len);
 }
 
 static inline uint64_t esp_bytes_varint(esp_bytes *b) {

@@ -31,7 +31,7 @@ bool esp_is_parquet(esp_str file) {
 
 /* As Python writes it: a whole value keeps its point, and NaN and Infinity their names. */
 static void put_real(esp_buf *b, const char *key, esp_str bytes) {
-    const uint64_t bits = esp_little_endian(bytes);
+    const uint64_t bits = esp_little_endian(bytes.ptr, bytes.len);
     const union {
         uint32_t bits;
         float value;
@@ -64,13 +64,13 @@ static esp_status put_leaf(esp_buf *b, const char *key, const esp_parquet_field 
     } else if (f->kind == ESP_PARQUET_REAL) {
         put_real(b, key, value);
     } else if (f->kind == ESP_PARQUET_BOOL) {
-        esp_put_bool(b, key, esp_little_endian(value));
+        esp_put_bool(b, key, esp_little_endian(value.ptr, value.len));
     } else if (f->kind == ESP_PARQUET_SIGNED) {
-        const uint64_t bits = esp_little_endian(value);
+        const uint64_t bits = esp_little_endian(value.ptr, value.len);
         esp_put_int(b, key, f->width == 4 ? (int32_t)bits : (int64_t)bits);
     } else {
         char digits[24];
-        snprintf(digits, sizeof digits, "%" PRIu64, esp_little_endian(value));
+        snprintf(digits, sizeof digits, "%" PRIu64, esp_little_endian(value.ptr, value.len));
         esp_put_raw(b, key, esp_cstr(digits));
     }
     return ESP_OK;
@@ -175,7 +175,7 @@ static esp_status read_footer(esp_arena *arena, reader *r, esp_thrift *footer, e
     if (!esp_str_starts(file, ENCRYPTED_MAGIC)) {
         if (file.len < 12 || !esp_str_ends(file, MAGIC))
             return esp_parquet_damaged(err, "the file is cut off");
-        const size_t end = file.len - 8, len = esp_little_endian(esp_str_slice(file, end, end + 4));
+        const size_t end = file.len - 8, len = esp_little_endian(file.ptr + end, 4);
         if (len > end) return esp_parquet_damaged(err, "the footer has a false length");
         ESP_TRY(
             esp_thrift_read(arena, &(esp_bytes){esp_str_slice(file, end - len, end)}, footer, err));
