@@ -24,8 +24,8 @@ static void *carry(courier *c, const void *items, size_t bytes) {
 #define CARRY_VEC(c, vec)                                                                          \
     ((vec).cap = (vec).len, (vec).items = carry(c, (vec).items, (vec).len * sizeof *(vec).items))
 
-_Static_assert(sizeof(esp_episode) == 400 && sizeof(esp_turn) == 104 && sizeof(esp_thought) == 72 &&
-                   sizeof(esp_branch) == 96,
+_Static_assert(sizeof(esp_episode) == 416 && sizeof(esp_turn) == 104 && sizeof(esp_thought) == 72 &&
+                   sizeof(esp_branch) == 96 && sizeof(esp_turn_node) == sizeof(esp_episode) + 184,
                "if the new member is a pointer, carry what it points to");
 
 static void carry_members(courier *c, esp_episode *e) {
@@ -65,33 +65,61 @@ static void carry_members(courier *c, esp_episode *e) {
     }
 }
 
-static void carry_part(courier c, const esp_world *world, int rank, esp_episode *episodes,
-                       size_t count) {
-    const esp_part part = esp_world_part(world, rank, (int64_t)count);
-    for (esp_episode *e = episodes + part.first; e < episodes + part.first + part.count; e++) {
-        const esp_episode own = *e;
-        *e = *(esp_episode *)carry(&c, e, sizeof *e);
-        carry_members(&c, e);
-        e->arena = own.arena;
-        e->origin = own.origin;
-        e->trace.sampler = 1 + rank;
+/* Carries one of an array's things, which `rank` played. */
+typedef void carrier(courier *c, void *things, int64_t index, int rank);
+
+static void carry_episode(courier *c, void *things, int64_t index, int rank) {
+    esp_episode *e = (esp_episode *)things + index;
+    const esp_episode own = *e;
+    *e = *(esp_episode *)carry(c, e, sizeof *e);
+    carry_members(c, e);
+    e->arena = own.arena;
+    e->origin = own.origin;
+    e->trace.sampler = 1 + rank;
+}
+
+static void carry_tree(courier *c, void *things, int64_t index, int rank) {
+    esp_turn_tree *tree = (esp_turn_tree *)things + index;
+    *tree = *(esp_turn_tree *)carry(c, tree, sizeof *tree);
+    tree->nodes.cap = tree->nodes.len;
+    tree->nodes.items = carry(c, tree->nodes.items, tree->nodes.len * sizeof(esp_turn_node *));
+    for (size_t i = 0; i < tree->nodes.len; i++) {
+        esp_turn_node *node = tree->nodes.items[i] = carry(c, tree->nodes.items[i], sizeof *node);
+        carry_members(c, &node->episode);
+        CARRY_TEXT(c, node->reply);
+        CARRY_TEXT(c, node->observation);
+        CARRY_VEC(c, node->outputs);
+        if (!c->out) node->episode.arena = NULL;
+        node->episode.trace.sampler = 1 + rank;
     }
 }
 
+static void carry_part(courier c, const esp_world *world, int rank, carrier *carry_one,
+                       void *things, size_t count) {
+    const esp_part part = esp_world_part(world, rank, (int64_t)count);
+    for (int64_t i = part.first; i < part.first + part.count; i++) carry_one(&c, things, i, rank);
+}
+
 static esp_status exchange(esp_arena *scratch, esp_world *world, esp_arena *arena,
-                           esp_episode *episodes, size_t count, esp_error *err) {
+                           carrier *carry_one, void *things, size_t count, esp_error *err) {
     esp_buf packed = {scratch};
     esp_str mine, *all;
-    carry_part((courier){&packed}, world, esp_rank(world), episodes, count);
+    carry_part((courier){&packed}, world, esp_rank(world), carry_one, things, count);
     ESP_TRY(esp_buf_finish(&packed, &mine, err));
     ESP_TRY(esp_world_share(world, arena, mine, &all, err));
     for (int r = 0; r < esp_ranks(world); r++)
         if (r != esp_rank(world))
-            carry_part((courier){NULL, all[r].ptr}, world, r, episodes, count);
+            carry_part((courier){NULL, all[r].ptr}, world, r, carry_one, things, count);
     return ESP_OK;
 }
 
 esp_status esp_episodes_exchange(esp_world *world, esp_arena *arena, esp_episode *episodes,
                                  size_t count, esp_error *err) {
-    return world ? ESP_WITH_ARENA(exchange, world, arena, episodes, count, err) : ESP_OK;
+    if (!world) return ESP_OK;
+    return ESP_WITH_ARENA(exchange, world, arena, carry_episode, episodes, count, err);
+}
+
+esp_status esp_trees_exchange(esp_world *world, esp_arena *arena, esp_turn_tree *trees,
+                              size_t count, esp_error *err) {
+    return world ? ESP_WITH_ARENA(exchange, world, arena, carry_tree, trees, count, err) : ESP_OK;
 }

@@ -10,17 +10,13 @@ const cli_command *const cli_commands[] = {
 };
 
 const esp_method *const cli_methods[] = {
-    &esp_method_sft,
-    &esp_method_grpo,
-    &esp_method_dr_grpo,
-    &esp_method_dapo,
-    &esp_method_gspo,
-    &esp_method_rloo,
-    &esp_method_reinforce,
-    &esp_method_gigpo,
-    &esp_method_dpo,
-    &esp_method_ttexplore,
-    NULL,
+    &esp_method_sft,       &esp_method_grpo,
+    &esp_method_dr_grpo,   &esp_method_dapo,
+    &esp_method_gspo,      &esp_method_rloo,
+    &esp_method_reinforce, &esp_method_gigpo,
+    &esp_method_dpo,       &esp_method_ttexplore,
+    &esp_method_ppo,       &esp_method_treepo,
+    &esp_method_atpo,      NULL,
 };
 
 const esp_strategy *const cli_strategies[] = {

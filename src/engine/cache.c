@@ -61,14 +61,39 @@ void esp_cache_release(esp_cache *cache, esp_node node) {
     cache->newest = chunk;
 }
 
-static bool evict(esp_cache *cache) {
-    int32_t chunk = cache->oldest;
-    if (chunk < 0) return false;
+/* Frees a chunk with no holds, and gives its parent. */
+static esp_node free_page(esp_cache *cache, int32_t chunk) {
     esp_node parent = cache->tree.chunks[chunk].parent;
     hold(cache, chunk * ESP_PAGE); /* takes it off the list */
     esp_tree_remove(&cache->tree, chunk);
+    cache->pages[chunk].serial = 0;
     esp_cache_release(cache, parent);
+    return parent;
+}
+
+static bool evict(esp_cache *cache) {
+    if (cache->oldest < 0) return false;
+    free_page(cache, cache->oldest);
     return true;
+}
+
+esp_claim esp_cache_claim(esp_cache *cache, esp_node node) {
+    if (node < 0) return (esp_claim){0};
+    esp_cache_page *page = &cache->pages[node / ESP_PAGE];
+    page->claims++;
+    return (esp_claim){page->serial, node / ESP_PAGE};
+}
+
+void esp_cache_forget(esp_cache *cache, esp_claim claim) {
+    if (!claim.serial || claim.page >= cache->tree.count ||
+        cache->pages[claim.page].serial != claim.serial)
+        return;
+    cache->pages[claim.page].claims--;
+    for (esp_node node = claim.page * ESP_PAGE; node >= 0;) {
+        const esp_cache_page *page = &cache->pages[node / ESP_PAGE];
+        if (page->holds || page->claims) break;
+        node = free_page(cache, node / ESP_PAGE);
+    }
 }
 
 bool esp_cache_advance(esp_cache *cache, esp_node *node, int32_t token) {
@@ -79,7 +104,8 @@ bool esp_cache_advance(esp_cache *cache, esp_node *node, int32_t token) {
         if (child == ESP_NO_NODE) return false;
         if (child % ESP_PAGE == 0) {
             /* A new chunk: the hold on its parent passes to it, and the request holds the chunk. */
-            cache->pages[child / ESP_PAGE] = (esp_cache_page){.holds = 1};
+            cache->pages[child / ESP_PAGE] =
+                (esp_cache_page){.holds = 1, .serial = ++cache->serial};
             *node = child;
             return true;
         }

@@ -8,7 +8,15 @@ typedef struct {
     int32_t holds;        /* child chunks, and requests whose last token is here */
     int32_t computed;     /* how many of its tokens have keys and values */
     int32_t older, newer; /* among the chunks with no holds */
+    int32_t claims;       /* finished requests that ended here, and were not forgotten */
+    uint64_t serial;      /* tells it from the page's earlier uses */
 } esp_cache_page;
+
+/* A finished request's interest in its path. Eviction ignores it. All zeros is none. */
+typedef struct {
+    uint64_t serial;
+    int32_t page;
+} esp_claim;
 
 /* Weights that keys and values were computed with. Each has a root of its own. */
 typedef struct {
@@ -23,6 +31,7 @@ typedef struct {
     int32_t oldest, newest;
     ESP_VEC(esp_cache_owner) owners;
     int32_t most_pages;
+    uint64_t serial; /* of the newest page */
     size_t page_bytes;
     esp_room room;
     bool keeping; /* forward passes fill the room's stash, and the keys outlast a run of jobs */
@@ -42,6 +51,10 @@ esp_status esp_cache_root(esp_cache *cache, esp_policy policy, esp_node *out, es
  * in use. A root needs no hold. */
 bool esp_cache_advance(esp_cache *cache, esp_node *node, int32_t token);
 void esp_cache_release(esp_cache *cache, esp_node node);
+
+esp_claim esp_cache_claim(esp_cache *cache, esp_node node);
+/* Frees the pages of the claim's path that nothing else holds or claims. */
+void esp_cache_forget(esp_cache *cache, esp_claim claim);
 
 /* How many of the last tokens on the path to `node` have no keys and values yet. */
 int32_t esp_cache_missing(const esp_cache *cache, esp_node node);

@@ -10,19 +10,29 @@ enum { JOB_STACK = 2 << 20 };
 #define GPU_GATHER_SECONDS 0.0005
 #define POLL_SECONDS 0.05
 
+typedef struct {
+    size_t lane;
+    esp_claim claim;
+} errand;
+
 struct esp_engine {
     ESP_VEC(esp_scheduler *) lanes; /* the serving thread's alone */
     size_t last_lane;
     const esp_monitor *monitor;
     double patience;
     pthread_mutex_t lock; /* guards all below */
-    pthread_cond_t changed;
+    pthread_cond_t changed, more_jobs;
+    esp_arena *arena;
+    ESP_VEC(errand) to_forget;
 
     esp_job *job;
     void *context;
     size_t count, next;
+    size_t running; /* jobs */
+    pthread_t *started;
+    size_t started_count, concurrency;
     size_t threads;   /* that have not ended */
-    size_t busy;      /* of those, the ones that are not waiting for a reply */
+    size_t busy;      /* of those, the ones that are not waiting for a reply or a job */
     double last_wake; /* when jobs last got replies */
     esp_ticket *inbox, **inbox_end;
     esp_status status; /* the first failure */
@@ -37,6 +47,7 @@ typedef struct {
 static void close_engine(void *object) {
     esp_engine *e = object;
     pthread_cond_destroy(&e->changed);
+    pthread_cond_destroy(&e->more_jobs);
     pthread_mutex_destroy(&e->lock);
 }
 
@@ -50,7 +61,9 @@ esp_status esp_engine_new(esp_arena *arena, const esp_model *model, int64_t cont
     e->inbox_end = &e->inbox;
     pthread_mutex_init(&e->lock, NULL);
     pthread_cond_init(&e->changed, NULL);
+    pthread_cond_init(&e->more_jobs, NULL);
     ESP_TRY(esp_arena_defer(arena, close_engine, e, err));
+    ESP_TRY(esp_arena_child(arena, &e->arena, err));
     *out = e;
     return model ? esp_engine_add_lane(e, arena, model, context, cache_tokens, &(size_t){0}, err)
                  : ESP_OK;
@@ -118,6 +131,15 @@ static void admit(esp_engine *e) {
     }
     e->inbox = NULL;
     e->inbox_end = &e->inbox;
+    while (e->to_forget.len) {
+        const errand *x = &e->to_forget.items[--e->to_forget.len];
+        esp_cache_forget(&e->lanes.items[x->lane]->cache, x->claim);
+    }
+}
+
+static esp_status note_errand(esp_engine *e, errand x, esp_error *err) {
+    ESP_PUSH(e->arena, e->to_forget, x);
+    return ESP_OK;
 }
 
 static void serve(esp_engine *e) {
@@ -144,6 +166,7 @@ static void serve(esp_engine *e) {
         pthread_mutex_lock(&e->lock);
         answer(e, done);
     }
+    admit(e); /* the last errands */
 }
 
 esp_status esp_engine_generate(esp_engine *e, const esp_request *request, esp_arena *arena,
@@ -165,41 +188,77 @@ esp_status esp_engine_generate(esp_engine *e, const esp_request *request, esp_ar
     return ticket.status;
 }
 
+esp_status esp_engine_forget(esp_engine *e, size_t lane, esp_claim claim, esp_error *err) {
+    pthread_mutex_lock(&e->lock);
+    const esp_status status = note_errand(e, (errand){lane, claim}, err);
+    pthread_mutex_unlock(&e->lock);
+    return status;
+}
+
+/* With the lock held. A job that is running may yet add some. */
+static bool await_job(esp_engine *e) {
+    while (!e->status && e->next == e->count && e->running) {
+        if (--e->busy == 0) pthread_cond_signal(&e->changed);
+        pthread_cond_wait(&e->more_jobs, &e->lock);
+        e->busy++;
+    }
+    return !e->status && e->next < e->count;
+}
+
 static void *run_jobs(void *argument) {
     esp_engine *e = argument;
     pthread_mutex_lock(&e->lock);
-    while (!e->status && e->next < e->count) {
+    while (await_job(e)) {
         size_t index = e->next++;
+        e->running++;
         pthread_mutex_unlock(&e->lock);
         esp_error error;
         esp_status status = e->job(e->context, index, &error);
         pthread_mutex_lock(&e->lock);
+        e->running--;
         record(e, status, &error);
     }
+    pthread_cond_signal(&e->more_jobs); /* each that ends wakes the next */
     e->threads--;
     if (--e->busy == 0) pthread_cond_signal(&e->changed);
     pthread_mutex_unlock(&e->lock);
     return NULL;
 }
 
-static esp_status run(esp_arena *arena, esp_engine *e, size_t wanted, esp_error *err) {
-    pthread_t *threads;
-    ESP_ALLOC(arena, threads, wanted);
+/* With the lock held. With fewer threads than asked for, the results only come later. */
+static void start_threads(esp_engine *e) {
+    const size_t wanted = ESP_MIN(e->concurrency, e->running + e->count - e->next);
     pthread_attr_t attributes;
-    ESP_NEED(pthread_attr_init(&attributes) == 0);
+    if (e->started_count >= wanted || pthread_attr_init(&attributes)) return;
     pthread_attr_setstacksize(&attributes, JOB_STACK);
+    while (e->started_count < wanted &&
+           !pthread_create(&e->started[e->started_count], &attributes, run_jobs, e)) {
+        e->started_count++;
+        e->threads++;
+        e->busy++;
+    }
+    pthread_attr_destroy(&attributes);
+}
+
+void esp_engine_add_jobs(esp_engine *e, size_t count) {
     pthread_mutex_lock(&e->lock);
-    /* With fewer threads than asked for, the results are the same and only come later. */
-    size_t started = 0;
-    while (started < wanted && !pthread_create(&threads[started], &attributes, run_jobs, e))
-        started++;
-    e->threads = e->busy = started;
+    e->count += count;
+    e->last_wake = esp_now();
+    start_threads(e);
+    while (count--) pthread_cond_signal(&e->more_jobs);
+    pthread_mutex_unlock(&e->lock);
+}
+
+static esp_status run(esp_arena *arena, esp_engine *e, esp_error *err) {
+    ESP_ALLOC(arena, e->started, e->concurrency);
+    pthread_mutex_lock(&e->lock);
+    e->started_count = 0;
+    start_threads(e);
     e->last_wake = esp_now();
     serve(e);
     pthread_mutex_unlock(&e->lock);
-    for (size_t i = 0; i < started; i++) pthread_join(threads[i], NULL);
-    pthread_attr_destroy(&attributes);
-    if (wanted && !started)
+    for (size_t i = 0; i < e->started_count; i++) pthread_join(e->started[i], NULL);
+    if (e->count && !e->started_count)
         return esp_fail(err, ESP_ERR_MEMORY, "cannot start a thread; raise the limit on processes");
     if (e->status) *err = e->error;
     return e->status;
@@ -210,10 +269,11 @@ esp_status esp_engine_run(esp_engine *e, size_t count, size_t concurrency, esp_j
     e->job = job;
     e->context = context;
     e->count = count;
+    e->concurrency = concurrency;
     e->next = 0;
     e->status = ESP_OK;
     /* Starting again from the first page keeps the touched memory to what one run needs. */
     for (size_t i = 0; i < e->lanes.len; i++)
         if (!e->lanes.items[i]->cache.keeping) esp_cache_clear(&e->lanes.items[i]->cache);
-    return ESP_WITH_ARENA(run, e, ESP_MIN(count, concurrency), err);
+    return ESP_WITH_ARENA(run, e, err);
 }

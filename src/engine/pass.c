@@ -97,6 +97,20 @@ static esp_status use_stash(esp_arena *arena, const esp_pack *pack, esp_input *i
     return ESP_OK;
 }
 
+static esp_status read_head(esp_pass *pass, esp_error *err) {
+    ESP_TRY(esp_head_forward(pass->policy.head, pass->hidden, pass->by_target, err));
+    for (size_t i = 0; i < pass->count; i++) pass->logp[i] = pass->by_target[pass->hidden_row[i]];
+    return ESP_OK;
+}
+
+static esp_status teach_head(const esp_pass *pass, const float *dvalues, esp_error *err) {
+    float *by_row = memset(pass->by_target, 0, pass->count * sizeof *by_row);
+    for (size_t i = 0; i < pass->count; i++) by_row[pass->hidden_row[i]] += dvalues[i];
+    ESP_TRY(esp_head_backward(pass->policy.head, pass->hidden, by_row, esp_hidden_grad(pass->space),
+                              err));
+    return esp_backward(pass->space, err);
+}
+
 esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy policy,
                             const esp_pack *pack, double temperature, bool learn, esp_pass *out,
                             esp_error *err) {
@@ -117,6 +131,7 @@ esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy p
                          : pack->recalled ? ESP_PASS_RECALL
                                           : ESP_PASS_LEARN;
     ESP_TRY(esp_forward(space, policy, kind, &in, NULL, &out->hidden, err));
+    if (policy.head) return read_head(out, err);
     if (learn) out->targets.mean = esp_head_mean(space);
     esp_device *dev = policy.model->params.dev;
     ESP_OP(dev, logprobs, out->by_target, out->lse, out->hidden, &policy.model->head.weight->weight,
@@ -127,6 +142,8 @@ esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy p
 
 esp_status esp_pass_backward(const esp_pass *pass, const float *dlogp, esp_mat dhidden,
                              esp_error *err) {
+    assert(!pass->policy.head || !dhidden.data);
+    if (pass->policy.head) return teach_head(pass, dlogp, err);
     esp_device *dev = pass->policy.model->params.dev;
     const esp_param *head = pass->policy.model->head.weight;
     esp_mat total = esp_hidden_grad(pass->space);

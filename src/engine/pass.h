@@ -38,7 +38,7 @@ esp_status esp_pack_add(esp_pack *pack, const esp_sequence *sequence, esp_error 
 void esp_pack_clear(esp_pack *pack);
 
 typedef struct {
-    float *logp;         /* of the pack's scored tokens, in their order */
+    float *logp;         /* of the pack's scored tokens, in their order; a critic's values */
     esp_mat hidden;      /* the final hidden states that predict them, each once */
     int32_t *hidden_row; /* for each scored token, its row of `hidden` */
 
@@ -56,7 +56,7 @@ typedef struct {
 esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy policy,
                             const esp_pack *pack, double temperature, bool learn, esp_pass *out,
                             esp_error *err);
-/* Adds to the policy's gradients, given dLoss/dlogp and optionally dLoss/dhidden, as from a head.
- */
+/* Adds to the policy's gradients, given dLoss/dlogp and, unless it is a critic, optionally
+ * dLoss/dhidden. */
 esp_status esp_pass_backward(const esp_pass *pass, const float *dlogp, esp_mat dhidden,
                              esp_error *err);

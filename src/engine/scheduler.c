@@ -9,13 +9,15 @@ static int32_t step_rows(const esp_model *model) {
 
 size_t esp_scheduler_step_bytes(esp_policy policy, int64_t replies) {
     const int64_t rows = step_rows(policy.model);
-    esp_input most = {rows, .output_count = ESP_MIN(replies, rows)};
+    esp_input most = {rows, .output_count = policy.head ? rows : ESP_MIN(replies, rows)};
     return esp_pass_bytes(policy, ESP_PASS_CACHED, &most);
 }
 
 esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,
                            esp_error *err) {
     assert(request->prompt_len > 0 && request->max_new_tokens > 0);
+    assert(!request->policy.head ||
+           request->max_new_tokens <= (int64_t)ESP_MIN(request->prompt_len, ESP_MOST_VALUES));
     *ticket = (esp_ticket){*request, .text = {arena}, .tip = ESP_NO_NODE};
     ESP_ALLOC(arena, ticket->reply.ids, request->max_new_tokens);
     ESP_ALLOC(arena, ticket->reply.logp, request->max_new_tokens);
@@ -79,18 +81,37 @@ static esp_status place_all(esp_scheduler *s, esp_error *err) {
                     s->cache.tree.capacity * ESP_PAGE);
 }
 
-/* Adds the rows that the ticket still needs, as far as the step has room. Sets *row if its
- * tip is among them. */
-static esp_status schedule(esp_scheduler *s, const esp_ticket *t, esp_tree_rows *rows, int32_t *row,
-                           esp_error *err) {
-    int32_t missing = esp_cache_missing(&s->cache, t->tip);
-    for (size_t r = 0; !missing && r < rows->slots.len; r++) {
-        if (rows->slots.items[r] != t->tip) continue;
-        *row = (int32_t)r; /* another ticket is computing it in this step */
-        return ESP_OK;
+/* How many of its last hidden states a ticket reads. */
+static int32_t reach_of(const esp_ticket *t) {
+    return t->request.policy.head ? (int32_t)t->request.max_new_tokens : 1;
+}
+
+/* Sets each of `read` to the row in which another ticket computes it, or -1. Gives how many do. */
+static int32_t find_rows(const esp_scheduler *s, const esp_ticket *t, int32_t missing,
+                         const esp_tree_rows *rows, int32_t *read) {
+    int32_t found = 0;
+    esp_node node = t->tip;
+    for (int32_t i = reach_of(t); i-- > 0; node = esp_tree_parent(&s->cache.tree, node)) {
+        read[i] = -1;
+        if (missing-- > 0) continue;
+        for (size_t r = 0; read[i] < 0 && r < rows->slots.len; r++)
+            if (rows->slots.items[r] == node) read[i] = (int32_t)r;
+        found += read[i] >= 0;
     }
-    /* Hidden states are not cached, so a path that is all there computes its last token again. */
-    missing = ESP_MAX(missing, 1);
+    return found;
+}
+
+/* Adds the rows that the ticket still needs, as far as the step has room. Sets *ready if the step
+ * has all that it reads, and `read` to those rows. */
+static esp_status schedule(esp_scheduler *s, const esp_ticket *t, esp_tree_rows *rows,
+                           int32_t *read, bool *ready, esp_error *err) {
+    const int32_t reach = reach_of(t);
+    int32_t missing = esp_cache_missing(&s->cache, t->tip);
+    const int32_t found = find_rows(s, t, missing, rows, read);
+    *ready = found == reach;
+    if (found) return ESP_OK; /* with only some it waits, since a step computes no token twice */
+    /* Hidden states are not cached, so a path that is all there computes its last tokens again. */
+    missing = ESP_MAX(missing, reach);
     int32_t count = ESP_MIN(missing, step_rows(t->request.policy.model) - (int32_t)rows->slots.len);
     if (!count) return ESP_OK;
     esp_node last = t->tip;
@@ -98,7 +119,8 @@ static esp_status schedule(esp_scheduler *s, const esp_ticket *t, esp_tree_rows 
     ESP_TRY(esp_tree_rows_add(rows, s->step_arena, &s->cache.tree, last, count, err));
     /* Later tickets of this step may rely on these: a layer stores all keys before it attends. */
     esp_cache_fill(&s->cache, last);
-    if (count == missing) *row = (int32_t)rows->slots.len - 1;
+    *ready = count == missing;
+    for (int32_t i = 0; i < reach; i++) read[i] = (int32_t)rows->slots.len - reach + i;
     return ESP_OK;
 }
 
@@ -142,7 +164,7 @@ esp_status esp_ticket_accept(esp_ticket *t, int32_t token, float logp, esp_error
     return t->done ? esp_buf_finish(&t->text, &t->reply.text, err) : ESP_OK;
 }
 
-/* A step's draws, one for each ticket whose tip it computes. */
+/* A step's draws, one for each hidden state that a ticket reads. */
 typedef struct {
     ESP_VEC(esp_ticket *) tickets;
     ESP_VEC(esp_draw) draws;
@@ -177,6 +199,23 @@ static esp_status draw(const lottery *l, esp_arena *arena, const esp_model *mode
     return ESP_OK;
 }
 
+static esp_status appraise(const lottery *l, esp_arena *arena, const esp_head *head, esp_mat hidden,
+                           esp_error *err) {
+    float *values;
+    ESP_ALLOC(arena, values, l->outputs.len);
+    ESP_TRY(esp_head_forward(head, hidden, values, err));
+    for (size_t i = 0; i < l->tickets.len; i++) {
+        esp_ticket *t = l->tickets.items[i];
+        const float value = t->reply.logp[t->reply.len++] = values[l->draws.items[i].row];
+        t->done = true;
+        if (!isfinite(value))
+            return esp_fail(err, ESP_ERR_NUMERIC,
+                            "the critic's values are not finite; its weights are damaged or have "
+                            "diverged, so use an earlier checkpoint or a lower --critic.lr");
+    }
+    return ESP_OK;
+}
+
 static esp_status advance(esp_scheduler *s, esp_error *err) {
     esp_arena_clear(s->step_arena);
     ESP_TRY(place_all(s, err));
@@ -189,9 +228,12 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
             policy = t->request.policy;
             ESP_ALLOC(s->step_arena, l.output_after, step_rows(policy.model));
         }
-        int32_t row = -1;
-        if (esp_same_policy(policy, t->request.policy)) ESP_TRY(schedule(s, t, &rows, &row, err));
-        if (row >= 0) ESP_TRY(enter(&l, s->step_arena, t, row, err));
+        if (!esp_same_policy(policy, t->request.policy)) continue;
+        int32_t read[ESP_MOST_VALUES];
+        bool ready;
+        ESP_TRY(schedule(s, t, &rows, read, &ready, err));
+        for (int32_t i = 0; ready && i < reach_of(t); i++)
+            ESP_TRY(enter(&l, s->step_arena, t, read[i], err));
     }
     assert(policy.model);
     esp_input in = esp_tree_input(&rows, s->cache.tree.capacity);
@@ -202,6 +244,7 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     esp_mat hidden;
     ESP_TRY(esp_forward(s->space, policy, ESP_PASS_CACHED, &in, s->cache.room.block->data, &hidden,
                         err));
+    if (policy.head) return appraise(&l, s->step_arena, policy.head, hidden, err);
     return draw(&l, s->step_arena, policy.model, hidden, err);
 }
 
@@ -214,6 +257,7 @@ static esp_ticket *take_done(esp_scheduler *s) {
             continue;
         }
         *s->end = t->next;
+        t->reply.claim = esp_cache_claim(&s->cache, t->tip);
         let_go(s, t);
         s->crowded = false;
         t->next = done;

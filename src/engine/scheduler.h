@@ -7,6 +7,10 @@
 #include "engine/cache.h"
 #include "text/tokenizer.h"
 
+/* A critic writes nothing: its reply has, in `logp`, its values at the prompt's last
+ * `max_new_tokens` positions. There are at most this many. */
+enum { ESP_MOST_VALUES = 64 };
+
 typedef struct {
     esp_policy policy;
     const int32_t *prompt;
@@ -29,6 +33,7 @@ typedef struct {
     size_t len;
     esp_str text; /* without them; may end inside a character */
     esp_finish finish;
+    esp_claim claim; /* on its keys and values */
 } esp_reply;
 
 /* A request in flight. The caller owns it, and leaves it alone until `done`. */

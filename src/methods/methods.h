@@ -7,3 +7,4 @@ extern const esp_method esp_method_sft, esp_method_dpo;
 extern const esp_method esp_method_grpo, esp_method_dr_grpo, esp_method_dapo, esp_method_gspo;
 extern const esp_method esp_method_rloo, esp_method_reinforce, esp_method_gigpo,
     esp_method_ttexplore;
+extern const esp_method esp_method_ppo, esp_method_treepo, esp_method_atpo;

@@ -1,6 +1,7 @@
 /* LoRA adapters, in PEFT's files. Any number of them may share one base. */
 #pragma once
 
+#include "model/head.h"
 #include "model/model.h"
 
 /* y += B (scale A) x; both are NULL for a projection that is not adapted. */
@@ -17,17 +18,19 @@ typedef struct {
     esp_params params;
 } esp_adapter;
 
-/* Whoever computes: a model, and optionally an adapter on it. */
+/* Whoever computes: a model, and optionally an adapter on it. With a head it is a critic, and gives
+ * a value wherever a model would give the next token's log-probability. */
 typedef struct {
     esp_model *model;
     esp_adapter *adapter;
+    esp_head *head;
 } esp_policy;
 
 /* The weights that one token's forward pass reads. */
 size_t esp_policy_bytes_read(esp_policy policy);
 
 static inline bool esp_same_policy(esp_policy a, esp_policy b) {
-    return a.model == b.model && a.adapter == b.adapter;
+    return a.model == b.model && a.adapter == b.adapter && a.head == b.head;
 }
 
 /* A trainable adapter that changes nothing yet. `targets` is "all", or the last parts of the

@@ -90,8 +90,8 @@ static esp_status continue_adapter(esp_lm *lm, esp_tuning_config *tuning, esp_er
     return ESP_OK;
 }
 
-static esp_status prepare_training(esp_lm *lm, esp_tuning_config *tuning, esp_rng rng,
-                                   esp_error *err) {
+static esp_status prepare_training(esp_lm *lm, esp_budget *budget, esp_tuning_config *tuning,
+                                   esp_rng rng, esp_error *err) {
     if (tuning->lora_rank == 0) {
         lm->trained = &lm->policy.model->params;
         return lm->source.adapter ? ESP_WITH_ARENA(merge_adapter, lm, err) : ESP_OK;
@@ -106,22 +106,23 @@ static esp_status prepare_training(esp_lm *lm, esp_tuning_config *tuning, esp_rn
                                    &lm->policy.adapter, err));
     }
     lm->trained = &lm->policy.adapter->params;
-    return esp_budget_afford(&lm->budget, lm->trained, err);
+    return esp_budget_afford(budget, lm->trained, err);
 }
 
 /* A learner wants all of a step's episodes. Otherwise finished ones only fill the cache, so it
  * stops at a quarter of the room. */
-static int64_t cache_pages(const esp_lm *lm, const esp_budget *budget, int64_t concurrency) {
+static int64_t cache_pages(const esp_lm *lm, const esp_budget *budget, int64_t concurrency,
+                           bool learner) {
     const int64_t fit = (int64_t)(esp_budget_left(budget) / esp_cache_bytes(lm->policy.model, 1));
     const int64_t context = esp_ceil_div(lm->context, ESP_PAGE);
     const int64_t frozen = ESP_MIN(concurrency * context, ESP_MAX(context, fit / 4));
-    return ESP_MAX(1, ESP_MIN(fit, lm->trained ? MOST_PAGES : frozen));
+    return ESP_MAX(1, ESP_MIN(fit, learner ? MOST_PAGES : frozen));
 }
 
 static esp_status start_engine(esp_lm *lm, const esp_machine_config *machine,
                                const esp_monitor *monitor, esp_error *err) {
     ESP_TRY(esp_budget_work(&lm->budget, lm->policy, lm->context, machine->concurrency, err));
-    const int64_t pages = cache_pages(lm, &lm->budget, machine->concurrency);
+    const int64_t pages = cache_pages(lm, &lm->budget, machine->concurrency, lm->trained);
     ESP_TRY(esp_engine_new(lm->arena, lm->policy.model, 0, pages * ESP_PAGE, monitor, &lm->engine,
                            err));
     return esp_budget_attach(&lm->budget, &esp_engine_scheduler(lm->engine)->cache, err);
@@ -177,7 +178,7 @@ esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
     ESP_TRY(esp_budget_afford(&lm->budget, &model->params, err));
     ESP_TRY(esp_model_load(model, err));
     if (tuning)
-        ESP_TRY(prepare_training(lm, tuning, rng, err));
+        ESP_TRY(prepare_training(lm, &lm->budget, tuning, rng, err));
     else if (lm->source.adapter)
         ESP_TRY(add_frozen_adapter(lm, &lm->budget, &lm->policy, err));
     ESP_TRY(start_engine(lm, machine, monitor, err));
@@ -188,31 +189,79 @@ esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
 static esp_status load_beside(esp_lm *host, esp_lm *lm, esp_error *err) {
     esp_model *model = lm->policy.model;
     ESP_TRY(esp_budget_tokenizer(&host->budget, model->config.vocab, err));
-    if (!host->policy.model->params.trainable && host->config->dtype == lm->config->dtype &&
-        !strcmp(host->source.folder, lm->source.folder)) {
+    const bool same = lm->config->random ? lm->config->random == host->config->random
+                                         : !strcmp(host->source.folder, lm->source.folder);
+    if (same && !host->policy.model->params.trainable && !model->params.trainable &&
+        host->config->dtype == lm->config->dtype) {
         lm->policy.model = host->policy.model;
-    } else {
-        ESP_TRY(esp_budget_afford(&host->budget, &model->params, err));
-        ESP_TRY(esp_model_load(model, err));
+        return ESP_OK;
     }
-    return lm->source.adapter ? add_frozen_adapter(lm, &host->budget, &lm->policy, err) : ESP_OK;
+    ESP_TRY(esp_budget_afford(&host->budget, &model->params, err));
+    return esp_model_load(model, err);
+}
+
+static esp_status add_lane(esp_lm *host, esp_lm *lm, int64_t concurrency, esp_error *err) {
+    ESP_TRY(esp_budget_work(&host->budget, lm->policy, lm->context, concurrency, err));
+    const int64_t pages = cache_pages(lm, &host->budget, concurrency, false);
+    ESP_TRY(esp_budget_spend(&host->budget, esp_cache_bytes(lm->policy.model, pages),
+                             "its keys and values", "lower --max-context", err));
+    return esp_engine_add_lane(lm->engine, lm->arena, lm->policy.model, 0, pages * ESP_PAGE,
+                               &lm->lane, err);
+}
+
+static esp_status open_guest(const esp_lm *host, const esp_lm_config *config, bool trainable,
+                             const esp_monitor *monitor, esp_lm **out, esp_error *err) {
+    ESP_ALLOC(host->arena, *out, 1);
+    **out = (esp_lm){host->arena, config, .dev = host->dev, .engine = host->engine};
+    return open_model(*out, trainable, monitor, err);
 }
 
 esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, int64_t concurrency,
                               const esp_monitor *monitor, esp_lm **out, esp_error *err) {
-    esp_lm *lm;
-    ESP_ALLOC(host->arena, lm, 1);
-    *lm = (esp_lm){host->arena, config, .dev = host->dev, .engine = host->engine};
-    ESP_TRY(open_model(lm, false, monitor, err));
+    ESP_TRY(open_guest(host, config, false, monitor, out, err));
+    esp_lm *lm = *out;
     settle_context(lm, monitor);
     ESP_TRY(load_beside(host, lm, err));
-    ESP_TRY(esp_budget_work(&host->budget, lm->policy, lm->context, concurrency, err));
-    const int64_t pages = cache_pages(lm, &host->budget, concurrency);
-    ESP_TRY(esp_budget_spend(&host->budget, esp_cache_bytes(lm->policy.model, pages),
-                             "its keys and values", "lower --max-context", err));
-    *out = lm;
-    return esp_engine_add_lane(lm->engine, lm->arena, lm->policy.model, 0, pages * ESP_PAGE,
-                               &lm->lane, err);
+    if (lm->source.adapter) ESP_TRY(add_frozen_adapter(lm, &host->budget, &lm->policy, err));
+    return add_lane(host, lm, concurrency, err);
+}
+
+static esp_status check_can_follow(const esp_lm *host, const esp_lm *lm, esp_error *err) {
+    const esp_config *c = &lm->policy.model->config;
+    const esp_tokenizer *ours = host->voice.tokenizer, *its = lm->voice.tokenizer;
+    if (c->max_positions < host->context)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "its context of %" PRId64 " tokens is shorter than the actor's; give the "
+                        "actor --max-context %" PRId64,
+                        c->max_positions, c->max_positions);
+    bool same = c->vocab >= host->policy.model->config.vocab;
+    if (ours) ESP_TRY(esp_voice_require(&lm->voice, false, err));
+    for (int32_t id = 0; same && ours && id < esp_tokenizer_size(ours); id++)
+        same = esp_str_equal(esp_tokenizer_bytes(ours, id), esp_tokenizer_bytes(its, id));
+    if (same) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%s lacks some of the actor's tokens, or numbers them otherwise; choose a "
+                    "model with the same vocabulary",
+                    lm->source.name);
+}
+
+/* Where a critic's head is, if it was saved. */
+static const char *head_folder(const esp_lm *lm) {
+    return lm->source.adapter ? lm->source.adapter : lm->source.folder;
+}
+
+esp_status esp_lm_open_critic(esp_lm *host, const esp_lm_config *config, esp_tuning_config *tuning,
+                              esp_rng rng, int64_t concurrency, const esp_monitor *monitor,
+                              esp_lm **out, esp_error *err) {
+    ESP_TRY(open_guest(host, config, tuning->lora_rank == 0, monitor, out, err));
+    esp_lm *lm = *out;
+    lm->context = host->context;
+    ESP_TRY(check_can_follow(host, lm, err));
+    ESP_TRY(load_beside(host, lm, err));
+    ESP_TRY(prepare_training(lm, &host->budget, tuning, rng, err));
+    ESP_TRY(esp_head_open(lm->arena, lm->dev, lm->policy.model->config.dim, head_folder(lm),
+                          &lm->policy.head, err));
+    return add_lane(host, lm, concurrency, err);
 }
 
 esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err) {
@@ -242,6 +291,7 @@ static esp_status fingerprint(esp_arena *arena, const esp_lm *lm, const esp_moni
     ESP_TRY(hash_if_there(arena, hash, lm->source.folder, "config.json", err));
     ESP_TRY(hash_if_there(arena, hash, lm->source.folder, "tokenizer.json", err));
     ESP_TRY(hash_if_there(arena, hash, lm->source.adapter, "adapter_model.safetensors", err));
+    if (lm->policy.head) ESP_TRY(hash_if_there(arena, hash, head_folder(lm), ESP_HEAD_FILE, err));
     if (lm->voice.template) esp_hash_add(hash, esp_template_source(lm->voice.template));
     *out = esp_hash_finish(hash);
     return ESP_OK;
@@ -281,6 +331,7 @@ static esp_status save(esp_arena *arena, const esp_lm *lm, const char *folder, e
         ESP_NEED(path);
         ESP_TRY(esp_file_write(path, esp_template_source(lm->voice.template), err));
     }
+    if (lm->policy.head) ESP_TRY(esp_head_save(lm->policy.head, folder, err));
     if (lm->policy.adapter)
         return esp_adapter_save(lm->policy.adapter, lm->source.name, folder, err);
     ESP_TRY(copy_text_files(arena, lm->source.folder, folder, err));

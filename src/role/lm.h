@@ -54,10 +54,14 @@ esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
  * have the same frozen base. It has no budget of its own. */
 esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, int64_t concurrency,
                               const esp_monitor *monitor, esp_lm **out, esp_error *err);
+/* The same, but it learns, has a value head, and reads the host's ids in the host's context. */
+esp_status esp_lm_open_critic(esp_lm *host, const esp_lm_config *config, esp_tuning_config *tuning,
+                              esp_rng rng, int64_t concurrency, const esp_monitor *monitor,
+                              esp_lm **out, esp_error *err);
 
 /* The policy as it was opened, frozen. With LoRA it shares the base. */
 esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err);
-/* Changes when the base, its tokenizer, the template or the starting adapter does. */
+/* Changes when the base, its tokenizer, the template or the starting adapter or head does. */
 esp_status esp_lm_fingerprint(const esp_lm *lm, const esp_monitor *monitor, esp_digest *out,
                               esp_error *err);
 

@@ -45,15 +45,23 @@ esp_status esp_role_complete(const esp_role *role, esp_arena *arena, esp_ids pro
     return esp_engine_generate(lm->engine, &request, arena, out, err);
 }
 
-static esp_status answer(esp_arena *scratch, const esp_role *role, esp_arena *arena, esp_question q,
-                         esp_answer *out, esp_error *err) {
-    esp_ids context = {0};
-    ESP_TRY(esp_voice_context(&role->lm->voice, scratch, q.dialogue->items, q.dialogue->len, true,
-                              &context, err));
-    *out = (esp_answer){.context_len = context.len};
+esp_status esp_role_read(const esp_role *role, esp_arena *arena, esp_question q, esp_ids *out,
+                         bool *no_room, esp_error *err) {
+    *out = (esp_ids){0};
+    ESP_TRY(esp_voice_context(&role->lm->voice, arena, q.dialogue->items, q.dialogue->len, true,
+                              out, err));
     const int64_t limit = role->lm->context;
     const int64_t claim = q.can_shorten ? ESP_MIN(role->sampling.max_new_tokens, limit / 2) : 0;
-    out->no_room = (int64_t)context.len + ESP_MAX(claim, 1) > limit;
+    *no_room = (int64_t)out->len + ESP_MAX(claim, 1) > limit;
+    return ESP_OK;
+}
+
+static esp_status answer(esp_arena *scratch, const esp_role *role, esp_arena *arena, esp_question q,
+                         esp_answer *out, esp_error *err) {
+    esp_ids context;
+    *out = (esp_answer){0};
+    ESP_TRY(esp_role_read(role, scratch, q, &context, &out->no_room, err));
+    out->context_len = context.len;
     if (out->no_room) return ESP_OK;
     esp_reply *reply = &out->reply;
     ESP_TRY(esp_role_complete(role, arena, context, q.rng, reply, err));
@@ -62,6 +70,7 @@ static esp_status answer(esp_arena *scratch, const esp_role *role, esp_arena *ar
     esp_buf_add_lossy(&text, reply->text);
     ESP_TRY(esp_buf_finish(&text, &reply->text, err));
     if (!q.trace) return ESP_OK;
+    q.trace->claim = reply->claim;
     return esp_trace_add(q.trace, arena, context, reply->ids, reply->logp, reply->len, err);
 }
 

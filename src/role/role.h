@@ -48,6 +48,9 @@ typedef struct {
     bool can_shorten;
 } esp_question;
 
+/* The ids that a local model would read, and whether they leave it no room to answer. */
+esp_status esp_role_read(const esp_role *role, esp_arena *arena, esp_question question,
+                         esp_ids *out, bool *no_room, esp_error *err);
 /* Writes the next assistant message. */
 esp_status esp_role_answer(const esp_role *role, esp_arena *arena, esp_question question,
                            esp_answer *out, esp_error *err);

@@ -1,6 +1,7 @@
 /* What a role read and wrote, as ids: the record that training uses. */
 #pragma once
 
+#include "engine/cache.h"
 #include "engine/pass.h"
 
 /* Turns whose contexts extend one another share a branch. A window, or a template that rewrites
@@ -17,6 +18,7 @@ typedef struct {
     int32_t turns;
     int32_t sampler; /* among several ranks, 1 + the one that sampled it; else 0 */
     int64_t written; /* tokens, in all branches */
+    esp_claim claim; /* of the last reply that was sampled */
 } esp_trace;
 
 /* Adds a turn. `logp` is optional. A reply's token with nothing before it cannot be scored, and

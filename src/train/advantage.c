@@ -27,3 +27,18 @@ void esp_group_advantages(double *returns, size_t count, esp_baseline baseline) 
 void esp_discount(double *rewards, size_t count, double gamma) {
     for (size_t i = count; i-- > 1;) rewards[i - 1] += gamma * rewards[i];
 }
+
+void esp_gae(double *rewards, const double *values, size_t count, double gamma, double lambda) {
+    for (size_t i = 0; i < count; i++) rewards[i] += gamma * values[i + 1] - values[i];
+    esp_discount(rewards, count, gamma * lambda);
+}
+
+void esp_whiten(float *advantages, size_t count) {
+    if (count < 2) return;
+    double mean = 0, squares = 0;
+    for (size_t i = 0; i < count; i++) mean += advantages[i];
+    mean /= (double)count;
+    for (size_t i = 0; i < count; i++) squares += (advantages[i] - mean) * (advantages[i] - mean);
+    const double deviation = sqrt(squares / (double)(count - 1) + 1e-8);
+    for (size_t i = 0; i < count; i++) advantages[i] = (float)((advantages[i] - mean) / deviation);
+}

@@ -17,3 +17,9 @@ void esp_group_advantages(double *returns, size_t count, esp_baseline baseline);
 
 /* Replaces each step's reward by the discounted sum from there on. */
 void esp_discount(double *rewards, size_t count, double gamma);
+/* Replaces each step's reward by its generalised advantage (Schulman et al. 2016). `values` has one
+ * more, that of the state after the last step.
+ *   delta_t = r_t + gamma V_t+1 - V_t      A_t = delta_t + gamma lambda A_t+1 */
+void esp_gae(double *rewards, const double *values, size_t count, double gamma, double lambda);
+/* (A - mean) / sqrt(sample variance + 1e-8). Fewer than two stay as they are. */
+void esp_whiten(float *advantages, size_t count);

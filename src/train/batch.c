@@ -12,7 +12,7 @@ esp_status esp_batch_add(esp_batch *b, const esp_trace *trace, esp_joining joini
         ESP_PUSH(b->arena, b->items, (esp_item){branch, b->samples.len, b->tokens, joined});
         b->tokens += branch->written.len;
     }
-    ESP_PUSH(b->arena, b->samples, (esp_sample){trace, first, b->tokens - first});
+    ESP_PUSH(b->arena, b->samples, (esp_sample){trace, first, b->tokens - first, b->tasks});
     return ESP_OK;
 }
 
@@ -28,21 +28,59 @@ esp_status esp_batch_seal(esp_batch *b, esp_error *err) {
     return ESP_OK;
 }
 
+double esp_token_weight(esp_weighting weighting, double count, double samples, double tokens,
+                        int64_t limit) {
+    const double divisors[] = {
+        [ESP_PER_TOKEN] = tokens,
+        [ESP_PER_SEQUENCE] = samples * count,
+        [ESP_PER_SUM] = samples,
+        [ESP_PER_CONSTANT] = samples * (double)limit,
+    };
+    return 1 / divisors[weighting];
+}
+
 void esp_batch_weigh(esp_batch *b, esp_weighting weighting, int64_t limit) {
     double samples = 0;
     for (size_t i = 0; i < b->samples.len; i++) samples += b->samples.items[i].count > 0;
     b->divisor = weighting == ESP_PER_TOKEN ? (double)b->tokens : samples;
     for (size_t i = 0; i < b->samples.len; i++) {
-        const esp_sample *s = &b->samples.items[i];
-        const double divisors[] = {
-            [ESP_PER_TOKEN] = (double)b->tokens,
-            [ESP_PER_SEQUENCE] = samples * (double)s->count,
-            [ESP_PER_SUM] = samples,
-            [ESP_PER_CONSTANT] = samples * (double)limit,
-        };
+        esp_sample *s = &b->samples.items[i];
+        s->mass = weighting == ESP_PER_TOKEN ? (double)s->count : s->count > 0;
         for (size_t t = s->first; t < s->first + s->count; t++)
-            b->weight[t] = (float)(1 / divisors[weighting]);
+            b->weight[t] = (float)esp_token_weight(weighting, (double)s->count, samples,
+                                                   (double)b->tokens, limit);
     }
+}
+
+static size_t part_of(const esp_batch *b, size_t sample) {
+    return b->samples.items[sample].task * b->parts / b->tasks;
+}
+
+esp_status esp_batch_divide(esp_batch *b, size_t parts, esp_error *err) {
+    b->parts = ESP_MIN(parts, b->tasks);
+    if (b->parts < 2) return ESP_OK;
+    double total = 0, *masses;
+    ESP_ALLOC(b->arena, masses, b->parts);
+    for (size_t i = 0; i < b->samples.len; i++) {
+        masses[part_of(b, i)] += b->samples.items[i].mass;
+        total += b->samples.items[i].mass;
+    }
+    for (size_t i = 0; i < b->samples.len; i++) {
+        const esp_sample *s = &b->samples.items[i];
+        for (size_t t = s->first; t < s->first + s->count; t++)
+            b->weight[t] = (float)(b->weight[t] * total / masses[part_of(b, i)]);
+    }
+    return ESP_OK;
+}
+
+esp_status esp_batch_keep_part(esp_batch *b, size_t part, esp_error *err) {
+    if (b->parts < 2) return ESP_OK;
+    esp_items own = {0};
+    for (size_t i = 0; i < b->items.len; i++)
+        if (part_of(b, b->items.items[i].sample) == part)
+            ESP_PUSH(b->arena, own, b->items.items[i]);
+    b->items = own;
+    return ESP_OK;
 }
 
 size_t esp_batch_unit_end(const esp_batch *b, size_t item) {

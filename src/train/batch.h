@@ -7,6 +7,8 @@
 typedef struct {
     const esp_trace *trace;
     size_t first, count; /* its trained tokens, in the batch's arrays */
+    size_t task;         /* among the batch's */
+    double mass;         /* what it adds to the count that the weights were divided by */
 } esp_sample;
 
 /* One branch of a sample. */
@@ -16,6 +18,7 @@ typedef struct {
     size_t first; /* of its trained tokens */
     bool joined;  /* the loss needs it together with the item before */
 } esp_item;
+typedef ESP_VEC(esp_item) esp_items;
 
 typedef struct {
     const char *name;
@@ -26,19 +29,31 @@ typedef struct {
 typedef struct {
     esp_arena *arena;
     ESP_VEC(esp_sample) samples;
-    ESP_VEC(esp_item) items;
+    esp_items items;
     size_t tokens;
+    size_t tasks;       /* optional: count each once its samples are in, to allow mini-batches */
+    size_t parts;       /* mini-batches; 0 is 1 */
     double divisor;     /* what its loss is a mean over, for joining batches: samples, or tokens */
     double temperature; /* for scoring; 0 is 1 */
 
     /* Of each trained token. The weights carry the whole step's normaliser, so the losses and
-     * gradients of any parts of the batch simply add. */
-    float *weight, *advantage;
-    float *logp_old; /* when it was sampled */
+     * gradients of any parts of the batch simply add. The second names are for a critic. */
+    float *weight;
+    union {
+        float *advantage, *target;
+    };
+    union {
+        float *logp_old, *value_old;
+    };               /* when it was sampled */
     float *logp_ref; /* under the starting policy, if the method asks for it */
-    float *logp, *dlogp;
+    union {
+        float *logp, *value;
+    };
+    union {
+        float *dlogp, *dvalue;
+    };
 
-    esp_metric metrics[48];
+    esp_metric metrics[64];
     size_t metric_count;
 } esp_batch;
 
@@ -63,6 +78,16 @@ typedef enum {
 } esp_weighting;
 #define ESP_WEIGHTING_CHOICES "token|sequence|sum|constant"
 void esp_batch_weigh(esp_batch *batch, esp_weighting weighting, int64_t limit);
+/* What each of a sample's `count` tokens weighs, among `samples` with `tokens` in all. */
+double esp_token_weight(esp_weighting weighting, double count, double samples, double tokens,
+                        int64_t limit);
+
+/* Divides the tasks into up to `parts` mini-batches, and weighs each as if it were a whole batch.
+ */
+esp_status esp_batch_divide(esp_batch *batch, size_t parts, esp_error *err);
+static inline size_t esp_batch_parts(const esp_batch *batch) { return ESP_MAX(batch->parts, 1); }
+/* Leaves only one mini-batch's items; the array that held them all is untouched. */
+esp_status esp_batch_keep_part(esp_batch *batch, size_t part, esp_error *err);
 
 /* Leaves out of the passes each branch whose advantages are all 0. The weights stay as they are. */
 void esp_batch_drop_idle(esp_batch *batch);

@@ -58,6 +58,7 @@ esp_status esp_checkpoint_mark(esp_trainer *t, esp_error *err) {
     b->len = 0;
     esp_put_int(b, "step", t->step);
     esp_put_int(b, "draws", t->draws);
+    esp_put_int(b, "tokens_sampled", t->sampled);
     esp_put_open(b, "method", '{');
     if (t->method->save) t->method->save(t->state, b);
     esp_put_close(b, '}');
@@ -97,6 +98,7 @@ static esp_status read_all(esp_trainer *t, esp_error *err) {
     const json_object *state = t->run->state;
     ESP_TRY(read_count(state, "step", &t->step, err));
     ESP_TRY(read_count(state, "draws", &t->draws, err));
+    ESP_TRY(esp_json_int(state, "tokens_sampled", 0, INT64_MAX / 2, &t->sampled, err));
     t->saved_step = t->step;
     for (size_t i = 0; i < t->groups.len; i++) {
         esp_optimizer *o = &t->groups.items[i].optimizer;
@@ -121,11 +123,18 @@ esp_status esp_checkpoint_restore(esp_trainer *t, esp_error *err) {
     return ESP_OK;
 }
 
-esp_status esp_checkpoint_publish(const esp_trainer *t, esp_error *err) {
-    if (!t->run->writes) return ESP_OK;
-    const char *staging, *path = esp_path(t->arena, t->run->folder, esp_lm_folder_name(t->lm));
+static esp_status publish(const esp_trainer *t, const char *name, const esp_lm *lm,
+                          esp_error *err) {
+    const char *staging, *path = esp_path(t->arena, t->run->folder, name);
     ESP_NEED(path);
     ESP_TRY(esp_folder_stage(t->arena, path, &staging, err));
-    ESP_TRY(esp_lm_save(t->lm, staging, err));
+    ESP_TRY(esp_lm_save(lm, staging, err));
     return esp_folder_commit(staging, path, err);
+}
+
+esp_status esp_checkpoint_publish(const esp_trainer *t, esp_error *err) {
+    if (!t->run->writes) return ESP_OK;
+    for (size_t i = 0; i < t->companions.len; i++)
+        ESP_TRY(publish(t, t->companions.items[i].name, t->companions.items[i].lm, err));
+    return publish(t, esp_lm_folder_name(t->lm), t->lm, err);
 }

@@ -79,7 +79,10 @@ static esp_status check_records(esp_arena *scratch, esp_trainer *t, const char *
 
 static esp_status settle_steps(esp_trainer *t, esp_error *err) {
     esp_train_config *c = t->config;
-    if (c->steps) return ESP_OK;
+    if (c->sampled_tokens && t->records)
+        return esp_fail(err, ESP_ERR_INPUT, "%s samples nothing; leave out --sampled-tokens",
+                        t->method->name);
+    if (c->steps || (c->sampled_tokens && !c->epochs)) return ESP_OK;
     if (c->epochs && !t->tasks)
         return esp_fail(err, ESP_ERR_INPUT, "%s has no end of tasks; give --steps, not --epochs",
                         t->agent.env->spec);
@@ -171,10 +174,17 @@ esp_status esp_feed_open(esp_trainer *t, esp_digest *digest, esp_error *err) {
     return settle_steps(t, err);
 }
 
+static esp_status divide(const esp_trainer *t, esp_batch *batch, esp_error *err) {
+    ESP_TRY(esp_batch_divide(batch, (size_t)t->mini_batches, err));
+    return esp_batch_keep_own(batch, t->world, err);
+}
+
 static esp_status prepare(esp_trainer *t, esp_batch *batch, esp_error *err) {
     ESP_TRY(esp_batch_seal(batch, err));
     ESP_TRY(t->method->weigh(t->state, batch, err));
-    ESP_TRY(esp_batch_keep_own(batch, t->world, err));
+    if (!esp_group_learns(t, &t->groups.items[0])) batch->items.len = 0;
+    ESP_TRY(divide(t, batch, err));
+    for (size_t i = 0; i < t->lessons.len; i++) ESP_TRY(divide(t, t->lessons.items[i].batch, err));
     if (!t->wants_reference) return ESP_OK;
     return esp_learner_score(&t->learner, t->reference, batch, batch->logp_ref, err);
 }

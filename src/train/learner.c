@@ -24,7 +24,8 @@ static int64_t most_pages(int64_t tree_tokens) {
     return 2 * esp_ceil_div(tree_tokens, ESP_PAGE) + 2;
 }
 
-static int64_t largest_tree(esp_policy policy, uint64_t memory) {
+int64_t esp_largest_tree(esp_policy policy, const esp_budget *budget) {
+    const uint64_t memory = esp_budget_for_trees(budget);
     int64_t tokens = LARGEST_TREE;
     while (tokens > ESP_PAGE &&
            esp_room_bytes(policy, demand_of(policy, true, tokens, most_pages(tokens), tokens), 0) >=
@@ -35,7 +36,7 @@ static int64_t largest_tree(esp_policy policy, uint64_t memory) {
 
 esp_status esp_learner_new(esp_arena *arena, const esp_lm *lm, int64_t tree_tokens,
                            const esp_monitor *monitor, esp_learner *out, esp_error *err) {
-    if (!tree_tokens) tree_tokens = largest_tree(lm->policy, esp_budget_for_trees(&lm->budget));
+    if (!tree_tokens) tree_tokens = esp_largest_tree(lm->policy, &lm->budget);
     *out = (esp_learner){NULL, tree_tokens, lm->budget.cache, monitor};
     return esp_workspace_new(arena, lm->dev, &out->space, err);
 }

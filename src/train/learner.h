@@ -17,8 +17,9 @@ typedef struct {
     int64_t tokens_recalled; /* those of them that needed no forward pass of their own */
 } esp_learner;
 
-/* A learner that shares the model's room. With `tree_tokens` 0, takes the largest useful tree that
- * fits there. */
+/* The largest useful tree that fits in the budget's room. */
+int64_t esp_largest_tree(esp_policy policy, const esp_budget *budget);
+/* A learner that shares the model's room. With `tree_tokens` 0, it takes that size. */
 esp_status esp_learner_new(esp_arena *arena, const esp_lm *lm, int64_t tree_tokens,
                            const esp_monitor *monitor, esp_learner *out, esp_error *err);
 

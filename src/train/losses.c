@@ -24,6 +24,14 @@ esp_loss esp_loss_kl(esp_kl_estimator estimator, double d) {
     return (esp_loss){expm1(-d) + d, -expm1(-d)};
 }
 
+esp_loss esp_loss_value(double v, double old, double y, double clip) {
+    const double miss = v - y, held = old + copysign(clip, v - old) - y;
+    /* False for NaN, so a NaN reaches the caller. */
+    if (clip > 0 && fabs(v - old) > clip && fabs(held) > fabs(miss))
+        return (esp_loss){held * held / 2, 0, true};
+    return (esp_loss){miss * miss / 2, miss};
+}
+
 esp_loss esp_loss_logistic(double x) {
     return (esp_loss){(x < 0 ? -x : 0) + log1p(exp(-fabs(x))), -1 / (1 + exp(x))};
 }

@@ -22,5 +22,8 @@ esp_loss esp_loss_clipped(double log_ratio, double advantage, esp_clip clip);
 typedef enum { ESP_KL_K3, ESP_KL_K2 } esp_kl_estimator;
 esp_loss esp_loss_kl(esp_kl_estimator estimator, double d);
 
+/* max((v - y)^2, (old + clip(v - old, -clip, clip) - y)^2) / 2; a clip of 0 is none. */
+esp_loss esp_loss_value(double v, double old, double y, double clip);
+
 /* -log sigmoid(x), safe for any x. */
 esp_loss esp_loss_logistic(double x);

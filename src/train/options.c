@@ -14,10 +14,13 @@ static const esp_option options[] = {
     {FIELD(epochs), .initial = "0", .max = 1e6, .incidental = true,
      .help = "The run's length in passes over the records or tasks. With neither, it is one pass "
              "over records, or 100 steps in an environment."},
+    {FIELD(sampled_tokens), .initial = "0", .max = 1e18, .incidental = true,
+     .help = "Ends the run with the step that brings its sampled tokens to this many, unless "
+             "--steps or --epochs ends it sooner; 0 is off."},
     {FIELD(batch_size), .initial = "8", .min = 1, .max = 1e6,
      .help = "Tasks or records in each step."},
     {FIELD(updates), .initial = "1", .min = 1, .max = 1000,
-     .help = "Optimiser updates on each batch."},
+     .help = "Passes over each batch, each with an optimiser update."},
     {FIELD(importance_cap), .initial = "2", .min = 1, .max = 1e6,
      .help = "The most that a sampled token's weight may grow where a GPU scores it higher than it "
              "sampled it."},

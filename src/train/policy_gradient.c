@@ -26,6 +26,10 @@ static const esp_option options[] = {
      .help = "The weight in the loss of the KL divergence from the starting policy."},
     {FIELD(kl_estimator), .initial = "k3", .choices = "k3|k2",
      .help = "k3 estimates the divergence without bias; k2 estimates its gradient so."},
+    {FIELD(kl_cap), .initial = "0", .max = 1e9,
+     .help = "The most that one token's estimate counts; 0 is no limit."},
+    {FIELD(mini_batches), .initial = "1", .min = 1, .max = 1e6,
+     .help = "Divides a step's tasks into this many parts, with an optimiser update for each."},
     {FIELD(resample_rounds), .initial = "0", .max = 1000,
      .help = "Discards groups with equal rewards, and samples up to this many further batches of "
              "tasks to fill the step."},
@@ -40,6 +44,7 @@ esp_status esp_pg_init(esp_trainer *t, esp_pg *pg, esp_error *err) {
     pg->config = esp_options_get(t->options, &esp_pg_options);
     pg->reply_limit = esp_trainer_role(t)->sampling.max_new_tokens;
     t->wants_reference = pg->config->kl > 0;
+    t->mini_batches = pg->config->mini_batches;
     if (pg->config->dual_clip > 0 && pg->config->dual_clip <= 1)
         return esp_fail(err, ESP_ERR_INPUT, "--dual-clip must be above 1, or 0 for none");
     if (esp_trainer_role(t)->sampling.temperature == 0)
@@ -108,6 +113,7 @@ static esp_status take_group(harvest *h, const esp_episode *episodes, size_t roo
                               c->ratio == ESP_RATIO_SEQUENCE ? ESP_WHOLE : ESP_APART, err));
     }
     ESP_PUSH(arena, h->pg->groups, group);
+    h->batch->tasks++;
     return ESP_OK;
 }
 
@@ -131,30 +137,35 @@ static esp_status play_round(harvest *h, size_t *room, esp_error *err) {
     return ESP_OK;
 }
 
+bool esp_pg_is_hopeless(const esp_pg *pg, int64_t tasks, int64_t branches) {
+    return pg->tally.failed >= FAILED_TASKS * pg->config->group_size * branches ||
+           tasks >= FRUITLESS_TASKS;
+}
+
 /* Tasks on which no episode has a turn make no step: the next ones are played instead. */
 static esp_status play_first_round(harvest *h, size_t *room, esp_error *err) {
     do {
-        if (h->pg->tally.failed >= FAILED_TASKS * h->pg->config->group_size ||
-            h->groups >= FRUITLESS_TASKS)
-            return esp_tally_check(&h->pg->tally, err);
+        if (esp_pg_is_hopeless(h->pg, h->groups, 1)) return esp_tally_check(&h->pg->tally, err);
         *room = 0;
         ESP_TRY(play_round(h, room, err));
     } while (esp_tally_is_fruitless(&h->pg->tally));
     return ESP_OK;
 }
 
-static void report(const harvest *h) {
-    const esp_tally *t = &h->pg->tally;
-    esp_batch *b = h->batch;
+void esp_pg_report(const esp_trainer *trainer, const esp_pg *pg, esp_batch *b, double reward) {
+    const esp_tally *t = &pg->tally;
+    if (t->failed)
+        esp_warn(trainer->monitor,
+                 "step %" PRId64 ": %" PRId64 " of %" PRId64 " episodes failed; the first: %s",
+                 trainer->step + 1, t->failed, t->episodes, t->first_failure.message);
     double surprise = 0;
     for (const esp_item *item = b->items.items; item < b->items.items + b->items.len; item++)
         for (size_t i = 0; i < item->branch->logp.len; i++) surprise -= item->branch->logp.items[i];
-    *esp_batch_metric(b, "reward") = esp_tally_mean(t, h->reward);
+    *esp_batch_metric(b, "reward") = reward;
     *esp_batch_metric(b, "success") = esp_tally_mean(t, (double)t->successes);
     *esp_batch_metric(b, "episodes") = (double)t->episodes;
     *esp_batch_metric(b, "failed") = (double)t->failed;
     *esp_batch_metric(b, "context_full") = (double)t->ends[ESP_END_CONTEXT_FULL];
-    *esp_batch_metric(b, "groups_without_signal") = (double)h->flat_groups;
     *esp_batch_metric(b, "turns") = esp_tally_mean(t, (double)t->turns);
     *esp_batch_metric(b, "rejected") = (double)t->rejected / (double)t->turns;
     *esp_batch_metric(b, "cut_off") = (double)t->cut_off_replies / (double)t->turns;
@@ -173,21 +184,22 @@ esp_status esp_pg_gather(esp_trainer *t, void *state, esp_batch *batch, esp_erro
     ESP_TRY(play_first_round(&h, &room, err));
     for (int64_t i = 0; i < rounds && h.pg->groups.len < room; i++)
         ESP_TRY(play_round(&h, &room, err));
-    if (h.pg->tally.failed)
-        esp_warn(t->monitor,
-                 "step %" PRId64 ": %" PRId64 " of %" PRId64 " episodes failed; the first: %s",
-                 t->step + 1, h.pg->tally.failed, h.pg->tally.episodes,
-                 h.pg->tally.first_failure.message);
+    esp_pg_report(t, h.pg, batch, esp_tally_mean(&h.pg->tally, h.reward));
+    *esp_batch_metric(batch, "groups_without_signal") = (double)h.flat_groups;
     if (rounds && h.pg->groups.len < room)
         esp_warn(t->monitor, "step %" PRId64 ": only %zu of %zu groups have unequal rewards",
                  t->step + 1, h.pg->groups.len, room);
-    report(&h);
     return ESP_OK;
 }
 
 esp_baseline esp_pg_baseline(const esp_pg *pg) {
     static const esp_baseline choices[] = {ESP_CENTER, ESP_SCALE_SAMPLE, ESP_SCALE_WHOLE};
     return choices[pg->config->advantage_scale];
+}
+
+void esp_pg_finish(const esp_pg *pg, esp_batch *batch) {
+    esp_batch_weigh(batch, pg->config->loss_weights, pg->reply_limit);
+    if (pg->config->kl == 0) esp_batch_drop_idle(batch);
 }
 
 void esp_pg_assign(const esp_pg *pg, esp_batch *batch) {
@@ -199,8 +211,7 @@ void esp_pg_assign(const esp_pg *pg, esp_batch *batch) {
                 batch->advantage[t] += (float)group->returns[i];
         }
     }
-    esp_batch_weigh(batch, pg->config->loss_weights, pg->reply_limit);
-    if (pg->config->kl == 0) esp_batch_drop_idle(batch);
+    esp_pg_finish(pg, batch);
 }
 
 /* Tokens that share one ratio, the geometric mean of their own: a token, or an episode. */
@@ -233,6 +244,7 @@ double esp_pg_loss(const void *state, esp_batch *b, size_t begin, size_t end) {
             total += clipped_loss(c, b, t, t + span, clipped);
         for (size_t t = first; t < last; t++) {
             esp_loss k = esp_loss_kl(c->kl_estimator, (double)b->logp[t] - anchor[t]);
+            if (c->kl_cap > 0 && k.value > c->kl_cap) k = (esp_loss){c->kl_cap};
             *kl += k.value / (double)b->tokens;
             total += c->kl * b->weight[t] * k.value;
             b->dlogp[t] += (float)(c->kl * b->weight[t] * k.slope);

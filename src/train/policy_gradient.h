@@ -14,6 +14,8 @@ typedef struct {
     int kl_estimator;
     int64_t resample_rounds;
     double length_penalty, length_buffer;
+    double kl_cap;
+    int64_t mini_batches;
 } esp_pg_config;
 extern const esp_option_group esp_pg_options;
 enum { ESP_RATIO_TOKEN, ESP_RATIO_SEQUENCE };
@@ -44,10 +46,16 @@ esp_status esp_pg_start(esp_trainer *trainer, void **state, esp_error *err);
 /* The same, for a state that the method allocated. */
 esp_status esp_pg_init(esp_trainer *trainer, esp_pg *pg, esp_error *err);
 esp_status esp_pg_gather(esp_trainer *trainer, void *state, esp_batch *batch, esp_error *err);
+/* For a `gather` of another kind: whether to give up after `tasks` in a row that had no turn. Each
+ * of a group may fail `branches` times. */
+bool esp_pg_is_hopeless(const esp_pg *pg, int64_t tasks, int64_t branches);
+/* And its figures, from the tally and the batch. `reward` is a mean. */
+void esp_pg_report(const esp_trainer *trainer, const esp_pg *pg, esp_batch *batch, double reward);
 double esp_pg_loss(const void *state, esp_batch *batch, size_t begin, size_t end);
 
-/* For `weigh`: adds each group's `returns`, by now advantages, to its episodes' tokens, sets the
- * weights, and drops what carries no gradient. */
+/* For `weigh`: sets the weights, and drops what carries no gradient. */
+void esp_pg_finish(const esp_pg *pg, esp_batch *batch);
+/* The same, after adding each group's `returns`, by now advantages, to its episodes' tokens. */
 void esp_pg_assign(const esp_pg *pg, esp_batch *batch);
 /* What --advantage-scale asks for. */
 esp_baseline esp_pg_baseline(const esp_pg *pg);

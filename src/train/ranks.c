@@ -16,7 +16,7 @@ esp_status esp_batch_keep_own(esp_batch *b, const esp_world *world, esp_error *e
     const uint64_t total = ESP_MAX(1, unsampled_tokens(b, 0, b->items.len));
     const uint64_t ranks = (uint64_t)esp_ranks(world);
     uint64_t before = 0;
-    __typeof__(b->items) own = {0};
+    esp_items own = {0};
     for (size_t begin = 0, end; begin < b->items.len; begin = end) {
         end = esp_batch_unit_end(b, begin);
         const uint64_t tokens = unsampled_tokens(b, begin, end);

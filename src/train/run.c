@@ -11,7 +11,11 @@ enum { RUN_VERSION = 1, CHECKPOINT_VERSION = 1, STEP_DIGITS = 10 };
 #define CONFIG_FILE "config.yaml"
 #define STEP_PREFIX "step-"
 
-static const char *const log_names[] = {"metrics.jsonl", "episodes.jsonl"};
+static const char *const log_names[] = {"metrics.jsonl", "episodes.jsonl", "trees.jsonl"};
+
+static esp_log logs_of(const esp_run_folder *run) {
+    return run->has_trees ? ESP_LOGS : ESP_LOG_TREES;
+}
 
 /* Keys of config.yaml that are no options, or that belong to one invocation. */
 static bool is_about_the_file(const char *key) {
@@ -19,7 +23,9 @@ static bool is_about_the_file(const char *key) {
            !strcmp(key, "resume");
 }
 
-static bool is_length(const char *key) { return !strcmp(key, "steps") || !strcmp(key, "epochs"); }
+static bool is_length(const char *key) {
+    return !strcmp(key, "steps") || !strcmp(key, "epochs") || !strcmp(key, "sampled_tokens");
+}
 
 static esp_status count_entries(esp_arena *arena, const char *folder, size_t *out, esp_error *err) {
     esp_names names = {0};
@@ -86,8 +92,9 @@ static esp_status adopt(const esp_yaml *stored, esp_options *options, esp_error 
 esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_error *err) {
     const esp_yaml *config;
     ESP_TRY(load_config(options->arena, folder, &config, err));
-    bool new_length = esp_options_find(options, ESP_STR("steps"))->given ||
-                      esp_options_find(options, ESP_STR("epochs"))->given;
+    bool new_length = false;
+    for (size_t i = 0; i < options->settings.len; i++)
+        new_length |= options->settings.items[i].given && is_length(options->settings.items[i].key);
     for (size_t i = 0; config && i < config->count; i++) {
         const esp_yaml *stored = &config->items[i];
         if (is_about_the_file(stored->key) || (new_length && is_length(stored->key))) continue;
@@ -213,7 +220,7 @@ esp_status esp_run_open(esp_arena *arena, const char *folder, bool writes, esp_r
                         esp_run_folder **out, esp_error *err) {
     esp_run_folder *run;
     ESP_ALLOC(arena, run, 1);
-    *run = (esp_run_folder){arena, folder, writes, {-1, -1}};
+    *run = (esp_run_folder){arena, folder, writes, .log_files = {-1, -1, -1}};
     ESP_TRY(esp_arena_defer(arena, close_logs, run, err));
     if (writes) ESP_TRY(esp_folder_make(folder, err));
     if (writes) ESP_TRY(esp_folder_lock(arena, folder, err));
@@ -224,6 +231,8 @@ esp_status esp_run_open(esp_arena *arena, const char *folder, bool writes, esp_r
     ESP_TRY(check_input(run, config, "data", inputs.data, "the data", err));
     ESP_TRY(check_input(run, config, "partner", inputs.partner,
                         inputs.role ? "the frozen actor" : "the frozen thinker", err));
+    ESP_TRY(check_input(run, config, "companions", inputs.companions,
+                        "the model that the critic started from", err));
     esp_names checkpoints;
     ESP_TRY(list_checkpoints(arena, run, &checkpoints, err));
     *out = run;
@@ -256,6 +265,7 @@ static esp_status write_config(const esp_run_folder *run, const esp_options *opt
     esp_buf_printf(&b, "version: %d\ninputs:\n  model: \"%s\"\n  data: \"%s\"\n", RUN_VERSION,
                    inputs.model, inputs.data);
     if (inputs.partner) esp_buf_printf(&b, "  partner: \"%s\"\n", inputs.partner);
+    if (inputs.companions) esp_buf_printf(&b, "  companions: \"%s\"\n", inputs.companions);
     if (inputs.role) esp_buf_printf(&b, "  role: %s\n", inputs.role);
     for (size_t i = 0; i < options->settings.len && !b.failed; i++)
         if (!is_about_the_file(options->settings.items[i].key))
@@ -274,7 +284,7 @@ esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_ru
     const char *mark = esp_path(run->arena, run->folder, ESP_UNFINISHED_FILE);
     ESP_NEED(mark);
     ESP_TRY(esp_file_write(mark, ESP_STR("This run has not reached its last step.\n"), err));
-    for (esp_log log = 0; log < ESP_LOGS; log++) {
+    for (esp_log log = 0; log < logs_of(run); log++) {
         const char *path = run->log_paths[log] = esp_path(run->arena, run->folder, log_names[log]);
         ESP_NEED(path);
         int fd = run->log_files[log] = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
@@ -327,7 +337,7 @@ static esp_status add_checkpoint(esp_arena *arena, esp_run_folder *run, int64_t 
     esp_put_open(&state, NULL, '{');
     esp_put_int(&state, "version", CHECKPOINT_VERSION);
     esp_put_open(&state, "log_bytes", '{');
-    for (esp_log log = 0; log < ESP_LOGS; log++) {
+    for (esp_log log = 0; log < logs_of(run); log++) {
         if (fsync(run->log_files[log])) return esp_fail_errno(err, "write", run->log_paths[log]);
         esp_put_int(&state, log_names[log], run->log_bytes[log]);
     }

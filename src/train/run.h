@@ -6,12 +6,13 @@
 #include "base/monitor.h"
 #include "base/options.h"
 
-typedef enum { ESP_LOG_METRICS, ESP_LOG_EPISODES, ESP_LOGS } esp_log;
+typedef enum { ESP_LOG_METRICS, ESP_LOG_EPISODES, ESP_LOG_TREES, ESP_LOGS } esp_log;
 
 typedef struct {
     esp_arena *arena;
     const char *folder;
-    bool writes; /* as rank 0 does; for the rest, begin, log and finish do nothing */
+    bool writes;    /* as rank 0 does; for the rest, begin, log and finish do nothing */
+    bool has_trees; /* set before esp_run_begin; else there is no such log */
     int log_files[ESP_LOGS];
     const char *log_paths[ESP_LOGS];
     int64_t log_bytes[ESP_LOGS];
@@ -22,8 +23,9 @@ typedef struct {
 /* What a run learns from, as digests: a resumed run must have the same. */
 typedef struct {
     const char *model, *data;
-    const char *partner; /* optional: the frozen role that plays with the one that learns */
-    const char *role;    /* the one that learns, by name; NULL for the actor */
+    const char *partner;    /* optional: the frozen role that plays with the one that learns */
+    const char *role;       /* the one that learns, by name; NULL for the actor */
+    const char *companions; /* optional: the further models that learn */
 } esp_run_inputs;
 
 #define ESP_SHARED_FOLDER "put --out on a file system that all ranks share"

@@ -3,22 +3,44 @@
 #include "train/checkpoint.h"
 #include "train/feed.h"
 #include "train/forecast.h"
-#include "train/importance.h"
-#include "train/ranks.h"
+#include "train/update.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-enum { MOST_SKIPPED_UPDATES = 5 /* in a row */ };
+int64_t esp_trainer_last_step(const esp_trainer *t) {
+    const esp_train_config *c = t->config;
+    if (!c->sampled_tokens) return c->steps;
+    if (t->sampled >= c->sampled_tokens) return t->step;
+    const double forecast =
+        ceil((double)t->step * (double)c->sampled_tokens / (double)ESP_MAX(t->sampled, 1));
+    return (int64_t)fmin(fmax(forecast, (double)t->step + 1), c->steps ? (double)c->steps : 1e9);
+}
 
-esp_status esp_trainer_add_group(esp_trainer *t, const char *name, esp_params *params,
-                                 const esp_optimizer_config *config, esp_error *err) {
+static esp_status add_group(esp_trainer *t, const char *name, esp_params *params,
+                            const esp_optimizer_config *config, esp_error *err) {
     esp_group group = {name};
-    if (params != t->lm->trained) ESP_TRY(esp_budget_afford(&t->lm->budget, params, err));
+    ESP_NEED(group.norm_name =
+                 t->groups.len ? esp_format(t->arena, "%s_grad_norm", name) : "grad_norm");
     params->shards = t->shards;
     ESP_TRY(esp_optimizer_new(t->arena, params, config, &group.optimizer, err));
     ESP_PUSH(t->arena, t->groups, group);
     return ESP_OK;
+}
+
+esp_status esp_trainer_add_group(esp_trainer *t, const char *name, esp_params *params,
+                                 const esp_optimizer_config *config, esp_error *err) {
+    ESP_TRY(esp_budget_afford(&t->lm->budget, params, err));
+    return add_group(t, name, params, config, err);
+}
+
+esp_status esp_trainer_add_model(esp_trainer *t, const char *name, const esp_lm *lm,
+                                 const esp_optimizer_config *config, esp_error *err) {
+    ESP_PUSH(t->arena, t->companions, (esp_companion){name, lm});
+    ESP_TRY(add_group(t, name, lm->trained, config, err));
+    if (!lm->policy.head) return ESP_OK;
+    ESP_NEED(name = esp_format(t->arena, "%s_head", name));
+    return esp_trainer_add_group(t, name, &lm->policy.head->params, config, err);
 }
 
 /* A run stores one size, so it is the one that fits on every rank. */
@@ -36,13 +58,17 @@ static esp_status settle_tree_size(esp_trainer *t, esp_error *err) {
 static esp_status start_learner(esp_trainer *t, esp_error *err) {
     esp_lm *lm = t->lm;
     ESP_TRY(esp_shards_open(t->arena, t->world, lm->dev, t->monitor, &t->shards, err));
-    ESP_TRY(esp_trainer_add_group(t, esp_speaker_name(t->agent.traced), lm->trained,
-                                  esp_options_get(t->options, &esp_optimizer_options), err));
+    ESP_TRY(add_group(t, esp_speaker_name(t->agent.traced), lm->trained,
+                      esp_options_get(t->options, &esp_optimizer_options), err));
     if (t->method->start) ESP_TRY(t->method->start(t, &t->state, err));
     if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &t->reference, err));
     ESP_TRY(esp_feed_load(t, err));
     ESP_TRY(
         esp_learner_new(t->arena, lm, t->config->micro_batch_tokens, t->monitor, &t->learner, err));
+    for (size_t i = 0; !t->config->micro_batch_tokens && i < t->companions.len; i++)
+        t->learner.tree_tokens =
+            ESP_MIN(t->learner.tree_tokens,
+                    esp_largest_tree(t->companions.items[i].lm->policy, &lm->budget));
     return settle_tree_size(t, err);
 }
 
@@ -62,6 +88,24 @@ static esp_status identify_partner(esp_trainer *t, const char **out, esp_error *
                            err);
 }
 
+/* One that starts as the actor does is not read again. */
+static esp_status identify_companions(esp_trainer *t, esp_digest actor, const char **out,
+                                      esp_error *err) {
+    esp_hash *hash;
+    if (!t->companions.len) return ESP_OK;
+    ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
+    for (size_t i = 0; i < t->companions.len; i++) {
+        const esp_lm *lm = t->companions.items[i].lm;
+        esp_digest own = actor;
+        if (lm->config->model != t->lm->config->model)
+            ESP_TRY(esp_lm_fingerprint(lm, t->monitor, &own, err));
+        esp_hash_add(hash, esp_cstr(own.hex));
+    }
+    const esp_digest digest = esp_hash_finish(hash);
+    ESP_NEED(*out = esp_strdup(t->arena, esp_cstr(digest.hex)));
+    return esp_world_match(t->world, esp_cstr(*out), "the critic's model", ESP_SAME_FILES, err);
+}
+
 /* Nothing is written until every input has been checked. */
 static esp_status start(esp_trainer *t, esp_error *err) {
     esp_digest model, data;
@@ -73,10 +117,12 @@ static esp_status start(esp_trainer *t, esp_error *err) {
     esp_run_inputs inputs = {model.hex, data.hex};
     if (t->agent.traced != ESP_ACTOR) inputs.role = esp_speaker_name(t->agent.traced);
     ESP_TRY(identify_partner(t, &inputs.partner, err));
+    ESP_TRY(identify_companions(t, model, &inputs.companions, err));
     ESP_TRY(esp_run_open(t->arena, t->config->out, !esp_rank(t->world), inputs, &t->run, err));
+    t->run->has_trees = t->logs_trees;
     ESP_TRY(esp_checkpoint_restore(t, err));
     ESP_TRY(esp_checkpoint_mark(t, err));
-    if (t->step > t->config->steps)
+    if (t->step > esp_trainer_last_step(t))
         return esp_fail(err, ESP_ERR_INPUT,
                         "%s has made %" PRId64 " steps already; ask for at least as many",
                         t->config->out, t->step);
@@ -91,79 +137,6 @@ static esp_status start(esp_trainer *t, esp_error *err) {
                  esp_ranks(t->world));
     esp_forecast_start(t);
     if (t->step) esp_note(t->monitor, "resuming after step %" PRId64, t->step);
-    return ESP_OK;
-}
-
-typedef struct {
-    const esp_trainer *trainer;
-    esp_importance *importance; /* only while the weights are those that sampled */
-} objective;
-
-static double corrected_loss(const void *state, esp_batch *batch, size_t begin, size_t end) {
-    const objective *o = state;
-    if (o->importance)
-        esp_importance_correct(batch, begin, end, o->trainer->config->importance_cap,
-                               o->importance);
-    return o->trainer->method->loss(o->trainer->state, batch, begin, end);
-}
-
-static esp_status update(esp_trainer *t, esp_batch *batch, esp_importance *importance,
-                         esp_error *err) {
-    const int64_t step = t->step + 1;
-    double loss;
-    esp_metrics_split(batch, t->world);
-    ESP_TRY(esp_learner_learn(&t->learner, t->lm->policy, batch, corrected_loss,
-                              &(objective){t, importance}, &loss, err));
-    ESP_TRY(esp_metrics_join(batch, t->world, err));
-    ESP_TRY(esp_world_sum(t->world, &loss, 1, err));
-    if (!isfinite(loss))
-        return esp_fail(err, ESP_ERR_NUMERIC,
-                        "the loss of step %" PRId64 " is not finite; the checkpoints are unharmed. "
-                        "Start again with a lower --lr, or check the model's weights",
-                        step);
-    *esp_batch_metric(batch, "loss") += loss;
-    t->mid_step = true;
-    t->learner.monitor = NULL; /* only a whole step can be saved */
-    bool skipped = false;
-    for (size_t i = 0; i < t->groups.len; i++) {
-        esp_optimizer *o = &t->groups.items[i].optimizer;
-        double rate = esp_learning_rate(o->config, step, t->config->steps), norm;
-        ESP_TRY(esp_optimizer_step(o, rate, &norm, err));
-        skipped |= !isfinite(norm);
-        if (!isfinite(norm))
-            esp_warn(t->monitor,
-                     "step %" PRId64 " left the %s as it was: its gradient is not finite", step,
-                     t->groups.items[i].name);
-        if (i) continue;
-        *esp_batch_metric(batch, "grad_norm") += norm;
-        *esp_batch_metric(batch, "lr") += rate;
-    }
-    t->skipped_updates = skipped ? t->skipped_updates + 1 : 0;
-    if (t->skipped_updates == MOST_SKIPPED_UPDATES)
-        return esp_fail(
-            err, ESP_ERR_NUMERIC,
-            "%d gradients in a row were not finite; the checkpoints are unharmed. Start "
-            "again with a lower --lr",
-            MOST_SKIPPED_UPDATES);
-    return esp_device_check(t->lm->dev, err);
-}
-
-/* The figures that updates add to are the means over them. */
-static esp_status learn(esp_trainer *t, esp_batch *batch, esp_error *err) {
-    size_t first = batch->metric_count;
-    t->learner.tokens_computed = 0;
-    esp_importance sums = {0};
-    for (int64_t i = 0; i < t->config->updates; i++)
-        ESP_TRY(update(t, batch, i ? NULL : &sums, err));
-    double all[] = {(double)t->learner.tokens_computed, sums.tokens, sums.gap, sums.capped};
-    ESP_TRY(esp_world_sum(t->world, all, ESP_COUNT(all), err));
-    *esp_batch_metric(batch, "tokens_computed") = all[0];
-    for (size_t i = first; i < batch->metric_count; i++)
-        batch->metrics[i].value /= (double)t->config->updates;
-    *esp_batch_metric(batch, "tokens_trained") = (double)batch->tokens;
-    if (t->records) return ESP_OK;
-    *esp_batch_metric(batch, "logp_gap") = all[2] / ESP_MAX(all[1], 1);
-    *esp_batch_metric(batch, "importance_capped") = all[3] / ESP_MAX(all[1], 1);
     return ESP_OK;
 }
 
@@ -187,6 +160,7 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     put_metrics(&line, NULL, t->step, batch);
     esp_buf_char(&line, '\n');
     ESP_TRY(esp_run_log(t->run, ESP_LOG_EPISODES, &t->episodes, err));
+    if (t->logs_trees) ESP_TRY(esp_run_log(t->run, ESP_LOG_TREES, &t->trees, err));
     ESP_TRY(esp_run_log(t->run, ESP_LOG_METRICS, &line, err));
     describe(batch,
              (const char *[]){"eval_loss", "eval_solved", "eval_success", "eval_score", NULL},
@@ -199,22 +173,25 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
              &detail);
     esp_str text;
     ESP_TRY(esp_buf_finish(&detail, &text, err));
-    esp_report(t->monitor, (esp_progress){"train", "steps", t->step, t->config->steps, text.ptr});
+    esp_report(t->monitor,
+               (esp_progress){"train", "steps", t->step, esp_trainer_last_step(t), text.ptr});
     return ESP_OK;
 }
 
 static bool is_due(const esp_trainer *t, int64_t every) {
-    return t->step == t->config->steps || (every && t->step % every == 0);
+    return t->step == esp_trainer_last_step(t) || (every && t->step % every == 0);
 }
 
 static esp_status take_step(esp_trainer *t, esp_batch *batch, esp_error *err) {
     const double began = esp_now();
-    t->episodes = (esp_buf){batch->arena};
+    t->episodes = t->trees = (esp_buf){batch->arena};
+    t->lessons.len = 0;
     ESP_TRY(esp_check_stop(t->monitor, err));
     ESP_TRY(esp_feed_next(t, batch, err));
     *esp_batch_metric(batch, "gather_seconds") = esp_now() - began;
-    ESP_TRY(learn(t, batch, err));
+    ESP_TRY(esp_update(t, batch, err));
     t->step++;
+    if (!t->records) t->sampled += (int64_t)*esp_batch_metric(batch, "tokens_sampled");
     t->learner.monitor = t->monitor;
     *esp_batch_metric(batch, "seconds") = esp_now() - began;
     esp_error validation;
@@ -252,10 +229,10 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     esp_arena *arena;
     ESP_TRY(start(t, err));
     ESP_TRY(esp_arena_child(t->arena, &arena, err));
-    esp_report(t->monitor, (esp_progress){"train", "steps", t->step, t->config->steps});
+    esp_report(t->monitor, (esp_progress){"train", "steps", t->step, esp_trainer_last_step(t)});
     esp_batch batch = {arena};
     ESP_TRY(esp_world_wait(t->world, err));
-    while (t->step < t->config->steps) {
+    while (t->step < esp_trainer_last_step(t)) {
         esp_arena_clear(arena);
         batch = (esp_batch){arena};
         esp_status status = esp_world_settle(t->world, take_step(t, &batch, err), err);
@@ -270,6 +247,7 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     esp_put_text(summary, "out", t->config->out);
     esp_put_int(summary, "steps", t->step);
     esp_put_real(summary, "seconds", esp_now() - began);
+    if (!t->records) esp_put_int(summary, "tokens_sampled", t->sampled);
     esp_put_int(summary, "sampler_tokens_computed", (int64_t)computed);
     put_metrics(summary, "last", t->step, &batch);
     esp_put_close(summary, '}');

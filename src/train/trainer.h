@@ -10,7 +10,7 @@
 typedef struct {
     const char *method, *data, *out;
     bool resume;
-    int64_t seed, steps, epochs, batch_size, updates;
+    int64_t seed, steps, epochs, sampled_tokens, batch_size, updates;
     double importance_cap;
     bool shuffle;
     int overlong;
@@ -54,7 +54,25 @@ typedef struct {
 typedef struct {
     const char *name;
     esp_optimizer optimizer;
+    const char *norm_name; /* in the log */
+    int64_t idle_steps;    /* the first ones, in which it stays as it is */
 } esp_group;
+
+/* A further model that learns, such as a critic. Its result is the run's folder of that name. */
+typedef struct {
+    const char *name;
+    const esp_lm *lm;
+} esp_companion;
+
+/* What one of those is to learn in a step: a sealed and weighed batch, with the step's tasks. */
+typedef struct {
+    const char *name;      /* of its loss in the log */
+    const char *rate_flag; /* for messages */
+    esp_policy policy;
+    esp_batch *batch;
+    esp_loss_fn *loss;
+    const void *state;
+} esp_lesson;
 
 struct esp_trainer {
     /* Set by the caller. */
@@ -70,6 +88,10 @@ struct esp_trainer {
     /* Set by a method's `start`: the loop then fills each batch's logp_ref. */
     bool wants_reference;
     esp_subtasks subtasks, eval_subtasks; /* and how to play these; the loop opens their records */
+    int64_t mini_batches;
+    bool logs_trees;
+    /* Added by its `weigh`, for that step. */
+    ESP_VEC(esp_lesson) lessons;
 
     esp_train_config *config;
     void *state;
@@ -81,22 +103,34 @@ struct esp_trainer {
     uint64_t episode_bytes; /* what the last ones took outside it */
     uint64_t announced;     /* the last estimate of memory that the user was given */
     ESP_VEC(esp_group) groups;
+    ESP_VEC(esp_companion) companions;
     esp_shards *shards;
     esp_run_folder *run;
-    int64_t step;  /* the last one finished */
-    int64_t draws; /* batches of tasks taken so far */
+    int64_t step;    /* the last one finished */
+    int64_t draws;   /* batches of tasks taken so far */
+    int64_t sampled; /* tokens, in the steps finished */
     int64_t saved_step, skipped_updates;
-    esp_buf marked;   /* the counters and the method's state at the end of that step */
-    bool mid_step;    /* the weights have changed since */
-    esp_buf episodes; /* the step's lines for the log */
+    esp_buf marked;          /* the counters and the method's state at the end of that step */
+    bool mid_step;           /* the weights have changed since */
+    esp_buf episodes, trees; /* the step's lines for the logs */
 };
 
 static inline esp_role *esp_trainer_role(esp_trainer *t) {
     return esp_agent_role(&t->agent, t->agent.traced);
 }
 
+static inline bool esp_group_learns(const esp_trainer *t, const esp_group *group) {
+    return t->step >= group->idle_steps;
+}
+
+/* The run's length. Under --sampled-tokens it is a forecast, until they are used up. */
+int64_t esp_trainer_last_step(const esp_trainer *trainer);
+
 /* For a method's `start`: has the loop update and checkpoint further parameters, such as a head. */
 esp_status esp_trainer_add_group(esp_trainer *trainer, const char *name, esp_params *params,
+                                 const esp_optimizer_config *config, esp_error *err);
+/* The same for a model that was opened beside the first, and for its head. */
+esp_status esp_trainer_add_model(esp_trainer *trainer, const char *name, const esp_lm *lm,
                                  const esp_optimizer_config *config, esp_error *err);
 
 /* The next batch of task or record numbers. Each epoch has its own order and may end on a short

@@ -10,6 +10,7 @@ TEXTS = [{"text": " ".join(WORDS[i:])} for i in range(7)]
 PAIRS = [{"prompt": t["text"], "chosen": " turn left", "rejected": " drop"} for t in TEXTS]
 # Every third task fails, so groups and ranks differ in what they bring.
 PLAY = [*harness.worker("nan", 3), "--exec.workers", 1, "--max-new-tokens", 4, "--group-size", 3]
+TREES = ["--group-size", 1, "--tree.leaves", 6]
 
 # A row for each method: its records, or the flags that bring out whatever spans the step.
 METHODS = {
@@ -23,6 +24,9 @@ METHODS = {
     "reinforce": PLAY,
     "gigpo": PLAY,
     "ttexplore": PLAY,
+    "ppo": [*PLAY, "--ppo.gae", "token", "--max-turns", 1],
+    "treepo": [*PLAY, *TREES],
+    "atpo": [*PLAY, *TREES, "--tree.candidates", 3, "--atpo.threshold", 0.05],
 }
 
 
@@ -70,6 +74,15 @@ def thinking(tiny):
     return ["--thinker.model", model, "--thinker.request", "", "--thinker.max-new-tokens", 16]
 
 
+@functools.cache
+def judging(tiny):
+    """The flags of a critic that has opinions already. A new one's head is 0, and stops gradients."""
+    run = tiny.parent / "judged"
+    flags = ["--steps", 2, "--critic.lr", 0.02, "--critic.lora-rank", 2, "--out", run]
+    harness.run("train", "--method", "ppo", "--model", tiny, *PLAY, *flags)
+    return ["--critic.model", run / "critic", "--critic.solo-steps", 0]
+
+
 def known():
     refusal = harness.run("train", "--method", "?", "--out", "none", status=2).stderr
     return refusal.split("use one of ")[1].strip().split(", ")
@@ -82,4 +95,6 @@ def flags(method, model, folder):
         row = ["--data", harness.write_records(folder / "data.jsonl", row)]
     if method == "ttexplore":
         row = [*row, *thinking(model)]
+    if method in ("ppo", "atpo"):
+        row = [*row, *judging(model)]
     return ["train", "--method", method, "--model", model, "--batch-size", 5, *row]

@@ -1,0 +1,12 @@
+/* The state that an episode is in, as a critic reads it. */
+#pragma once
+
+#include "agent/agent.h"
+
+/* Whether it stopped short of its end, so that what would have followed is still worth something.
+ */
+bool esp_episode_was_cut_off(const esp_agent *agent, const esp_episode *episode);
+
+/* The context in which a local actor would write its next reply; empty if that has no room. */
+esp_status esp_episode_outlook(const esp_agent *agent, const esp_episode *episode, esp_arena *arena,
+                               esp_ids *out, esp_error *err);

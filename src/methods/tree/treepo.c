@@ -1,0 +1,34 @@
+/* TreePO, as ATPO's authors use it for a baseline: every state branches while the leaves allow it,
+ * and a turn's advantage comes from the mean returns below it and below its parent. */
+#include "methods/methods.h"
+#include "methods/tree/forest.h"
+
+typedef struct {
+    bool critic;
+} treepo_config;
+
+static const esp_option options[] = {
+    {ESP_FIELD(treepo_config, critic),
+     .help = "Trains a critic, to credit the turns that have no sibling; else they get nothing."},
+};
+static const esp_option_group group = ESP_GROUP("TreePO", "treepo", treepo_config, options);
+
+static esp_status start(esp_trainer *t, void **state, esp_error *err) {
+    const treepo_config *config = esp_options_get(t->options, &group);
+    esp_forest *f;
+    ESP_ALLOC(t->arena, f, 1);
+    *state = f;
+    f->trusts_targets = true;
+    return esp_forest_init(t, f, config->critic, err);
+}
+
+const esp_method esp_method_treepo = {
+    .name = "treepo",
+    .help = "Grows a tree of turns, and compares each turn with its siblings.",
+    .options = (const esp_option_group *const[]){ESP_FOREST_OPTIONS, &group, NULL},
+    .defaults = (const char *const[]){ESP_FOREST_DEFAULTS, "tree.candidates", "2", NULL},
+    .start = start,
+    .gather = esp_forest_gather,
+    .weigh = esp_forest_weigh,
+    .loss = esp_pg_loss,
+};

@@ -1,0 +1,106 @@
+#include "train/update.h"
+
+#include "train/importance.h"
+#include "train/ranks.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MOST_SKIPPED_UPDATES = 5 /* in a row */ };
+
+typedef struct {
+    const esp_trainer *trainer;
+    esp_importance *importance; /* only while the weights are those that sampled */
+} objective;
+
+static double corrected_loss(const void *state, esp_batch *batch, size_t begin, size_t end) {
+    const objective *o = state;
+    if (o->importance)
+        esp_importance_correct(batch, begin, end, o->trainer->config->importance_cap,
+                               o->importance);
+    return o->trainer->method->loss(o->trainer->state, batch, begin, end);
+}
+
+/* Adds the gradient of a lesson's mini-batch, and its loss to the metrics of `log`. */
+static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part, esp_batch *log,
+                        esp_error *err) {
+    esp_batch *batch = lesson->batch;
+    const esp_items all = batch->items;
+    double loss;
+    ESP_TRY(esp_batch_keep_part(batch, part, err));
+    esp_metrics_split(log, t->world);
+    ESP_TRY(esp_learner_learn(&t->learner, lesson->policy, batch, lesson->loss, lesson->state,
+                              &loss, err));
+    batch->items = all;
+    ESP_TRY(esp_metrics_join(log, t->world, err));
+    ESP_TRY(esp_world_sum(t->world, &loss, 1, err));
+    if (!isfinite(loss))
+        return esp_fail(err, ESP_ERR_NUMERIC,
+                        "the %s of step %" PRId64 " is not finite; the checkpoints are unharmed. "
+                        "Start again with a lower %s, or check the model's weights",
+                        lesson->name, t->step + 1, lesson->rate_flag);
+    *esp_batch_metric(log, lesson->name) += loss / (double)esp_batch_parts(log);
+    return ESP_OK;
+}
+
+static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err) {
+    const int64_t step = t->step + 1;
+    const double parts = (double)esp_batch_parts(log);
+    bool skipped = false;
+    for (size_t i = 0; i < t->groups.len; i++) {
+        esp_group *group = &t->groups.items[i];
+        double rate = 0, norm = 0;
+        if (esp_group_learns(t, group)) {
+            rate = esp_learning_rate(group->optimizer.config, step, esp_trainer_last_step(t));
+            ESP_TRY(esp_optimizer_step(&group->optimizer, rate, &norm, err));
+        }
+        skipped |= !isfinite(norm);
+        if (!isfinite(norm))
+            esp_warn(t->monitor,
+                     "step %" PRId64 " left the %s as it was: its gradient is not finite", step,
+                     group->name);
+        *esp_batch_metric(log, group->norm_name) += norm / parts;
+        if (!i) *esp_batch_metric(log, "lr") += rate / parts;
+    }
+    t->skipped_updates = skipped ? t->skipped_updates + 1 : 0;
+    if (t->skipped_updates == MOST_SKIPPED_UPDATES)
+        return esp_fail(
+            err, ESP_ERR_NUMERIC,
+            "%d gradients in a row were not finite; the checkpoints are unharmed. Start "
+            "again with a lower --lr",
+            MOST_SKIPPED_UPDATES);
+    return esp_device_check(t->lm->dev, err);
+}
+
+static esp_status update(esp_trainer *t, esp_batch *batch, size_t part, esp_importance *importance,
+                         esp_error *err) {
+    /* First, while the room still has the activations that sampling left. */
+    const esp_lesson own = {"loss", "--lr",         t->lm->policy,
+                            batch,  corrected_loss, &(objective){t, importance}};
+    ESP_TRY(study(t, &own, part, batch, err));
+    for (size_t i = 0; i < t->lessons.len; i++)
+        ESP_TRY(study(t, &t->lessons.items[i], part, batch, err));
+    t->mid_step = true;
+    t->learner.monitor = NULL; /* only a whole step can be saved */
+    return step_optimizers(t, batch, err);
+}
+
+/* The figures that updates add to are the means over them. */
+esp_status esp_update(esp_trainer *t, esp_batch *batch, esp_error *err) {
+    size_t first = batch->metric_count;
+    t->learner.tokens_computed = 0;
+    esp_importance sums = {0};
+    for (int64_t i = 0; i < t->config->updates; i++)
+        for (size_t part = 0; part < esp_batch_parts(batch); part++)
+            ESP_TRY(update(t, batch, part, i || part ? NULL : &sums, err));
+    double all[] = {(double)t->learner.tokens_computed, sums.tokens, sums.gap, sums.capped};
+    ESP_TRY(esp_world_sum(t->world, all, ESP_COUNT(all), err));
+    *esp_batch_metric(batch, "tokens_computed") = all[0];
+    for (size_t i = first; i < batch->metric_count; i++)
+        batch->metrics[i].value /= (double)t->config->updates;
+    *esp_batch_metric(batch, "tokens_trained") = (double)batch->tokens;
+    if (t->records) return ESP_OK;
+    *esp_batch_metric(batch, "logp_gap") = all[2] / ESP_MAX(all[1], 1);
+    *esp_batch_metric(batch, "importance_capped") = all[3] / ESP_MAX(all[1], 1);
+    return ESP_OK;
+}

@@ -1,0 +1,49 @@
+/* A critic for any method: opening it, asking it about a step's states, and teaching it. */
+#pragma once
+
+#include "role/critic.h"
+#include "train/trainer.h"
+
+typedef struct {
+    const char *model;
+    int64_t solo_steps, positions;
+    double clip;
+    bool bootstrap;
+} esp_critic_config;
+typedef struct {
+    double gamma;
+} esp_discount_config;
+extern const esp_option_group esp_critic_options, esp_critic_tuning_options,
+    esp_critic_optimizer_options, esp_discount_options;
+#define ESP_CRITIC_OPTIONS                                                                         \
+    &esp_critic_options, &esp_critic_tuning_options, &esp_critic_optimizer_options,                \
+        &esp_discount_options
+
+typedef struct {
+    const esp_critic_config *config;
+    esp_critic critic;
+    /* The step's states, numbered by task like the actor's batch. Its `value_old` are the outputs
+     * before the step. The method sets each `target`, and each `weight` in any unit. */
+    esp_batch batch;
+    esp_batch *log; /* the actor's */
+    size_t weighed; /* outputs that have a weight */
+} esp_values;
+
+/* For a method's `start`. */
+esp_status esp_values_open(esp_trainer *trainer, esp_values *out, esp_error *err);
+
+/* Empties `batch`, for the step whose actor's batch is `log`. */
+void esp_values_begin(esp_values *values, esp_batch *log);
+/* Adds a sample: the state that is the first `len` of `ids`, which must go on past it. `outputs`
+ * are optional. `sampler` is that of a trace. */
+esp_status esp_values_add(esp_values *values, const int32_t *ids, size_t len, const float *outputs,
+                          int32_t sampler, esp_error *err);
+/* For states that came without outputs: fills the sealed batch's `value_old`, on all ranks. */
+esp_status esp_values_score(esp_trainer *trainer, esp_values *values, esp_error *err);
+/* Makes the weights sum to 1, and drops the states that have none. */
+void esp_values_weigh(esp_values *values);
+/* The same, and has the loop learn the batch in this step. */
+esp_status esp_values_teach(esp_trainer *trainer, esp_values *values, esp_error *err);
+
+/* The clipped value loss; its state is an esp_values. */
+double esp_values_loss(const void *state, esp_batch *batch, size_t begin, size_t end);
