@@ -22,6 +22,10 @@ esp_str esp_reply_action(esp_str reply) {
     return esp_str_trim(at == ESP_NOT_FOUND ? reply : esp_str_from(reply, at + ACTION_MARKER.len));
 }
 
+esp_str esp_reply_action_under(const esp_env_rules *rules, esp_str reply) {
+    return rules->whole_reply ? esp_str_trim(reply) : esp_reply_action(reply);
+}
+
 esp_str esp_reply_action_line(esp_str reply) {
     size_t at = esp_str_find_last(reply, ACTION_MARKER);
     esp_str rest = esp_str_from(reply, at == ESP_NOT_FOUND ? reply.len : at + ACTION_MARKER.len);

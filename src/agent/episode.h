@@ -13,6 +13,7 @@ typedef struct {
     bool rejected;
     bool cut_off;      /* the reply reached the token limit */
     bool unparsed;     /* it named no action, so the environment never saw it */
+    uint8_t move;      /* an esp_move */
     int32_t dropped;   /* the oldest turns that the context had no room for */
     esp_str reasoning; /* what an endpoint gave apart from the reply */
 } esp_turn;
@@ -73,6 +74,8 @@ typedef struct esp_episode {
     int64_t max_turns;
     int32_t dropped; /* for the next turn */
     bool instructed; /* the system message has the strategy's request */
+    bool dialogue;   /* its turns say which move each was */
+    bool forfeited;  /* it ran out of turns or context, which its environment's rules call a loss */
 
     /* Where a strategy makes several attempts at a task, this is the best. */
     int64_t attempt;    /* from 1; 0 if there is just one */
@@ -96,6 +99,8 @@ static inline bool esp_progress_rose(double now, double before) { return now > b
 
 /* The text after the reply's last "Action:", or the whole reply, trimmed. */
 esp_str esp_reply_action(esp_str reply);
+/* The same, but all of it where the rules ask for that. */
+esp_str esp_reply_action_under(const esp_env_rules *rules, esp_str reply);
 /* The rest of the line after the last "Action:", trimmed; empty if there is none. */
 esp_str esp_reply_action_line(esp_str reply);
 

@@ -20,12 +20,14 @@ static esp_status keep(esp_arena *arena, esp_str text, esp_str *out, esp_error *
 
 static esp_status write_system(const esp_agent *agent, const esp_env *env, esp_episode *e,
                                esp_error *err) {
-    e->instructed = !agent->config->system && (e->instructions.len || agent->config->strategy);
+    const bool usual = !agent->config->system;
+    e->instructed =
+        usual && !env->rules.whole_reply && (e->instructions.len || agent->config->strategy);
     esp_buf system = {e->arena};
-    esp_buf_add(&system, e->instructed ? e->instructions : esp_cstr(agent->config->system));
+    esp_buf_add(&system, usual ? e->instructions : esp_cstr(agent->config->system));
     if (e->instructed)
-        esp_buf_printf(&system, "%s%s%s", system.len ? " " : "", agent->strategy->request,
-                       agent->strategy->thinks ? " " ADVICE_NOTE : "");
+        esp_buf_printf(&system, "%s%s", system.len ? " " : "", agent->strategy->request);
+    if (usual && system.len && agent->strategy->thinks) esp_buf_text(&system, " " ADVICE_NOTE);
     const esp_str example = esp_examples_for(&agent->examples, env->spec);
     if (example.len && system.len) esp_buf_text(&system, "\n\n");
     esp_buf_add(&system, example);
@@ -77,8 +79,25 @@ static esp_end end_after(const esp_episode *e, esp_episode_state state) {
     return (int64_t)e->turns.len >= e->max_turns ? ESP_END_TURN_LIMIT : ESP_END_NONE;
 }
 
+static const esp_env_rules *rules_of(const esp_play *p) {
+    return esp_env_rules_of(p->agent->env, p->state);
+}
+
+/* The last turn pays, so that what is learned and what is logged agree. A sub-task's
+ * few turns are not the episode's cap. */
+static void charge_forfeit(const esp_play *p) {
+    esp_episode *e = p->episode;
+    const esp_env_rules *rules = rules_of(p);
+    const bool capped = e->end == ESP_END_TURN_LIMIT && !(e->origin && e->origin->steps);
+    e->forfeited = rules->forfeits && (capped || e->end == ESP_END_CONTEXT_FULL);
+    if (!e->forfeited) return;
+    e->reward += rules->forfeit;
+    if (e->turns.len) e->turns.items[e->turns.len - 1].reward += rules->forfeit;
+}
+
 static bool takes_a_line(const esp_play *p) {
     const esp_agent_config *c = p->agent->config;
+    if (rules_of(p)->whole_reply) return false;
     if (c->action_format != ESP_ACTION_AUTO) return c->action_format == ESP_ACTION_LINE;
     return c->strategy && !c->system && p->episode->instructions.len &&
            *p->agent->strategy->action_prefix;
@@ -89,7 +108,8 @@ esp_status esp_play_step(esp_play *p, esp_turn turn, esp_error *err) {
     const bool strict = takes_a_line(p);
     turn.observation = e->observation;
     turn.dropped = e->dropped;
-    turn.action = (strict ? esp_reply_action_line : esp_reply_action)(turn.reply);
+    turn.action = strict ? esp_reply_action_line(turn.reply)
+                         : esp_reply_action_under(rules_of(p), turn.reply);
     turn.unparsed = strict && !turn.action.len;
     ESP_TRY(esp_check_stop(p->agent->monitor, err));
     esp_step step = {0};
@@ -101,6 +121,7 @@ esp_status esp_play_step(esp_play *p, esp_turn turn, esp_error *err) {
     turn.reward = step.reward;
     turn.progress = step.progress;
     turn.rejected = step.rejected;
+    turn.move = (uint8_t)step.move;
     ESP_PUSH(e->arena, e->turns, turn);
     esp_arena_clear(p->scratch);
     if (e->end) return ESP_OK;
@@ -109,6 +130,7 @@ esp_status esp_play_step(esp_play *p, esp_turn turn, esp_error *err) {
     e->progress = step.progress;
     e->success = step.success;
     e->end = end_after(e, step.state);
+    charge_forfeit(p);
     return ESP_OK;
 }
 
@@ -159,6 +181,7 @@ static esp_status ask_actor(esp_play *p, esp_turn *out, esp_error *err) {
         e->dropped = (int32_t)esp_drop_oldest(first, turns);
     }
     if (!e->end && answer.no_room) e->end = ESP_END_CONTEXT_FULL;
+    charge_forfeit(p);
     if (e->end) return ESP_OK;
     *out = (esp_turn){.reply = answer.reply.text,
                       .ids = answer.reply.ids,
@@ -170,6 +193,7 @@ static esp_status ask_actor(esp_play *p, esp_turn *out, esp_error *err) {
 
 esp_status esp_play_act(esp_play *p, esp_error *err) {
     esp_turn turn = {0};
+    p->episode->dialogue = rules_of(p)->dialogue;
     ESP_TRY((esp_role_is_cast(&p->agent->actor) ? ask_actor : ask_expert)(p, &turn, err));
     return p->episode->end ? ESP_OK : esp_play_step(p, turn, err);
 }

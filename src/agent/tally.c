@@ -63,6 +63,18 @@ static void add_cost(esp_tally *t, const esp_episode *e, size_t first) {
     t->shortened += shortened;
 }
 
+static void add_dialogue(esp_dialogue_tally *d, const esp_episode *e, size_t first) {
+    d->count++;
+    d->correct += e->success;
+    for (size_t i = first; i < e->turns.len; i++) {
+        const esp_move move = e->turns.items[i].move;
+        d->turns++;
+        d->valid_answers += move == ESP_MOVE_ANSWER;
+        d->questions += move == ESP_MOVE_TOLD || move == ESP_MOVE_REFUSED;
+        d->refusals += move == ESP_MOVE_REFUSED;
+    }
+}
+
 void esp_tally_add(esp_tally *t, const esp_episode *e) {
     t->episodes++;
     t->advised += e->thoughts.len && e->thoughts.items[e->thoughts.len - 1].guidance.len;
@@ -83,6 +95,7 @@ void esp_tally_add(esp_tally *t, const esp_episode *e) {
     t->progress += e->progress;
     t->progress_squares += e->progress * e->progress;
     add_cost(t, e, first);
+    if (e->dialogue) add_dialogue(&t->dialogues, e, first);
     for (size_t i = 0; i < e->others.len; i++) {
         add_cost(t, &e->others.items[i], 0);
         if (e->others.items[i].attempt > last->attempt) last = &e->others.items[i];
@@ -96,6 +109,15 @@ void esp_tally_add(esp_tally *t, const esp_episode *e) {
 
 double esp_tally_mean(const esp_tally *t, double sum) {
     return t->episodes > t->failed ? sum / (double)(t->episodes - t->failed) : NAN;
+}
+
+double esp_tally_valid_answers(const esp_tally *t) {
+    return t->dialogues.count ? (double)t->dialogues.valid_answers / (double)t->dialogues.count
+                              : NAN;
+}
+
+double esp_tally_refusals(const esp_tally *t) {
+    return (double)t->dialogues.refusals / (double)ESP_MAX(t->dialogues.questions, 1);
 }
 
 bool esp_tally_is_fruitless(const esp_tally *t) {

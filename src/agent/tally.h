@@ -10,6 +10,12 @@ typedef struct {
     double stutter;    /* those equal to the one before / (L - 1) */
 } esp_exploration;
 
+/* Sums over the episodes that are dialogues. */
+typedef struct {
+    int64_t count, correct, valid_answers, turns;
+    int64_t questions, refusals; /* that the respondent got, and of those left unanswered */
+} esp_dialogue_tally;
+
 /* Sums over episodes. Failed ones are counted, and left out of everything else. Scores are of a
  * task's best attempt, and costs of all its attempts. A branch counts from its origin. */
 typedef struct {
@@ -22,6 +28,7 @@ typedef struct {
     double last_progress; /* of each task's last attempt */
     esp_exploration actions, observations;
     int64_t explored; /* the episodes in those two: the ones with a turn */
+    esp_dialogue_tally dialogues;
 
     int64_t attempts, turns, rejected, unparsed, cut_off_replies;
     int64_t shortened; /* attempts in which a role's context lost turns */
@@ -36,6 +43,10 @@ typedef struct {
 void esp_tally_add(esp_tally *tally, const esp_episode *episode);
 /* A sum's mean over the episodes that did not fail; NaN if all did. */
 double esp_tally_mean(const esp_tally *tally, double sum);
+/* The share of dialogues that ended by naming an option, and of their questions that were refused.
+ * The first is NaN where there was no dialogue, and the second 0 where there was no question. */
+double esp_tally_valid_answers(const esp_tally *tally);
+double esp_tally_refusals(const esp_tally *tally);
 /* Whether no episode got as far as one turn. That is in order where every thought was malformed,
  * since the actor was then never asked. */
 bool esp_tally_is_fruitless(const esp_tally *tally);

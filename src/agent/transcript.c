@@ -4,6 +4,9 @@
 
 enum { EPISODE_VERSION = 1 };
 
+static const char *const move_names[] = {
+    [ESP_MOVE_TOLD] = "told", [ESP_MOVE_REFUSED] = "refused", [ESP_MOVE_ANSWER] = "answer"};
+
 static void put_if_any(esp_buf *b, const char *key, esp_str text) {
     if (text.len) esp_put_str(b, key, text);
 }
@@ -24,6 +27,7 @@ static void write_turn(const esp_turn *t, esp_buf *b) {
     if (t->rejected) esp_put_bool(b, "rejected", true);
     if (t->cut_off) esp_put_bool(b, "cut_off", true);
     if (t->unparsed) esp_put_bool(b, "unparsed", true);
+    put_if_any(b, "move", esp_cstr(move_names[t->move]));
     put_if_some(b, "dropped", t->dropped);
     esp_put_close(b, '}');
 }
@@ -73,6 +77,8 @@ void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const ch
         esp_put_real(b, "progress", e->progress);
         esp_put_bool(b, "success", e->success);
     }
+    if (e->dialogue) esp_put_bool(b, "dialogue", true);
+    if (e->forfeited) esp_put_bool(b, "forfeited", true);
     put_if_some(b, "attempt", e->attempt);
     put_if_some(b, "tokens_read", e->tokens_read);
     put_if_some(b, "tokens_sampled", e->tokens_sampled);
@@ -135,6 +141,9 @@ static esp_status read_turn(esp_arena *arena, json_object *item, size_t number, 
     if (!t->observation.ptr || !t->reply.ptr)
         return esp_fail(err, ESP_ERR_INPUT,
                         "turn %zu needs an \"observation\" and a \"reply\", both text", number);
+    for (esp_move move = ESP_MOVE_TOLD; move <= ESP_MOVE_ANSWER; move++)
+        if (esp_str_equal(text_at(item, "move"), esp_cstr(move_names[move])))
+            t->move = (uint8_t)move;
     if (!t->action.ptr) t->action = esp_reply_action(t->reply);
     ESP_TRY_AT(esp_json_bool(item, "cut_off", &t->cut_off, err), err, "turn %zu", number);
     json_object *list = esp_json_get(item, "ids");
@@ -186,6 +195,8 @@ esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *
         .success = flag_at(record, "success"),
         .tokens_read = int_at(record, "tokens_read"),
         .tokens_sampled = int_at(record, "tokens_sampled"),
+        .dialogue = flag_at(record, "dialogue"),
+        .forfeited = flag_at(record, "forfeited"),
         .attempt = int_at(record, "attempt"),
         .reflection = text_at(record, "reflection"),
     };

@@ -115,6 +115,12 @@ static esp_status assign(esp_arena *arena, const esp_setting *setting, const cha
     return ok ? ESP_OK : refuse_value(arena, setting, text, err);
 }
 
+const char *esp_setting_initial(const esp_setting *setting) {
+    for (const char *const *pair = setting->group->initials; pair && *pair; pair += 2)
+        if (!strcmp(pair[0], setting->option->name)) return pair[1];
+    return setting->option->initial;
+}
+
 esp_status esp_options_add(esp_options *options, const esp_option_group *group, esp_error *err) {
     if (esp_options_get(options, group)) return ESP_OK;
     const esp_option_group *table = group->like ? group->like : group;
@@ -127,7 +133,8 @@ esp_status esp_options_add(esp_options *options, const esp_option_group *group, 
             ESP_NEED(setting.key =
                          esp_format(options->arena, "%s.%s", group->prefix, option->name));
         assert(!esp_options_find(options, esp_cstr(setting.key)));
-        if (option->initial) ESP_TRY(assign(options->arena, &setting, option->initial, err));
+        const char *initial = esp_setting_initial(&setting);
+        if (initial) ESP_TRY(assign(options->arena, &setting, initial, err));
         ESP_PUSH(options->arena, options->settings, setting);
     }
     return ESP_OK;

@@ -49,7 +49,8 @@ typedef struct esp_option_group {
     size_t count;
     size_t size; /* of the struct that holds the values */
     const struct esp_option_group
-        *like; /* in place of those three: its options, under this prefix */
+        *like;                   /* in place of those three: its options, under this prefix */
+    const char *const *initials; /* optional, where those differ: name, default, ..., NULL */
 } esp_option_group;
 
 #define ESP_GROUP(title, prefix, S, table)                                                         \
@@ -91,6 +92,8 @@ esp_status esp_options_prefer(esp_options *options, const char *key, const char 
 esp_status esp_options_parse(esp_options *options, int argc, char *const *argv, esp_names *words,
                              esp_error *err);
 
+/* Its default as text; NULL if it has none. */
+const char *esp_setting_initial(const esp_setting *setting);
 /* Appends the flag ("--lora-rank"), or the value as JSON, which is valid YAML too. */
 void esp_setting_flag(const esp_setting *setting, esp_buf *out);
 void esp_setting_value(const esp_setting *setting, esp_buf *out);

@@ -1,7 +1,13 @@
 #include "cli/cli.h"
+#include "env/dialogue/patient.h"
 
 #include <libgen.h>
 #include <sys/stat.h>
+
+/* Those of environments that no one kind owns. */
+static const esp_option_group *const env_groups[] = {
+    &esp_agentboard_options, &esp_patient_lm_options, &esp_patient_sampling_options,
+    &esp_patient_endpoint_options, NULL};
 
 static esp_status add_groups(cli_call *call, const esp_option_group *const *groups,
                              esp_error *err) {
@@ -17,7 +23,7 @@ esp_status cli_call_init(cli_call *call, esp_arena *arena, const cli_command *co
         ESP_TRY(add_groups(call, (*m)->options, err));
     for (const esp_env_kind *const *k = cli_env_kinds; command->takes_env && *k; k++)
         if ((*k)->options) ESP_TRY(esp_options_add(&call->options, (*k)->options, err));
-    if (command->takes_env) ESP_TRY(esp_options_add(&call->options, &esp_agentboard_options, err));
+    if (command->takes_env) ESP_TRY(add_groups(call, env_groups, err));
     return cli_prefer(call, command->defaults, err);
 }
 
@@ -42,6 +48,7 @@ esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_err
     ESP_TRY(cli_require(spec, "--env", err));
     ESP_TRY(esp_env_open(call->arena, cli_env_kinds, spec, &call->options, config->env_timeout,
                          call->monitor, out, err));
+    ESP_PUSH(call->arena, call->envs, *out);
     return cli_match_env(call, *out, err);
 }
 

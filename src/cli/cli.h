@@ -20,8 +20,9 @@ typedef struct {
     esp_options options;
     esp_names words; /* the arguments that are no options */
     const esp_monitor *monitor;
-    esp_buf result;   /* a JSON object, for a recipe's summary */
-    esp_world *world; /* the ranks that perform it together; NULL for one */
+    esp_buf result;          /* a JSON object, for a recipe's summary */
+    esp_world *world;        /* the ranks that perform it together; NULL for one */
+    ESP_VEC(esp_env *) envs; /* that it has opened */
 } cli_call;
 
 struct cli_command {
@@ -35,7 +36,8 @@ struct cli_command {
     esp_status (*run)(cli_call *call, esp_error *err);
 };
 extern const cli_command cli_train, cli_eval, cli_collect, cli_run, cli_init, cli_score,
-    cli_generate, cli_play, cli_envs, cli_install, cli_bench, cli_thoughts, cli_subtasks, cli_sift;
+    cli_generate, cli_play, cli_envs, cli_install, cli_bench, cli_thoughts, cli_subtasks, cli_sift,
+    cli_dialogues, cli_cases;
 
 /* tables.c */
 esp_status cli_find_command(const char *name, const cli_command **out, esp_error *err);
@@ -53,6 +55,7 @@ bool cli_given(const cli_call *call, const char *key);
 /* Fails unless `value`, that of `flag`, was given. */
 esp_status cli_require(const void *value, const char *flag, esp_error *err);
 
+/* Call it before cli_make_agent, which gives the environment its patient. */
 esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_error *err);
 /* Makes the folder of a file that the call is to write, and fails if the call reads that file. */
 esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error *err);
@@ -87,6 +90,10 @@ typedef struct {
  * `host` is optional, and gets the model that learns. */
 esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, esp_lm **host,
                           esp_error *err);
+
+/* For a command with no agent: gives the open environments their patient. *engine is that of a
+ * local one, or else NULL. */
+esp_status cli_cast_patient(cli_call *call, esp_engine **engine, esp_error *err);
 
 /* ranks.c: every rank calls these. */
 

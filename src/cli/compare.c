@@ -39,6 +39,7 @@ static void put_count(esp_buf *out, int64_t count, const char *what) {
 static void put_own_table(const cli_result *r, esp_buf *out) {
     const esp_tally *t = &r->tally;
     cli_scores_table(&r->scores, t, out);
+    cli_dialogue_line(t, out);
     if (r->strategy->retries)
         esp_buf_printf(
             out, "These are the best of %.1f attempts a task; the last made %.1f%% progress\n",

@@ -45,7 +45,7 @@ static esp_str signature(esp_arena *arena, const esp_setting *setting) {
 static const char *default_of(const cli_command *command, const esp_setting *setting) {
     for (const char *const *d = command->defaults; d && *d; d += 2)
         if (!strcmp(d[0], setting->key)) return d[1];
-    return setting->option->initial;
+    return esp_setting_initial(setting);
 }
 
 static void put_defaults(esp_buf *out, const char *const *defaults, const char *quote) {
@@ -104,7 +104,7 @@ static void put_row(esp_buf *out, const esp_setting *s) {
     esp_buf_text(out, "| `");
     for (size_t i = 0; i < flag.len; i++)
         esp_buf_add(out, flag.ptr[i] == '|' ? ESP_STR("\\|") : esp_str_slice(flag, i, i + 1));
-    esp_buf_printf(out, "` | %s | ", s->option->initial ? s->option->initial : "");
+    esp_buf_printf(out, "` | %s | ", esp_setting_initial(s) ? esp_setting_initial(s) : "");
     put_meaning(out, s);
     esp_buf_text(out, " |\n");
 }

@@ -89,8 +89,10 @@ static esp_status add_opening(esp_arena *scratch, corpus *c, esp_env *env, int64
 static esp_status add_env(cli_call *call, corpus *c, const char *spec, esp_error *err) {
     esp_agent agent;
     esp_tally tally;
+    esp_env *env;
+    ESP_TRY(cli_open_env(call, spec, &env, err));
     ESP_TRY(cli_make_agent(call, (cli_learner){0}, &agent, NULL, err));
-    ESP_TRY(cli_open_env(call, spec, &agent.env, err));
+    agent.env = env;
     const double noises[] = {0.5, 0};
     for (size_t i = 0; i < ESP_COUNT(noises); i++) {
         agent.noise = noises[i];

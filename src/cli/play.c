@@ -24,6 +24,7 @@ typedef struct {
     const cli_call *call;
     const play_config *config;
     esp_env *env;
+    esp_engine *engine; /* of a local patient, or NULL */
     void *episode;
     int64_t turns, max_turns;
     esp_step step;
@@ -78,10 +79,28 @@ static esp_status show(esp_arena *arena, const game *g, const esp_opening *openi
     return cli_print(&out, err);
 }
 
+typedef struct {
+    game *game;
+    esp_str action;
+    esp_arena *arena;
+} move;
+
+static esp_status make_move(void *context, size_t index, esp_error *err) {
+    const move *m = context;
+    (void)index;
+    return m->game->env->ops->step(m->game->episode, m->action, m->arena, &m->game->step, err);
+}
+
 static esp_status take_turn(esp_arena *arena, game *g, esp_str line, esp_error *err) {
-    ESP_TRY(g->env->ops->step(g->episode, esp_reply_action(line), arena, &g->step, err));
+    const esp_env_rules *rules = esp_env_rules_of(g->env, g->episode);
+    move m = {g, esp_reply_action_under(rules, line), arena};
+    ESP_TRY(g->engine ? esp_engine_run(g->engine, 1, 1, make_move, &m, err)
+                      : make_move(&m, 0, err));
+    if (++g->turns == g->max_turns && g->step.state == ESP_RUNNING) {
+        g->step.state = ESP_TRUNCATED;
+        if (rules->forfeits) g->step.reward += rules->forfeit;
+    }
     g->reward += g->step.reward;
-    if (++g->turns == g->max_turns && g->step.state == ESP_RUNNING) g->step.state = ESP_TRUNCATED;
     return show(arena, g, &(esp_opening){0}, err);
 }
 
@@ -100,6 +119,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
     game g = {call, c, .max_turns = agent->max_turns};
     ESP_TRY(cli_open_env(call, agent->env, &g.env, err));
+    ESP_TRY(cli_cast_patient(call, &g.engine, err));
     esp_opening opening = {0};
     ESP_TRY(g.env->ops->begin(g.env, (esp_task){c->split, c->task, c->seed}, call->arena,
                               &g.episode, &opening, err));

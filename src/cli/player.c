@@ -43,6 +43,8 @@ static esp_status open_agent(cli_player *p, esp_error *err) {
         return esp_fail(err, ESP_ERR_INPUT, "--noise is for --expert; a model has --temperature");
     ESP_TRY(cli_open_env(call, ((esp_agent_config *)CLI_CONFIG(call, esp_agent_options))->env, &env,
                          err));
+    /* Its rules say what a full context costs, and training plays by them. */
+    if (env->rules.forfeits) ESP_TRY(esp_options_prefer(&call->options, "overflow", "end", err));
     ESP_TRY(cli_make_agent(call, (cli_learner){.samples = true}, &p->agent, NULL, err));
     p->agent.env = env;
     p->agent.noise = c->noise;

@@ -1,23 +1,28 @@
 /* From options to an agent: its strategies, and the models or endpoints that play its roles. */
 #include "cli/cli.h"
+#include "env/dialogue/patient.h"
+
+/* The agent's speakers, and the part that an environment plays. */
+typedef int part;
+enum { PATIENT = ESP_SPEAKERS, PARTS };
 
 static const struct {
     const esp_option_group *lm, *sampling, *endpoint;
-} groups[ESP_SPEAKERS] = {
+} groups[PARTS] = {
     {&esp_lm_options, &esp_sampling_options, &esp_endpoint_options},
     {&esp_thinker_lm_options, &esp_thinker_sampling_options, &esp_thinker_endpoint_options},
+    {&esp_patient_lm_options, &esp_patient_sampling_options, &esp_patient_endpoint_options},
 };
 
-static esp_lm_config *model_of(const cli_call *call, esp_speaker speaker) {
-    return esp_options_get(&call->options, groups[speaker].lm);
+static esp_lm_config *model_of(const cli_call *call, part who) {
+    return esp_options_get(&call->options, groups[who].lm);
 }
 
-static esp_status inherit(cli_call *call, esp_speaker speaker, esp_error *err) {
-    const esp_lm_config *c = model_of(call, speaker);
+static esp_status inherit(cli_call *call, part who, esp_error *err) {
+    const esp_lm_config *c = model_of(call, who);
     const char *result = !c ? NULL : c->adapter ? c->adapter : c->model;
     if (!result || !esp_is_folder(result)) return ESP_OK;
-    return esp_run_inherit(result, speaker == ESP_ACTOR ? NULL : esp_speaker_name(speaker),
-                           &call->options, call->monitor, err);
+    return esp_run_inherit(result, groups[who].lm->prefix, &call->options, call->monitor, err);
 }
 
 static int thinker_sources(const cli_call *call) {
@@ -31,21 +36,22 @@ esp_status cli_inherit(cli_call *call, esp_error *err) {
         ESP_TRY(
             esp_options_set(&call->options, ESP_STR("strategy"), esp_strategy_ttexplore.name, err));
     ESP_TRY(inherit(call, ESP_THINKER, err)); /* first, since the actor's run has its options too */
+    ESP_TRY(inherit(call, PATIENT, err));
     return inherit(call, ESP_ACTOR, err);
 }
 
-static esp_status open_host(cli_call *call, esp_speaker speaker, cli_learner learner, esp_lm **out,
-                            esp_error *err) {
+static esp_status open_host(cli_call *call, const esp_lm_config *config, cli_learner learner,
+                            esp_lm **out, esp_error *err) {
     esp_machine_config machine = *(esp_machine_config *)CLI_CONFIG(call, esp_machine_options);
     if (!learner.samples) machine.concurrency = 0;
     machine.world = call->world;
-    return esp_lm_open(call->arena, model_of(call, speaker), &machine, learner.tuning,
+    return esp_lm_open(call->arena, config, &machine, learner.tuning,
                        esp_rng_named(esp_rng_seed((uint64_t)learner.seed), "adapter"),
                        call->monitor, out, err);
 }
 
 esp_status cli_open_lm(cli_call *call, bool samples, esp_lm **out, esp_error *err) {
-    return open_host(call, ESP_ACTOR, (cli_learner){.samples = samples}, out, err);
+    return open_host(call, model_of(call, ESP_ACTOR), (cli_learner){.samples = samples}, out, err);
 }
 
 esp_status cli_list_strategies(const cli_call *call, cli_strategy_list *out, esp_error *err) {
@@ -100,25 +106,27 @@ typedef struct {
     cli_call *call;
     esp_agent *agent;
     cli_learner learner;
-    esp_lm *host; /* the first local model, whose engine and memory the other shares */
+    esp_lm *host; /* the first local model, whose engine and memory the others share */
 } casting;
 
-static esp_status open_role(casting *c, esp_speaker speaker, esp_role *role, esp_error *err) {
+static esp_status open_role(casting *c, part who, const esp_lm_config *config, esp_role *role,
+                            esp_error *err) {
     cli_call *call = c->call;
-    const esp_lm_config *config = model_of(call, speaker);
-    const bool learns = c->learner.tuning && speaker == c->learner.speaker;
+    const bool learns = c->learner.tuning && who == (part)c->learner.speaker;
     if (esp_is_endpoint(config->model) && !learns) {
+        esp_endpoint_config server =
+            *(esp_endpoint_config *)CLI_CONFIG(call, *groups[who].endpoint);
         if (config->adapter)
             return esp_fail(err, ESP_ERR_INPUT,
                             "an endpoint takes no --adapter; name the adapter's model after #");
-        return esp_endpoint_open(call->arena, config->model,
-                                 esp_options_get(&call->options, groups[speaker].endpoint),
-                                 call->monitor, &role->endpoint, err);
+        server.variables = config->chat_template_kwargs;
+        return esp_endpoint_open(call->arena, config->model, &server, call->monitor,
+                                 &role->endpoint, err);
     }
     esp_lm *lm;
     ESP_TRY(c->host ? esp_lm_open_beside(c->host, config, c->agent->concurrency, call->monitor, &lm,
                                          err)
-                    : open_host(call, speaker, c->learner, &lm, err));
+                    : open_host(call, config, c->learner, &lm, err));
     if (!c->host) c->host = lm;
     role->lm = lm;
     role->policy = lm->policy;
@@ -127,7 +135,7 @@ static esp_status open_role(casting *c, esp_speaker speaker, esp_role *role, esp
 
 static esp_status cast_actor(casting *c, esp_error *err) {
     if (!model_of(c->call, ESP_ACTOR)->model && !c->learner.tuning) return ESP_OK;
-    return open_role(c, ESP_ACTOR, &c->agent->actor, err);
+    return open_role(c, ESP_ACTOR, model_of(c->call, ESP_ACTOR), &c->agent->actor, err);
 }
 
 static esp_status cast_thinker(casting *c, esp_error *err) {
@@ -143,7 +151,8 @@ static esp_status cast_thinker(casting *c, esp_error *err) {
             (esp_role){actor->lm, actor->policy, thinker->role.sampling, actor->endpoint};
         return ESP_OK;
     }
-    ESP_TRY_AT(open_role(c, ESP_THINKER, &thinker->role, err), err, "the thinker");
+    ESP_TRY_AT(open_role(c, ESP_THINKER, model_of(c->call, ESP_THINKER), &thinker->role, err), err,
+               "the thinker");
     return ESP_OK;
 }
 
@@ -182,6 +191,52 @@ static esp_status cast_roles(casting *c, bool thinks, esp_error *err) {
     return thinks && c->learner.samples ? cast_thinker(c, err) : ESP_OK;
 }
 
+/* An adapter alone goes on the actor's base. Nothing else is the actor's, which may think aloud. */
+static esp_status choose_patient(const cli_call *call, esp_lm_config *c, esp_error *err) {
+    const esp_lm_config *actor = model_of(call, ESP_ACTOR);
+    esp_source base;
+    if (!c->chat_template_kwargs) c->chat_template_kwargs = "{\"enable_thinking\": false}";
+    if (c->model) return ESP_OK;
+    if (!actor || !actor->model || esp_is_endpoint(actor->model))
+        return esp_fail(err, ESP_ERR_INPUT, "its adapter needs a base; give --patient.model");
+    ESP_TRY(esp_source_find(call->arena, actor->model, NULL, call->monitor, &base, err));
+    c->model = base.name;
+    if (!c->dtype) c->dtype = actor->dtype;
+    return ESP_OK;
+}
+
+/* Cast last, so that it is opened beside a model that learns, and never shares what changes. */
+static esp_status cast_patient(casting *c, esp_error *err) {
+    cli_call *call = c->call;
+    esp_lm_config *config = model_of(call, PATIENT);
+    esp_role *role;
+    bool wanted = false;
+    if (!config || (!config->model && !config->adapter)) return ESP_OK;
+    for (size_t i = 0; i < call->envs.len; i++) wanted |= call->envs.items[i]->has_patient;
+    if (!wanted) {
+        esp_warn(call->monitor, "no environment here has a patient, so the one given is not used");
+        return ESP_OK;
+    }
+    ESP_NEED(config = esp_arena_copy(call->arena, config, 1, sizeof *config));
+    ESP_ALLOC(call->arena, role, 1);
+    role->sampling = *(esp_sampling_config *)CLI_CONFIG(call, esp_patient_sampling_options);
+    c->learner = (cli_learner){.samples = true};
+    ESP_TRY_AT(choose_patient(call, config, err), err, "the patient");
+    ESP_TRY_AT(open_role(c, PATIENT, config, role, err), err, "the patient");
+    for (size_t i = 0; i < call->envs.len; i++)
+        if (call->envs.items[i]->has_patient)
+            call->envs.items[i]->ops->cast(call->envs.items[i], role);
+    return ESP_OK;
+}
+
+esp_status cli_cast_patient(cli_call *call, esp_engine **engine, esp_error *err) {
+    casting c = {call, &(esp_agent){.concurrency = 1}};
+    ESP_TRY(inherit(call, PATIENT, err));
+    ESP_TRY(cast_patient(&c, err));
+    *engine = c.host ? c.host->engine : NULL;
+    return ESP_OK;
+}
+
 esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, esp_lm **host,
                           esp_error *err) {
     const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
@@ -205,6 +260,7 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
                                   err));
     casting c = {call, out, learner};
     if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
+    ESP_TRY(cast_patient(&c, err));
     if (host) *host = c.host;
     if (!c.host) return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);
     out->engine = c.host->engine;

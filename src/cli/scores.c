@@ -146,6 +146,28 @@ void cli_put_interval(esp_buf *b, const char *key, esp_interval interval) {
     esp_put_close(b, ']');
 }
 
+static double per_dialogue(const esp_tally *t, int64_t sum) {
+    return (double)sum / (double)t->dialogues.count;
+}
+
+void cli_dialogue_line(const esp_tally *t, esp_buf *out) {
+    if (!t->dialogues.count) return;
+    esp_buf_printf(out,
+                   "%" PRId64 " dialogues: accuracy %.1f%%, valid answers %.1f%%, %.1f turns each, "
+                   "%.1f%% of questions refused\n",
+                   t->dialogues.count, 100 * per_dialogue(t, t->dialogues.correct),
+                   100 * esp_tally_valid_answers(t), per_dialogue(t, t->dialogues.turns),
+                   100 * esp_tally_refusals(t));
+}
+
+static void put_dialogues(esp_buf *b, const esp_tally *t) {
+    esp_put_int(b, "dialogues", t->dialogues.count);
+    esp_put_real(b, "accuracy", per_dialogue(t, t->dialogues.correct));
+    esp_put_real(b, "valid_answers", esp_tally_valid_answers(t));
+    esp_put_real(b, "turns_per_dialogue", per_dialogue(t, t->dialogues.turns));
+    esp_put_real(b, "refusals", esp_tally_refusals(t));
+}
+
 void cli_put_tally(esp_buf *b, const esp_tally *t) {
     const shares s = shares_of(t);
     esp_put_int(b, "episodes", t->episodes);
@@ -154,6 +176,7 @@ void cli_put_tally(esp_buf *b, const esp_tally *t) {
     esp_put_real(b, "success", s.success.mean);
     esp_put_real(b, "progress", s.progress.mean);
     esp_put_real(b, "reward", esp_tally_mean(t, t->reward));
+    if (t->dialogues.count) put_dialogues(b, t);
     esp_put_open(b, "intervals", '{');
     cli_put_interval(b, "score", s.score.interval);
     cli_put_interval(b, "success", s.success.interval);

@@ -1,5 +1,6 @@
 /* A thinker's cold start: the thoughts in collected episodes, as chats for sft. */
 #include "cli/cli.h"
+#include "role/record.h"
 
 #include <inttypes.h>
 
@@ -47,13 +48,6 @@ static esp_status note_prompt(sorter *s, esp_arena *arena, esp_str prompt, bool 
     return ESP_OK;
 }
 
-static void put_message(esp_buf *b, const char *role, esp_str content) {
-    esp_put_open(b, NULL, '{');
-    esp_put_text(b, "role", role);
-    esp_put_str(b, "content", content);
-    esp_put_close(b, '}');
-}
-
 static esp_status write_chat(esp_writer *writer, const esp_episode *e, esp_str prompt,
                              esp_str thought, esp_error *err) {
     esp_buf b = {e->arena};
@@ -61,8 +55,8 @@ static esp_status write_chat(esp_writer *writer, const esp_episode *e, esp_str p
     esp_put_open(&b, NULL, '{');
     esp_put_int(&b, "task", e->task.index);
     esp_put_open(&b, "messages", '[');
-    put_message(&b, "user", prompt);
-    put_message(&b, "assistant", thought);
+    esp_put_message(&b, "user", prompt);
+    esp_put_message(&b, "assistant", thought);
     esp_buf_text(&b, "]}\n");
     ESP_TRY(esp_buf_finish(&b, &line, err));
     return esp_writer_add(writer, line, err);

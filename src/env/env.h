@@ -27,6 +27,14 @@ typedef struct {
 
 typedef enum { ESP_RUNNING, ESP_TERMINATED, ESP_TRUNCATED } esp_episode_state;
 
+/* What a turn of a dialogue came to. */
+typedef enum {
+    ESP_MOVE_OTHER,
+    ESP_MOVE_TOLD,    /* a question, which the respondent answered */
+    ESP_MOVE_REFUSED, /* or did not */
+    ESP_MOVE_ANSWER,  /* a final answer that names an option */
+} esp_move;
+
 typedef struct {
     esp_str observation;
     double reward;   /* finite */
@@ -34,12 +42,14 @@ typedef struct {
     bool success;
     bool rejected; /* the action was not understood or not allowed */
     esp_episode_state state;
+    esp_move move;
 } esp_step;
 
 /* An open environment serves many episodes at once, each used by one thread at a time. Results are
  * allocated from the arena of the call. A bad move is an ordinary step. A failing status means
  * that the environment itself broke: the episode is counted as failed, and gets no reward. */
 typedef struct esp_env esp_env;
+struct esp_role;
 typedef struct {
     size_t size; /* sizeof(esp_env_ops), so that the table can grow */
 
@@ -61,7 +71,22 @@ typedef struct {
     esp_status (*expert)(void *episode, esp_arena *arena, esp_str *action, esp_error *err);
     /* Adds bytes that change when the tasks do, so that a run cannot resume on others. */
     esp_status (*hash)(esp_env *env, esp_hash *hash, esp_error *err);
+    /* Where it `has_patient`: gives it a model to play that part, before any episode. A local
+     * model's steps must then be taken in jobs of its engine. */
+    void (*cast)(esp_env *env, const struct esp_role *patient);
+    /* Of a mixture: the member that an episode is in. */
+    const esp_env *(*member)(void *episode);
 } esp_env_ops;
+
+/* What an environment asks of whoever plays it. A mixture has none: see esp_env_rules_of. */
+typedef struct {
+    bool whole_reply; /* is the action, and its instructions alone say how to write one */
+    bool dialogue;    /* its steps say which esp_move each was */
+    /* An episode that runs out of turns or context is lost, and not merely cut off: `forfeit` is
+     * added to its last turn's reward. */
+    bool forfeits;
+    double forfeit;
+} esp_env_rules;
 
 /* An implementation embeds this as the first member of its own struct. */
 struct esp_env {
@@ -69,7 +94,14 @@ struct esp_env {
     const char *spec;    /* "name:argument", set by esp_env_open */
     int64_t max_turns;   /* the usual cap on turns; 0 if it has none of its own */
     const char *version; /* optional: of the outside package or dialect that decides its rules */
+    esp_env_rules rules;
+    bool has_patient;
 };
+
+/* Those that hold in an episode that has begun. */
+static inline const esp_env_rules *esp_env_rules_of(const esp_env *env, void *episode) {
+    return &(env->ops->member ? env->ops->member(episode) : env)->rules;
+}
 
 typedef struct {
     const char *tasks;
@@ -97,9 +129,9 @@ typedef struct esp_env_kind {
     const char *needs; /* optional: what a user must get first, and how, for `espalier envs` */
 } esp_env_kind;
 
-extern const esp_env_kind esp_env_alfworld, esp_env_babyai, esp_env_exec, esp_env_gym,
-    esp_env_jericho, esp_env_locks, esp_env_mix, esp_env_openenv, esp_env_pddl, esp_env_python,
-    esp_env_qa, esp_env_scienceworld, esp_env_textworld;
+extern const esp_env_kind esp_env_alfworld, esp_env_babyai, esp_env_dialogue, esp_env_exec,
+    esp_env_gym, esp_env_jericho, esp_env_locks, esp_env_mix, esp_env_openenv, esp_env_pddl,
+    esp_env_python, esp_env_qa, esp_env_scienceworld, esp_env_textworld;
 
 /* Opens "name:argument" as one of `kinds`, a list that ends with NULL. `options` must hold the
  * kinds' groups. The environment lasts until the arena is released. */

@@ -143,6 +143,13 @@ static esp_status hash(esp_env *env, esp_hash *digest, esp_error *err) {
     return ESP_OK;
 }
 
+static void cast(esp_env *env, const struct esp_role *patient) {
+    EACH_MEMBER ((mixture *)env)
+        if (m->env->has_patient) m->env->ops->cast(m->env, patient);
+}
+
+static const esp_env *member_of(void *handle) { return ((const episode *)handle)->env; }
+
 static esp_status add_member(esp_arena *arena, mixture *mix, esp_str text, const esp_env_args *args,
                              esp_error *err) {
     const char *spec = esp_strdup(arena, esp_str_trim(text));
@@ -165,14 +172,15 @@ static esp_status add_member(esp_arena *arena, mixture *mix, esp_str text, const
     ESP_TRY(esp_env_open(arena, args->kinds, spec, args->options, args->timeout, args->monitor,
                          &m.env, err));
     mix->weight += m.weight;
+    mix->base.has_patient |= m.env->has_patient;
     ESP_PUSH(arena, mix->members, m);
     return ESP_OK;
 }
 
 static esp_status open_mixture(esp_arena *arena, const esp_env_args *args, esp_env **out,
                                esp_error *err) {
-    static const esp_env_ops ops = {sizeof ops, count,   begin,  step,
-                                    snapshot,   actions, expert, hash};
+    static const esp_env_ops ops = {sizeof ops, count,  begin, step, snapshot,
+                                    actions,    expert, hash,  cast, member_of};
     mixture *mix;
     ESP_ALLOC(arena, mix, 1);
     *mix = (mixture){{&ops}, .lock = PTHREAD_MUTEX_INITIALIZER};

@@ -1,9 +1,8 @@
 /* qa:FILE, questions with known answers. An episode is one turn. */
 #include "data/records.h"
-#include "env/env.h"
 #include "env/number.h"
+#include "env/splits.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 enum { MATCH_AUTO, MATCH_EXACT, MATCH_NUMERIC };
@@ -21,13 +20,9 @@ static const esp_option_group qa_group = ESP_GROUP("qa", "qa", qa_config, qa_opt
 
 typedef struct {
     esp_env base;
-    const char *path;
     const esp_records *records;
-    const esp_monitor *monitor;
-    atomic_bool has_warned;
     int match;
-    bool has_splits; /* without them, every split is the training list */
-    ESP_VEC(size_t) splits[ESP_SPLIT_TEST + 1];
+    esp_splits splits;
 } qa_env;
 
 typedef struct {
@@ -46,8 +41,7 @@ typedef struct {
 typedef struct {
     esp_str prompt;
     ESP_VEC(answer) answers;
-    bool names_split;
-    esp_split split;
+    const json_object *record;
 } question;
 
 static esp_status answer_text(json_object *value, esp_str *out, esp_error *err) {
@@ -82,18 +76,6 @@ static esp_status read_answer(json_object *value, int match, answer *out, esp_er
     return ESP_OK;
 }
 
-static esp_status read_split(const json_object *record, question *out, esp_error *err) {
-    esp_str name = {0};
-    ESP_TRY(esp_json_text(record, "split", &name, err));
-    out->names_split = name.ptr != NULL;
-    if (!name.ptr) return ESP_OK;
-    if (esp_str_equal(name, ESP_STR("validation"))) name = ESP_STR("dev");
-    for (out->split = ESP_SPLIT_TRAIN; out->split <= ESP_SPLIT_TEST; out->split++)
-        if (esp_str_equal(name, esp_cstr(esp_split_name(out->split)))) return ESP_OK;
-    return esp_fail(err, ESP_ERR_INPUT, "\"split\" must be train, dev or test, not \"%.*s\"",
-                    ESP_STR_BRIEF(name));
-}
-
 static esp_status read_fields(esp_arena *arena, const json_object *record, int match, question *out,
                               esp_error *err) {
     const char *key = esp_json_get(record, "prompt") ? "prompt" : "question";
@@ -109,45 +91,28 @@ static esp_status read_fields(esp_arena *arena, const json_object *record, int m
             read_answer(listed ? json_object_array_get_idx(given, i) : given, match, &one, err));
         ESP_PUSH(arena, out->answers, one);
     }
-    return read_split(record, out, err);
+    return ESP_OK;
 }
 
 static esp_status read_question(const qa_env *env, size_t index, esp_arena *arena, question *out,
                                 esp_error *err) {
-    *out = (question){0};
     json_object *record;
     ESP_TRY(esp_records_get(env->records, index, arena, &record, err));
+    *out = (question){.record = record};
     esp_status status = read_fields(arena, record, env->match, out, err);
     if (status) esp_records_blame(env->records, index, status, err);
     return status;
 }
 
-static esp_split stored_split(const qa_env *env, esp_split split) {
-    return env->has_splits ? split : ESP_SPLIT_TRAIN;
-}
-
 static esp_status qa_count(esp_env *base, esp_split split, int64_t *out, esp_error *err) {
-    qa_env *env = (qa_env *)base;
-    if (!env->has_splits && split != ESP_SPLIT_TRAIN && !atomic_exchange(&env->has_warned, true))
-        esp_warn(env->monitor, "%s names no splits, so its %s questions are its training questions",
-                 env->path, esp_split_name(split));
-    *out = (int64_t)env->splits[stored_split(env, split)].len;
-    if (*out) return ESP_OK;
-    return esp_fail(err, ESP_ERR_INPUT,
-                    "%s has no record with \"split\": \"%s\"; add some, or use another split",
-                    env->path, esp_split_name(split));
+    return esp_splits_count(&((qa_env *)base)->splits, split, out, err);
 }
 
 static esp_status qa_begin(esp_env *base, esp_task task, esp_arena *arena, void **episode,
                            esp_opening *out, esp_error *err) {
-    const qa_env *env = (const qa_env *)base;
-    int64_t count;
-    ESP_TRY(qa_count(base, task.split, &count, err));
-    if (task.index < 0 || task.index >= count)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "%s has no %s task %" PRId64 "; use one from 0 to %" PRId64, env->path,
-                        esp_split_name(task.split), task.index, count - 1);
-    qa_episode fresh = {env, env->splits[stored_split(env, task.split)].items[task.index]};
+    qa_env *env = (qa_env *)base;
+    qa_episode fresh = {env};
+    ESP_TRY(esp_splits_find(&env->splits, task, &fresh.record, err));
     question asked;
     ESP_TRY(read_question(env, fresh.record, arena, &asked, err));
     ESP_NEED(*episode = esp_arena_copy(arena, &fresh, 1, sizeof fresh));
@@ -196,7 +161,7 @@ static esp_status qa_expert(void *object, esp_arena *arena, esp_str *action, esp
 
 static esp_status qa_hash(esp_env *base, esp_hash *hash, esp_error *err) {
     const qa_env *env = (const qa_env *)base;
-    return esp_records_hash(env->records, hash, env->monitor, err);
+    return esp_records_hash(env->records, hash, env->splits.monitor, err);
 }
 
 static const esp_env_ops qa_ops = {.size = sizeof(esp_env_ops),
@@ -215,17 +180,16 @@ static esp_status qa_open(esp_arena *arena, const esp_env_args *args, esp_env **
     ESP_ALLOC(arena, env, 1);
     env->base = (esp_env){&qa_ops, .max_turns = 1};
     env->records = records;
-    env->monitor = args->monitor;
     env->match = ((const qa_config *)args->config)->match;
-    ESP_NEED(env->path = esp_strdup(arena, esp_cstr(args->argument)));
+    env->splits = (esp_splits){args->argument, "questions", args->monitor};
     esp_arena *scratch;
     ESP_TRY(esp_arena_child(arena, &scratch, err));
     for (size_t i = 0; i < esp_records_count(records); i++) {
         ESP_TRY(esp_check_stop(args->monitor, err));
         question asked;
         ESP_TRY(read_question(env, i, scratch, &asked, err));
-        env->has_splits |= asked.names_split;
-        ESP_PUSH(arena, env->splits[asked.split], i);
+        ESP_TRY(esp_records_blame(records, i,
+                                  esp_splits_add(&env->splits, arena, asked.record, i, err), err));
         esp_arena_clear(scratch);
     }
     *out = &env->base;

@@ -10,10 +10,14 @@ static esp_status read_trace(const esp_voice *voice, esp_arena *arena, json_obje
         ESP_TRY(esp_record_ids(voice, arena, record, false, &ids, err));
         return esp_trace_add(trace, arena, (esp_ids){0}, ids.items, NULL, ids.len, err);
     }
-    if (esp_json_get(record, "messages")) {
+    /* ATPO's cold-start files have the singular. */
+    const char *key =
+        esp_json_len(esp_json_get(record, "message")) && !esp_json_get(record, "messages")
+            ? "message"
+            : "messages";
+    if (esp_json_get(record, key)) {
         esp_dialogue chat = {0};
-        ESP_TRY(
-            esp_record_messages(arena, esp_json_get(record, "messages"), "messages", &chat, err));
+        ESP_TRY(esp_record_messages(arena, esp_json_get(record, key), key, &chat, err));
         return esp_given_chat(voice, arena, &chat, trace, err);
     }
     if (esp_json_get(record, "completion"))

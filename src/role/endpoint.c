@@ -1,6 +1,7 @@
 #include "role/endpoint.h"
 
 #include "data/api.h"
+#include "role/record.h"
 
 enum { MOST_STOPS = 4 /* that the API takes; all are applied here too */ };
 
@@ -23,12 +24,14 @@ const esp_option_group esp_endpoint_options =
 
 /* Servers fill gaps with defaults of their own, so every setting is sent. These are not known
  * everywhere: once a server has refused one by name, it is left out, or spelled the other way. */
-enum { TOP_K, MIN_P, SEED, MAX_TOKENS, DOUBTFUL };
-static const char *const doubtful[DOUBTFUL] = {"top_k", "min_p", "seed", "max_tokens"};
+enum { TOP_K, MIN_P, SEED, MAX_TOKENS, VARIABLES, DOUBTFUL };
+static const char *const doubtful[DOUBTFUL] = {"top_k", "min_p", "seed", "max_tokens",
+                                               "chat_template_kwargs"};
 
 struct esp_endpoint {
     esp_api *api;
     const char *base, *model, *name, *key_variable;
+    const char *variables; /* JSON, for the server's template; optional */
     ESP_VEC(const char *) extra_keys;
     esp_buf extra; /* as members of an object */
     atomic_uint refused;
@@ -84,6 +87,15 @@ static esp_status read_extra(esp_arena *arena, esp_endpoint *e, const char *text
     return ESP_OK;
 }
 
+static esp_status read_variables(esp_arena *arena, esp_endpoint *e, const char *text,
+                                 esp_error *err) {
+    json_object *variables;
+    if (!text) return ESP_OK;
+    ESP_TRY(esp_voice_variables(arena, text, &variables, err));
+    ESP_NEED(e->variables = json_object_to_json_string(variables));
+    return ESP_OK;
+}
+
 esp_status esp_endpoint_open(esp_arena *arena, const char *address,
                              const esp_endpoint_config *config, const esp_monitor *monitor,
                              esp_endpoint **out, esp_error *err) {
@@ -102,6 +114,7 @@ esp_status esp_endpoint_open(esp_arena *arena, const char *address,
     e->key_variable = config->key_variable;
     e->model = name;
     ESP_TRY(read_extra(arena, e, config->extra, err));
+    ESP_TRY(read_variables(arena, e, config->variables, err));
     const esp_api_config api = {e->base,
                                 esp_variable(config->key_variable),
                                 config->concurrency,
@@ -130,6 +143,7 @@ static bool is_ours(const question *q, const char *key) {
 }
 
 static bool sends(const question *q, int which) {
+    if (which == VARIABLES && !q->endpoint->variables) return false;
     return !(q->refused >> which & 1) && is_ours(q, doubtful[which]);
 }
 
@@ -139,12 +153,9 @@ static esp_status write_request(const question *q, esp_arena *arena, esp_str *ou
     esp_put_open(&b, NULL, '{');
     esp_put_text(&b, "model", q->endpoint->model);
     esp_put_open(&b, "messages", '[');
-    for (size_t i = 0; i < q->dialogue->len; i++) {
-        esp_put_open(&b, NULL, '{');
-        esp_put_text(&b, "role", q->dialogue->items[i].message.role);
-        esp_put_str(&b, "content", q->dialogue->items[i].message.content);
-        esp_put_close(&b, '}');
-    }
+    for (const esp_utterance *u = q->dialogue->items; u < q->dialogue->items + q->dialogue->len;
+         u++)
+        esp_put_message(&b, u->message.role, u->message.content);
     esp_put_close(&b, ']');
     if (is_ours(q, "temperature")) esp_put_real(&b, "temperature", s->temperature);
     if (is_ours(q, "top_p")) esp_put_real(&b, "top_p", s->top_p);
@@ -154,6 +165,7 @@ static esp_status write_request(const question *q, esp_arena *arena, esp_str *ou
     if (is_ours(q, "max_tokens") && is_ours(q, "max_completion_tokens"))
         esp_put_int(&b, sends(q, MAX_TOKENS) ? "max_tokens" : "max_completion_tokens",
                     s->max_new_tokens);
+    if (sends(q, VARIABLES)) esp_put_raw(&b, doubtful[VARIABLES], esp_cstr(q->endpoint->variables));
     if (s->stop.len && is_ours(q, "stop")) {
         esp_put_open(&b, "stop", '[');
         for (size_t i = 0; i < ESP_MIN(s->stop.len, MOST_STOPS); i++)

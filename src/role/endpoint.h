@@ -7,6 +7,7 @@ typedef struct {
     const char *key_variable, *extra;
     int64_t concurrency, retries;
     double timeout;
+    const char *variables; /* no option of this group: a JSON object for the server's template */
 } esp_endpoint_config;
 extern const esp_option_group esp_endpoint_options;
 

@@ -20,6 +20,26 @@ static esp_status read_content(esp_arena *arena, json_object *message, esp_str *
     return esp_buf_finish(&joined, out, err);
 }
 
+static esp_status add_thinking(esp_arena *arena, json_object *message, esp_str *content,
+                               esp_error *err) {
+    esp_str think = {0};
+    ESP_TRY(esp_json_text(message, "think", &think, err));
+    if (!esp_str_trim(think).len) return ESP_OK;
+    esp_buf b = {arena};
+    esp_buf_text(&b, "<think>\n");
+    esp_buf_add(&b, esp_str_trim(think));
+    esp_buf_text(&b, "\n</think>\n\n");
+    esp_buf_add(&b, *content);
+    return esp_buf_finish(&b, content, err);
+}
+
+void esp_put_message(esp_buf *b, const char *role, esp_str content) {
+    esp_put_open(b, NULL, '{');
+    esp_put_text(b, "role", role);
+    esp_put_str(b, "content", content);
+    esp_put_close(b, '}');
+}
+
 esp_status esp_record_messages(esp_arena *arena, json_object *list, const char *key,
                                esp_dialogue *out, esp_error *err) {
     if (!esp_json_len(list))
@@ -37,6 +57,9 @@ esp_status esp_record_messages(esp_arena *arena, json_object *list, const char *
                             key, message.role);
         ESP_TRY_AT(read_content(arena, item, &message.content, err), err, "message %zu of \"%s\"",
                    i + 1, key);
+        if (!strcmp(message.role, "assistant"))
+            ESP_TRY_AT(add_thinking(arena, item, &message.content, err), err,
+                       "message %zu of \"%s\"", i + 1, key);
         ESP_PUSH(arena, *out, (esp_utterance){message});
     }
     return ESP_OK;

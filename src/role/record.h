@@ -3,9 +3,12 @@
 
 #include "role/voice.h"
 
-/* Appends a list of OpenAI-style messages; `key` is what the record calls it. */
+/* Appends a list of OpenAI-style messages; `key` is what the record calls it. A message's "think"
+ * becomes a think block before its content. */
 esp_status esp_record_messages(esp_arena *arena, json_object *list, const char *key,
                                esp_dialogue *out, esp_error *err);
+/* Writes one, as an item of such a list. */
+void esp_put_message(esp_buf *out, const char *role, esp_str content);
 /* The voice, with the record's `tools` among its template's variables. */
 esp_status esp_record_voice(const esp_voice *voice, esp_arena *arena, json_object *record,
                             const esp_voice **out, esp_error *err);

@@ -13,7 +13,7 @@ extern const esp_option_group esp_sampling_options;
 
 typedef struct esp_endpoint esp_endpoint;
 
-typedef struct {
+typedef struct esp_role {
     const esp_lm *lm;
     esp_policy policy; /* the model's own, or another adapter on its base */
     esp_sampling_config sampling;

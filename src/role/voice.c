@@ -203,16 +203,18 @@ static esp_status open_text(esp_voice *voice, esp_arena *arena, const esp_source
     return add_template_end(voice, arena, err);
 }
 
+esp_status esp_voice_variables(esp_arena *arena, const char *text, json_object **out,
+                               esp_error *err) {
+    ESP_TRY_AT(esp_json_parse(arena, esp_cstr(text), out, err), err, "--chat-template-kwargs");
+    if (json_object_is_type(*out, json_type_object)) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT, "--chat-template-kwargs takes a JSON object");
+}
+
 esp_status esp_voice_open(esp_arena *arena, const esp_source *source, json_object *model_config,
                           int64_t vocab, const char *template_file, const char *variables,
                           esp_voice *out, esp_error *err) {
     *out = (esp_voice){.vocab = vocab};
-    if (variables) {
-        ESP_TRY_AT(esp_json_parse(arena, esp_cstr(variables), &out->variables, err), err,
-                   "--chat-template-kwargs");
-        if (!json_object_is_type(out->variables, json_type_object))
-            return esp_fail(err, ESP_ERR_INPUT, "--chat-template-kwargs takes a JSON object");
-    }
+    if (variables) ESP_TRY(esp_voice_variables(arena, variables, &out->variables, err));
     json_object *generation = NULL;
     const char *path = esp_path(arena, source->folder, "generation_config.json");
     ESP_NEED(path);

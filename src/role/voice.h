@@ -23,6 +23,9 @@ typedef struct {
 esp_status esp_voice_open(esp_arena *arena, const esp_source *source, json_object *model_config,
                           int64_t vocab, const char *template_file, const char *variables,
                           esp_voice *out, esp_error *err);
+/* Parses such variables. */
+esp_status esp_voice_variables(esp_arena *arena, const char *text, json_object **out,
+                               esp_error *err);
 /* Fails unless there is a tokenizer, and with `chat` a template too. */
 esp_status esp_voice_require(const esp_voice *voice, bool chat, esp_error *err);
 
