@@ -36,20 +36,22 @@ typedef struct {
 
 static bud *bud_at(const sapling *s, size_t index) { return (bud *)s->tree->nodes.items[index]; }
 
-/* Gives a state its value, and ends the episode there if the next turn would have no room. */
-static esp_status look_ahead(const garden *g, bud *b, esp_play *p, esp_error *err) {
-    const esp_critic *critic = g->growth->critic;
+/* The context that the critic is to value, if any. Ends the episode where the next turn would have
+ * no room, so that an open state always has children. */
+static esp_status look_ahead(const garden *g, esp_play *p, esp_ids *state, esp_error *err) {
     const esp_episode *e = p->episode;
-    if (e->end && !(critic && g->growth->bootstrap && esp_episode_was_cut_off(g->agent, e)))
-        return ESP_OK;
-    esp_ids state;
-    ESP_TRY(esp_episode_outlook(g->agent, e, p->scratch, &state, err));
-    if (!state.len) return e->end ? ESP_OK : esp_play_act(p, err); /* which finds the same */
-    if (!critic) return ESP_OK;
+    if (e->end && !(g->growth->bootstrap && esp_episode_was_cut_off(e))) return ESP_OK;
+    ESP_TRY(esp_episode_outlook(g->agent, e, p->scratch, state, err));
+    return state->len || e->end ? ESP_OK : esp_play_act(p, err); /* which finds the same */
+}
+
+static esp_status appraise(const esp_critic *critic, bud *b, esp_ids state, esp_arena *scratch,
+                           esp_error *err) {
+    esp_turn_node *node = &b->node;
     esp_appraisal appraisal;
-    ESP_TRY(esp_critic_appraise(critic, p->scratch, state, &appraisal, err));
-    ESP_EXTEND(e->arena, b->node.outputs, appraisal.outputs.items, appraisal.outputs.len);
-    b->node.value = esp_critic_value(b->node.outputs.items, b->node.outputs.len);
+    ESP_TRY(esp_critic_appraise(critic, scratch, state, &appraisal, err));
+    ESP_EXTEND(node->episode.arena, node->outputs, appraisal.outputs.items, appraisal.outputs.len);
+    node->value = esp_critic_value(node->outputs.items, node->outputs.len);
     b->claim = appraisal.claim;
     return ESP_OK;
 }
@@ -77,9 +79,12 @@ static esp_status play_node(esp_arena *scratch, const garden *g, bud *b, bud *pa
     ESP_TRY(esp_arena_child(scratch, &p.scratch, err));
     ESP_TRY(parent ? esp_origin_restore(&parent->origin, &p, err) : esp_play_begin(&p, err));
     if (parent && !e->end) ESP_TRY(esp_play_act(&p, err));
+    esp_ids state = {0};
+    ESP_TRY(look_ahead(g, &p, &state, err));
     if (!e->end) ESP_TRY(esp_play_absorb(&p, esp_origin_now(&p, b->held, &b->origin, err), err));
     esp_arena_clear(p.lease); /* so that a worker does not wait for the critic */
-    ESP_TRY(look_ahead(g, b, &p, err));
+    if (g->growth->critic && state.len)
+        ESP_TRY(appraise(g->growth->critic, b, state, scratch, err));
     note_turn(&b->node, parent ? &parent->node : NULL);
     return ESP_OK;
 }

@@ -2,11 +2,6 @@
 
 #include "agent/play.h"
 
-bool esp_episode_was_cut_off(const esp_agent *agent, const esp_episode *e) {
-    (void)agent;
-    return e->end == ESP_END_TRUNCATED || e->end == ESP_END_TURN_LIMIT;
-}
-
 esp_status esp_episode_outlook(const esp_agent *agent, const esp_episode *episode, esp_arena *arena,
                                esp_ids *out, esp_error *err) {
     const esp_agent_config *c = agent->config;

@@ -1,5 +1,6 @@
 #include "bench/workload.h"
 
+#include "bench/tree_update.h"
 #include "methods/methods.h"
 
 #include <stdlib.h>
@@ -10,7 +11,7 @@ int64_t esp_workload_context(const esp_workload *w) {
 }
 
 typedef struct {
-    const esp_bench *bench;
+    esp_bench *bench;
     const esp_workload *work;
     esp_learner learner;
     esp_demand demand; /* of the run before */
@@ -166,6 +167,24 @@ static esp_status run_learner(esp_arena *arena, trial *t, esp_error *err) {
     return ESP_OK;
 }
 
+static esp_status run_tree(esp_arena *arena, trial *t, esp_error *err) {
+    esp_bench *b = t->bench;
+    esp_optimizer *const optimizers[] = {b->optimizer, b->critic_optimizers,
+                                         b->critic_optimizers + 1};
+    esp_tree_update update;
+    double norm;
+    ESP_TRY(esp_tree_update_prepare(arena, b, t->work, &update, err));
+    t->learner.tokens_computed = 0;
+    start_clock(t);
+    ESP_TRY(esp_tree_update_learn(b, &t->learner, &update, err));
+    for (size_t i = 0; i < ESP_COUNT(optimizers); i++)
+        ESP_TRY(esp_optimizer_step(optimizers[i], b->optimizer->config->lr, &norm, err));
+    ESP_TRY(esp_device_check(b->lm->dev, err));
+    stop_clock(t);
+    t->timing->tokens = t->learner.tokens_computed;
+    return ESP_OK;
+}
+
 static int by_seconds(const void *left, const void *right) {
     const esp_timing *a = left, *b = right;
     return (a->seconds > b->seconds) - (a->seconds < b->seconds);
@@ -178,14 +197,15 @@ static esp_status time_all(esp_arena *arena, trial *t, int64_t repeats, esp_timi
     ESP_TRY(esp_learner_new(arena, t->bench->lm, 0, t->bench->monitor, &t->learner, err));
     esp_cache_clear(t->learner.cache);
     for (t->timing = timings; t->timing <= timings + repeats; t->timing++)
-        ESP_TRY(t->work->kind < ESP_WORK_LEARN ? ESP_WITH_ARENA(run_sampler, t, err)
-                                               : ESP_WITH_ARENA(run_learner, t, err));
+        ESP_TRY(t->work->kind < ESP_WORK_LEARN   ? ESP_WITH_ARENA(run_sampler, t, err)
+                : t->work->kind == ESP_WORK_TREE ? ESP_WITH_ARENA(run_tree, t, err)
+                                                 : ESP_WITH_ARENA(run_learner, t, err));
     qsort(timings + 1, (size_t)repeats, sizeof *timings, by_seconds);
     *out = timings[1 + repeats / 2];
     return ESP_OK;
 }
 
-esp_status esp_bench_time(const esp_bench *bench, const esp_workload *work, int64_t repeats,
+esp_status esp_bench_time(esp_bench *bench, const esp_workload *work, int64_t repeats,
                           esp_timing *out, esp_error *err) {
     trial t = {bench, work};
     return ESP_WITH_ARENA(time_all, &t, repeats, out, err);

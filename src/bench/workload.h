@@ -10,6 +10,7 @@ typedef enum {
     ESP_WORK_DECODE,
     ESP_WORK_LEARN, /* an update on given sequences */
     ESP_WORK_STEP,  /* rollouts, and an update on them */
+    ESP_WORK_TREE,  /* an update of an actor and a critic on given turns */
 } esp_work_kind;
 
 typedef struct {
@@ -39,8 +40,10 @@ typedef struct {
     esp_profile *profile;     /* attached to its device */
     esp_optimizer *optimizer; /* for work that learns */
     const esp_monitor *monitor;
+    esp_lm *critic; /* for work on trees */
+    esp_optimizer critic_optimizers[2];
 } esp_bench;
 
 /* Runs the work once to warm up, and gives the median of `repeats` more. */
-esp_status esp_bench_time(const esp_bench *bench, const esp_workload *work, int64_t repeats,
+esp_status esp_bench_time(esp_bench *bench, const esp_workload *work, int64_t repeats,
                           esp_timing *out, esp_error *err);

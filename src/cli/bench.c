@@ -24,8 +24,10 @@ static const esp_option options[] = {
     {FIELD(shape), .initial = "smollm2-135m", .choices = ESP_SHAPE_CHOICES,
      .help = "Without --model: the model whose sizes the random weights have, in bf16."},
     {FIELD(work), .value = "NAME",
-     .help = "What to time: machine, prefill, decode, sft, grpo, turns or fresh. May repeat; by "
-             "default, all."},
+     .help = "What to time: machine, prefill, decode, sft, grpo, turns, fresh, tree or flat. May "
+             "repeat; by "
+             "default, all but the last two, which are an ATPO update with and without shared "
+             "prefixes."},
     {FIELD(batch_size), .initial = "0", .max = 4096,
      .help = "Sequences or rollouts. For this and the next four, 0 is each work's own."},
     {FIELD(prompt_tokens), .initial = "0", .max = 1 << 24, .help = "In a prompt, or a record."},
@@ -70,12 +72,14 @@ static const esp_workload workloads[] = {
     {"grpo", ESP_WORK_STEP, 8, 512, 1, 64, 0, true},
     {"turns", ESP_WORK_STEP, 8, 512, 6, 16, 48, true},
     {"fresh", ESP_WORK_STEP, 8, 256, 2, 16, 0, false, true},
+    {"tree", ESP_WORK_TREE, 32, 192, 6, 24, 16, true},
+    {"flat", ESP_WORK_TREE, 32, 192, 6, 24, 16, false},
 };
 
 typedef ESP_VEC(esp_workload) work_list;
 
 static esp_workload adjusted(esp_workload w, const bench_config *c) {
-    const bool step = w.kind == ESP_WORK_STEP;
+    const bool step = w.kind >= ESP_WORK_STEP;
     if (c->batch_size) w.sequences = c->batch_size;
     if (c->prompt_tokens)
         w.prompt_tokens = ESP_MAX(c->prompt_tokens, 1 + (w.kind == ESP_WORK_LEARN));
@@ -93,12 +97,13 @@ static esp_status choose_work(esp_arena *arena, const bench_config *c, work_list
         const size_t before = out->len;
         for (const esp_workload *w = workloads; w < workloads + ESP_COUNT(workloads); w++) {
             const bool again = c->batch_size && w > workloads && !strcmp(w->name, w[-1].name);
-            if (!again && (!name || !strcmp(name, w->name))) ESP_PUSH(arena, *out, adjusted(*w, c));
+            const bool wanted = name ? !strcmp(name, w->name) : w->kind != ESP_WORK_TREE;
+            if (!again && wanted) ESP_PUSH(arena, *out, adjusted(*w, c));
         }
         if (name && out->len == before && strcmp(name, "machine") != 0)
             return esp_fail(err, ESP_ERR_INPUT,
                             "unknown --work \"%.100s\"; use machine, prefill, decode, sft, grpo, "
-                            "turns or fresh",
+                            "turns, fresh, tree or flat",
                             name);
     }
     return ESP_OK;
@@ -195,6 +200,15 @@ static esp_status measure_machine(esp_arena *arena, cli_call *call, esp_machine_
     return cli_print(&line, err);
 }
 
+static esp_status add_critic(cli_call *call, esp_bench *b, esp_error *err) {
+    const esp_optimizer_config *config = b->optimizer->config;
+    ESP_TRY(esp_lm_open_critic(b->lm, b->lm->config, CLI_CONFIG(call, esp_tuning_options),
+                               esp_rng_seed(1), 1, NULL, &b->critic, err));
+    ESP_TRY(esp_optimizer_new(b->lm->arena, b->critic->trained, config, b->critic_optimizers, err));
+    return esp_optimizer_new(b->lm->arena, &b->critic->policy.head->params, config,
+                             b->critic_optimizers + 1, err);
+}
+
 /* Work that only samples has the model as `generate` would: frozen, with no new adapter. */
 static esp_status time_work(esp_arena *arena, cli_call *call, const esp_workload *works,
                             size_t count, esp_machine_limits limits, esp_error *err) {
@@ -224,6 +238,7 @@ static esp_status time_work(esp_arena *arena, cli_call *call, const esp_workload
     for (const esp_workload *w = works; w < works + count; w++) {
         esp_timing timing;
         esp_buf text = {arena};
+        if (w->kind == ESP_WORK_TREE && !bench.critic) ESP_TRY(add_critic(call, &bench, err));
         ESP_TRY(esp_check_context((size_t)esp_workload_context(w), bench.lm->context,
                                   "lower --prompt-tokens or --turns", err));
         ESP_TRY_AT(esp_bench_time(&bench, w, c->repeats, &timing, err), err, "%s", w->name);

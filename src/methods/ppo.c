@@ -49,7 +49,7 @@ static esp_status add_last_state(esp_ppo *p, const esp_episode *e, bool *added, 
     const esp_agent *agent = &p->trainer->agent;
     esp_arena *arena = p->values.batch.arena;
     esp_ids state = {0};
-    if (p->values.config->bootstrap && esp_episode_was_cut_off(agent, e))
+    if (p->values.config->bootstrap && esp_episode_was_cut_off(e))
         ESP_TRY(esp_episode_outlook(agent, e, arena, &state, err));
     if (!(*added = state.len > 0)) return ESP_OK;
     ESP_PUSH(arena, state, 0); /* where a reply would start; it is never read */

@@ -171,6 +171,9 @@ void esp_pg_report(const esp_trainer *trainer, const esp_pg *pg, esp_batch *b, d
     *esp_batch_metric(b, "cut_off") = (double)t->cut_off_replies / (double)t->turns;
     *esp_batch_metric(b, "tokens_sampled") = (double)t->tokens_sampled;
     *esp_batch_metric(b, "entropy") = surprise / (double)b->tokens;
+    if (!t->dialogues.count) return;
+    *esp_batch_metric(b, "valid_answers") = esp_tally_valid_answers(t);
+    *esp_batch_metric(b, "refusals") = esp_tally_refusals(t);
 }
 
 esp_status esp_pg_gather(esp_trainer *t, void *state, esp_batch *batch, esp_error *err) {

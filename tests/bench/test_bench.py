@@ -39,6 +39,16 @@ def test_an_update_reuses_the_forward_pass_of_its_rollouts(results):
     assert flop["linear"] < 1.5 * flop["linear_backward"]  # a second one would make it 2
 
 
+def test_a_tree_and_its_flat_trajectories_compute_their_tokens():
+    work = ["--work", "tree", "--work", "flat", "--turns", 3, "--batch-size", 4]
+    _, tree, flat = harness.json_lines(
+        harness.run(*BENCH, "--shape", "tiny", *work, "--json").stdout
+    )
+    # The actor reads all but a path's last token, and the critic all but its last reply.
+    assert flat["tokens"] == 4 * (2 * (40 + 2 * 12) + 4)
+    assert tree["tokens"] == 2 * (40 + (2 + 4) * 12) + 4 * 4
+
+
 def test_a_table_for_a_real_folder(tiny):
     table = harness.run(*BENCH, "--model", tiny, "--work", "sft", "--profile").stdout
     assert "GFLOP/s" in table

@@ -1,5 +1,6 @@
 """The whole program with --device cuda: on the shim, and as it is on a machine with no driver."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -19,10 +20,9 @@ def shim(*args, **options):
     return harness.run(*args, *CUDA, program=SHIM, **options)
 
 
-def gradient(run):
+def gradient(run, group="actor"):
     """After one step, AdamW's first moment is the gradient times a constant."""
-    (moment,) = checkpoint(run, 1).glob("*.moment1.safetensors")
-    return moment
+    return checkpoint(run, 1) / f"{group}.moment1.safetensors"
 
 
 @pytest.fixture
@@ -50,7 +50,10 @@ def test_every_method_takes_the_step_of_the_cpu(method, tiny, tmp_path):
         same = (gpu / "episodes.jsonl").read_text() == (cpu / "episodes.jsonl").read_text()
         if same and want["grad_norm"]:
             break
-    assert distance(gradient(gpu), gradient(cpu)) < BF16
+    groups = json.loads((checkpoint(cpu, 1) / "state.json").read_text())["updates"]
+    assert groups
+    for group in groups:
+        assert distance(gradient(gpu, group), gradient(cpu, group)) < BF16
     assert list(got) == list(want)
     assert want.get("logp_gap", 0) == 0
 

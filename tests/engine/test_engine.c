@@ -105,6 +105,32 @@ TEST(a_cache_of_one_context_gives_the_same_replies) {
     assert_true(esp_engine_rows_computed(tight.engine) > esp_engine_rows_computed(roomy.engine));
 }
 
+TEST(a_critics_values_have_the_bits_of_scoring_however_requests_overlap) {
+    enum { COUNT = 40 };
+    esp_request *requests = mixed_requests(test_device(ESP_DEVICE_CPU, 2), 1, COUNT, 770);
+    esp_head *head = test_head(requests->policy.model);
+    for (size_t i = 0; i < COUNT; i++) {
+        if (i % 4 == 3) requests[i] = requests[i - 1];
+        if (i % 8 == 3 && requests[i].prompt_len > 2) requests[i].prompt_len -= 2;
+        requests[i].policy.head = head;
+        requests[i].max_new_tokens = (int64_t)ESP_MIN(5, requests[i].prompt_len);
+    }
+    for (int64_t cache = 0; cache <= 8000; cache += 8000) {
+        session s = open_session(requests, COUNT, 800, cache);
+        assert_ok(esp_engine_run(s.engine, COUNT, COUNT, ask, &s, &test_err));
+        for (const esp_request *r = requests; r < requests + COUNT; r++) {
+            const esp_reply *reply = &s.replies[r - requests];
+            int32_t *ids = test_alloc(r->prompt_len + 1, sizeof *ids);
+            memcpy(ids, r->prompt, r->prompt_len * sizeof *ids);
+            assert_int_equal(reply->len, r->max_new_tokens);
+            assert_memory_equal(
+                reply->logp,
+                test_score(r->policy, ids, r->prompt_len + 1, r->prompt_len + 1 - reply->len, 1),
+                reply->len * sizeof(float));
+        }
+    }
+}
+
 TEST(a_group_computes_its_prompt_once) {
     esp_request requests[8];
     const esp_request *prompt = mixed_requests(test_device(ESP_DEVICE_CPU, 1), 0, 1, 500);
@@ -146,6 +172,22 @@ TEST(pitfall_16_cached_keys_do_not_outlive_their_weights) {
     int64_t computed = s.rows_computed;
     finish(&s, &r);
     assert_int_equal(s.rows_computed, computed + 1); /* unchanged weights do reuse the cache */
+}
+
+TEST(a_forgotten_reply_frees_only_the_pages_that_no_other_claims) {
+    esp_request r = *mixed_requests(test_device(ESP_DEVICE_CPU, 1), 0, 1, 2 * ESP_PAGE);
+    r.max_new_tokens = 1 + 3 * ESP_PAGE;
+    esp_scheduler s;
+    assert_ok(esp_scheduler_init(&s, test_arena, r.policy.model, CONTEXT, 0, &test_err));
+    const esp_claim first = finish(&s, &r).claim, twin = finish(&s, &r).claim;
+    r.max_new_tokens = 1;
+    const esp_claim shorter = finish(&s, &r).claim;
+    const esp_claim claims[] = {first, twin, twin /* stale by now */, shorter};
+    const int pages_left[] = {5, 2, 2, 0};
+    for (size_t i = 0; i < ESP_COUNT(claims); i++) {
+        esp_cache_forget(&s.cache, claims[i]);
+        assert_int_equal(s.cache.tree.nodes, pages_left[i] * ESP_PAGE);
+    }
 }
 
 typedef struct {
@@ -198,7 +240,9 @@ TEST(tokens_are_drawn_as_often_as_their_probability_says) {
     assert_near(chi_square, TEST_VOCAB - 1, 30);
 }
 
-TEST_MAIN(CASE(pitfall_6_sampled_and_scored_bits_agree_at_any_batch_size_and_thread_count),
+TEST_MAIN(CASE(a_critics_values_have_the_bits_of_scoring_however_requests_overlap),
+          CASE(a_forgotten_reply_frees_only_the_pages_that_no_other_claims),
+          CASE(pitfall_6_sampled_and_scored_bits_agree_at_any_batch_size_and_thread_count),
           CASE(a_cache_of_one_context_gives_the_same_replies),
           CASE(a_group_computes_its_prompt_once),
           CASE(pitfall_16_cached_keys_do_not_outlive_their_weights),

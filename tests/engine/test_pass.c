@@ -112,7 +112,22 @@ TEST(gradients_of_log_probabilities_and_hidden_states_match_finite_differences) 
     }
 }
 
-TEST_MAIN(CASE(random_trees_have_the_gradient_of_their_flat_sequences),
+TEST(a_critics_gradients_match_finite_differences) {
+    const test_row r = {{(int32_t[]){4, 9, 4, 30, 2, 17}, 6, (int32_t[]){2, 4, 5}, 3},
+                        (float[]){1, -2, 0.5F}};
+    const float no_probe[3 * 21] = {0};
+    for (int family = 0; family < TEST_FAMILIES; family++) {
+        esp_policy critic = test_policy(test_device(ESP_DEVICE_REFERENCE, 1), family);
+        esp_pack pack;
+        critic.head = test_head(critic.model);
+        test_learn(critic, &r, 1, &pack);
+        check_slopes(critic, &critic.head->params, &r, no_probe);
+        check_slopes(critic, &critic.adapter->params, &r, no_probe);
+    }
+}
+
+TEST_MAIN(CASE(a_critics_gradients_match_finite_differences),
+          CASE(random_trees_have_the_gradient_of_their_flat_sequences),
           CASE(pitfall_17_forks_repeats_and_leaves),
           CASE(gradients_have_the_same_bits_on_any_number_of_threads),
           CASE(gradients_of_log_probabilities_and_hidden_states_match_finite_differences))

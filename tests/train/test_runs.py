@@ -13,7 +13,8 @@ import pytest
 from support import harness, methods
 
 RL_METHODS = ["grpo", "dr-grpo", "dapo", "gspo", "rloo", "reinforce", "gigpo"]
-METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore"]
+CRITICS = ["ppo", "treepo", "atpo"]
+METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore", *CRITICS]
 PAIRS = [
     {"prompt": f"go to the {colour} ball", "chosen": " turn left", "rejected": " drop"}
     for colour in ("red", "green", "blue", "grey", "purple")
@@ -32,6 +33,11 @@ def flags_of(tiny, demonstrations, tmp_path):
         tuning = ["--kl", 0.1, "--updates", 2, "--lora-rank", 0 if method == "gigpo" else 4]
         if method == "ttexplore":
             common += methods.thinking(tiny)
+        if method in CRITICS:
+            tuning += ["--mini-batches", 2, "--critic.solo-steps", 1, "--critic.lr", 0.01]
+            tuning += ["--critic.lora-rank", 0 if method == "ppo" else 2]
+        if method == "atpo":  # near which the statistics decide
+            tuning += ["--atpo.threshold", 0.1, "--atpo.least-deviation", 0, "--group-size", 1]
         return [*common, *harness.worker(), "--exec.workers", 2, *sampling, *tuning]
 
     return flags
@@ -44,7 +50,9 @@ def outcome(run):
         {key: value for key, value in line.items() if "seconds" not in key}
         for line in harness.metrics(run)
     ]
-    return weights.read_bytes(), (run / "episodes.jsonl").read_text(), figures
+    others = sorted([*run.glob("critic/*.safetensors"), *run.glob("trees.jsonl")])
+    others = [path.read_bytes() for path in others]
+    return weights.read_bytes(), (run / "episodes.jsonl").read_text(), figures, others
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -75,7 +83,7 @@ def wait_for_steps(process, run, count):
         time.sleep(0.001)
 
 
-@pytest.mark.parametrize("method", ["sft", "reinforce", "ttexplore"])
+@pytest.mark.parametrize("method", ["sft", "reinforce", "ttexplore", "atpo"])
 def test_a_run_killed_at_random_moments_ends_with_the_same_bytes(method, flags_of, tmp_path):
     steps = 60
     flags = [*flags_of(method), "--steps", steps, "--schedule", "cosine", "--save-every", 2]
