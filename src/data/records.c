@@ -22,14 +22,16 @@ struct esp_records {
     ESP_VEC(record) index;
 };
 
-/* Reads to the end, or until the last line is too long, which indexing then reports. */
+/* Reads to the end, or until the last line is too long, which indexing then reports. Parquet has no
+ * lines. */
 static esp_status copy_stream(esp_arena *arena, int fd, const char *name, esp_contents *out,
                               esp_error *err) {
     esp_spool *spool;
     ESP_TRY(esp_spool_new(arena, &spool, err));
-    char part[16384];
+    char part[16384], head[8] = "";
     for (size_t len = 0, line_start = 0;
-         len - line_start <= ESP_MAX_RECORD + sizeof "\xEF\xBB\xBF\r";) {
+         len - line_start <= ESP_MAX_RECORD + sizeof "\xEF\xBB\xBF\r" ||
+         esp_is_parquet((esp_str){head, sizeof head});) {
         if (len >= LARGEST_STREAM)
             return esp_fail(err, ESP_ERR_INPUT,
                             "%s is over the limit of 2 GiB for a pipe; save it to a file", name);
@@ -38,6 +40,7 @@ static esp_status copy_stream(esp_arena *arena, int fd, const char *name, esp_co
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) return esp_fail_errno(err, "read", name);
         ESP_TRY(esp_spool_add(spool, (esp_str){part, (size_t)got}, err));
+        if (len < sizeof head) memcpy(head + len, part, ESP_MIN(sizeof head - len, (size_t)got));
         size_t newline = esp_str_find_last((esp_str){part, (size_t)got}, ESP_STR("\n"));
         if (newline != ESP_NOT_FOUND) line_start = len + newline + 1;
         len += (size_t)got;

@@ -326,6 +326,17 @@ def test_a_pipe(tmp_path, mixed):
     assert json_lines(done.stdout.decode())[:-1] == without_nulls(mixed.to_pylist())
 
 
+def test_a_pipe_with_more_than_a_record_s_limit_between_newlines(tmp_path):
+    rows = [{"text": "x" * 2**20}] * 70
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    data = write(tmp_path, pa.Table.from_pylist(rows), **plain).read_bytes()
+    assert max(map(len, data.split(b"\n"))) > 65 * 2**20
+    done = subprocess.run(
+        [driver("records"), "print", "-"], input=data, capture_output=True, check=True
+    )
+    assert done.stdout.count(b"\n") == len(rows) + 1
+
+
 def test_commands_treat_both_formats_alike(tmp_path):
     rows = [
         {
