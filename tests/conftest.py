@@ -56,3 +56,27 @@ def demonstrations(tmp_path_factory):
     path = tmp_path_factory.mktemp("demonstrations") / "episodes.jsonl"
     harness.run("collect", *harness.ROOM, "--expert", "--episodes", 21, "--out", path)
     return path
+
+
+@pytest.fixture(scope="session")
+def asker(tmp_path_factory):
+    """A small model that has learned the form of generated dialogues."""
+    folder = tmp_path_factory.mktemp("asker")
+    env, new, shown = ["--env", "dialogue:generated"], folder / "new", folder / "shown.jsonl"
+    shape = ["--dim", 32, "--layers", 2, "--heads", 2, "--max-context", 512]
+    harness.run("init", *env, *shape, "--out", new)
+    harness.run("collect", *env, "--expert", "--episodes", 64, "--out", shown)
+    flags = [
+        "--lora-rank",
+        0,
+        "--lr",
+        0.01,
+        "--steps",
+        60,
+        "--batch-size",
+        8,
+        "--out",
+        folder / "sft",
+    ]
+    harness.run("train", "--method", "sft", "--model", new, "--data", shown, *flags)
+    return folder / "sft" / "model"
