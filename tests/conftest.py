@@ -66,17 +66,6 @@ def asker(tmp_path_factory):
     shape = ["--dim", 32, "--layers", 2, "--heads", 2, "--max-context", 512]
     harness.run("init", *env, *shape, "--out", new)
     harness.run("collect", *env, "--expert", "--episodes", 64, "--out", shown)
-    flags = [
-        "--lora-rank",
-        0,
-        "--lr",
-        0.01,
-        "--steps",
-        60,
-        "--batch-size",
-        8,
-        "--out",
-        folder / "sft",
-    ]
-    harness.run("train", "--method", "sft", "--model", new, "--data", shown, *flags)
+    flags = ["--method", "sft", "--lora-rank", 0, "--lr", 0.01, "--steps", 60, "--batch-size", 8]
+    harness.run("train", *flags, "--model", new, "--data", shown, "--out", folder / "sft")
     return folder / "sft" / "model"
