@@ -14,13 +14,16 @@ static esp_status load(esp_arena *scratch, esp_head *head, const char *folder, e
 }
 
 esp_status esp_head_open(esp_arena *arena, esp_device *dev, int64_t dim, const char *folder,
-                         esp_head **out, esp_error *err) {
+                         esp_rng rng, esp_head **out, esp_error *err) {
     esp_head *head;
     ESP_ALLOC(arena, head, 1);
     head->params = (esp_params){arena, dev, .trainable = true};
     ESP_TRY(esp_params_declare(&head->params, "value_head.weight", 1, dim, &head->weight, err));
     ESP_TRY(esp_params_declare(&head->params, "value_head.bias", 0, 1, &head->bias, err));
     ESP_TRY(esp_params_allocate(&head->params, err));
+    /* As torch starts a Linear. A head of 0 would pass no gradient to the model below it. */
+    ESP_TRY(esp_param_fill(&head->params, head->weight, ESP_FILL_UNIFORM, 1 / sqrt((double)dim),
+                           rng, err));
     *out = head;
     return folder ? ESP_WITH_ARENA(load, head, folder, err) : ESP_OK;
 }

@@ -10,10 +10,9 @@ typedef struct {
     esp_param *weight, *bias;
 } esp_head;
 
-/* A trainable head. It is read from `folder`, which is optional, if that has one. A new one is
- * zero, so that an untrained critic adds no noise. */
+/* A trainable head. It is read from `folder`, which is optional, if that has one. */
 esp_status esp_head_open(esp_arena *arena, esp_device *dev, int64_t dim, const char *folder,
-                         esp_head **out, esp_error *err);
+                         esp_rng rng, esp_head **out, esp_error *err);
 esp_status esp_head_save(const esp_head *head, const char *folder, esp_error *err);
 
 /* A value for each row of `hidden`. */

@@ -259,7 +259,7 @@ esp_status esp_lm_open_critic(esp_lm *host, const esp_lm_config *config, esp_tun
     ESP_TRY(check_can_follow(host, lm, err));
     ESP_TRY(load_beside(host, lm, err));
     ESP_TRY(prepare_training(lm, &host->budget, tuning, rng, err));
-    ESP_TRY(esp_head_open(lm->arena, lm->dev, lm->policy.model->config.dim, head_folder(lm),
+    ESP_TRY(esp_head_open(lm->arena, lm->dev, lm->policy.model->config.dim, head_folder(lm), rng,
                           &lm->policy.head, err));
     return add_lane(host, lm, concurrency, err);
 }

@@ -34,6 +34,8 @@ static const esp_option options[] = {
      .help = "Steps between checkpoints; 0 saves only at the end and on an interruption."},
     {FIELD(keep_checkpoints), .initial = "3", .min = 1, .max = 1e9, .incidental = true,
      .help = "How many of the newest checkpoints stay."},
+    {FIELD(episodes_every), .initial = "1", .min = 1, .max = 1e9, .incidental = true,
+     .help = "The run keeps the episodes and trees of one step in this many, from the first."},
     {FIELD(eval_every), .initial = "0", .max = 1e9, .incidental = true,
      .help = "Steps between validations. The last step has one too, if there is a source."},
     {FIELD(eval_env), .value = "E", .incidental = true,

@@ -37,10 +37,7 @@ esp_status esp_trainer_add_group(esp_trainer *t, const char *name, esp_params *p
 esp_status esp_trainer_add_model(esp_trainer *t, const char *name, const esp_lm *lm,
                                  const esp_optimizer_config *config, esp_error *err) {
     ESP_PUSH(t->arena, t->companions, (esp_companion){name, lm});
-    ESP_TRY(add_group(t, name, lm->trained, config, err));
-    if (!lm->policy.head) return ESP_OK;
-    ESP_NEED(name = esp_format(t->arena, "%s_head", name));
-    return esp_trainer_add_group(t, name, &lm->policy.head->params, config, err);
+    return add_group(t, name, lm->trained, config, err);
 }
 
 /* A run stores one size, so it is the one that fits on every rank. */
@@ -159,6 +156,7 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     esp_buf line = {batch->arena}, detail = {batch->arena}, validation = {batch->arena};
     put_metrics(&line, NULL, t->step, batch);
     esp_buf_char(&line, '\n');
+    if ((t->step - 1) % t->config->episodes_every) t->episodes.len = t->trees.len = 0;
     ESP_TRY(esp_run_log(t->run, ESP_LOG_EPISODES, &t->episodes, err));
     if (t->logs_trees) ESP_TRY(esp_run_log(t->run, ESP_LOG_TREES, &t->trees, err));
     ESP_TRY(esp_run_log(t->run, ESP_LOG_METRICS, &line, err));
@@ -238,6 +236,9 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
         esp_status status = esp_world_settle(t->world, take_step(t, &batch, err), err);
         if (status) return rescue(t, status, err);
     }
+    if (t->step && t->step <= t->groups.items[0].idle_steps)
+        esp_warn(t->monitor, "only the critic has learned; for the actor to, --resume with more "
+                             "steps than --critic.solo-steps");
     ESP_TRY(esp_checkpoint_publish(t, err));
     ESP_TRY(esp_run_finish(t->run, err));
     double computed = (double)esp_engine_rows_computed(t->agent.engine);

@@ -15,7 +15,7 @@ typedef struct {
     bool shuffle;
     int overlong;
     int64_t micro_batch_tokens;
-    int64_t save_every, keep_checkpoints;
+    int64_t save_every, keep_checkpoints, episodes_every;
     int64_t eval_every, eval_episodes;
     const char *eval_env, *eval_data;
     double eval_temperature;
@@ -129,7 +129,7 @@ int64_t esp_trainer_last_step(const esp_trainer *trainer);
 /* For a method's `start`: has the loop update and checkpoint further parameters, such as a head. */
 esp_status esp_trainer_add_group(esp_trainer *trainer, const char *name, esp_params *params,
                                  const esp_optimizer_config *config, esp_error *err);
-/* The same for a model that was opened beside the first, and for its head. */
+/* The same for a model that was opened beside the first. */
 esp_status esp_trainer_add_model(esp_trainer *trainer, const char *name, const esp_lm *lm,
                                  const esp_optimizer_config *config, esp_error *err);
 

@@ -10,6 +10,8 @@ static const esp_option options[] = {
              "Left out, it is the actor's model."},
     {FIELD(solo_steps), .initial = "3", .max = 1e9,
      .help = "The first steps, in which only the critic learns."},
+    {FIELD(head_lr), .initial = "0", .max = 1e6,
+     .help = "The value head's learning rate; 0 is --critic.lr."},
     {FIELD(positions), .initial = "0", .max = ESP_MOST_VALUES, .resolved = true,
      .help = "A state's value is the mean of the outputs at this many of its last tokens; 0 is "
              "those that the chat template puts before a reply."},
@@ -52,8 +54,13 @@ esp_status esp_values_open(esp_trainer *t, esp_values *out, esp_error *err) {
     ESP_TRY_AT(open_model(t, c->model, &out->critic.lm, err), err,
                "the critic, whose options begin with --critic");
     t->groups.items[0].idle_steps = c->solo_steps;
-    return esp_trainer_add_model(t, "critic", out->critic.lm,
-                                 esp_options_get(t->options, &esp_critic_optimizer_options), err);
+    const esp_optimizer_config *optimizer =
+        esp_options_get(t->options, &esp_critic_optimizer_options);
+    out->head_optimizer = *optimizer;
+    if (c->head_lr > 0) out->head_optimizer.lr = c->head_lr;
+    ESP_TRY(esp_trainer_add_model(t, "critic", out->critic.lm, optimizer, err));
+    return esp_trainer_add_group(t, "critic_head", &out->critic.lm->policy.head->params,
+                                 &out->head_optimizer, err);
 }
 
 void esp_values_begin(esp_values *v, esp_batch *log) {

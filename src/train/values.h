@@ -7,7 +7,7 @@
 typedef struct {
     const char *model;
     int64_t solo_steps, positions;
-    double clip;
+    double head_lr, clip;
     bool bootstrap;
 } esp_critic_config;
 typedef struct {
@@ -22,6 +22,7 @@ extern const esp_option_group esp_critic_options, esp_critic_tuning_options,
 typedef struct {
     const esp_critic_config *config;
     esp_critic critic;
+    esp_optimizer_config head_optimizer;
     /* The step's states, numbered by task like the actor's batch. Its `value_old` are the outputs
      * before the step. The method sets each `target`, and each `weight` in any unit. */
     esp_batch batch;

@@ -27,7 +27,7 @@ def recite(request, _=None):
     """The fact that a generated case has about the symptom, marked with the request's seed."""
     *facts, _, question = request["messages"][0]["content"].split("Facts:\n")[1].splitlines()
     symptom = question.removeprefix("Question: ").rstrip("?")
-    fact = next((fact for fact in facts if symptom in fact), REFUSAL)
+    fact = next((fact for fact in facts if symptom in fact.lower()), REFUSAL)
     return completion(f"{fact} {request['seed'] % 1000}")
 
 

@@ -76,7 +76,7 @@ def thinking(tiny):
 
 @functools.cache
 def judging(tiny):
-    """The flags of a critic that has opinions already. A new one's head is 0, and stops gradients."""
+    """The flags of a critic with opinions. A new adapter's B is 0, and stops A's gradient."""
     run = tiny.parent / "judged"
     flags = ["--steps", 2, "--critic.lr", 0.02, "--critic.lora-rank", 2, "--out", run]
     harness.run("train", "--method", "ppo", "--model", tiny, *PLAY, *flags)

@@ -36,8 +36,8 @@ esp_adapter *test_adapter(const esp_model *model, uint64_t seed) {
 
 esp_head *test_head(const esp_model *model) {
     esp_head *head;
-    assert_ok(
-        esp_head_open(test_arena, model->params.dev, model->config.dim, NULL, &head, &test_err));
+    assert_ok(esp_head_open(test_arena, model->params.dev, model->config.dim, NULL, esp_rng_seed(0),
+                            &head, &test_err));
     for (size_t i = 0; i < head->params.list.len; i++)
         assert_ok(esp_param_fill(&head->params, head->params.list.items[i], ESP_FILL_NORMAL, 0.3,
                                  esp_rng_seed(1), &test_err));

@@ -88,7 +88,12 @@ esp_status esp_generated_case(esp_arena *arena, size_t id, bool terse, esp_case 
     }
     *out = (esp_case){ESP_STR(INSTRUCTIONS), .key = options[walk(id, ~0U) - CONDITIONS].label};
     for (int s = 0; s < SYMPTOMS; s++) {
-        const char *fact = esp_format(arena, "%s %s.", has_bit(id, s) ? "Has" : "No", symptoms[s]);
+        /* "Fever." is one token. Were its sense in a second one, a tiny model would learn it far
+         * later. */
+        const char *name = symptoms[s];
+        const char *fact = has_bit(id, s)
+                               ? esp_format(arena, "%c%s.", name[0] - 'a' + 'A', name + 1)
+                               : esp_format(arena, "No %s.", name);
         ESP_NEED(fact);
         ESP_PUSH(arena, out->facts, esp_cstr(fact));
     }
