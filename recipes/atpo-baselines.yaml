@@ -1,5 +1,5 @@
-# What atpo.yaml is compared with: the same start, optimiser, KL term and budget of sampled tokens,
-# and about as many tokens in a step.
+# What atpo.yaml is compared with: the same start, optimiser, KL weight and budget of sampled tokens,
+# and about as many tokens in a step. Each method keeps its own clips, loss weights and solo steps.
 version: 1
 
 variables:
@@ -25,14 +25,13 @@ defaults:
   critic.lr: 1e-3
   critic.beta2: 0.98
   critic.clip: 0
-  critic.positions: 2
   episodes_every: 50
 
 stages:
   treepo: {command: train, method: treepo, batch_size: 48, tree.leaves: 16}
   after_treepo: {command: eval, model: "${treepo}"}
 
-  ppo_turn: {command: train, method: ppo, batch_size: 448, group_size: 1}
+  ppo_turn: {command: train, method: ppo, critic.positions: 2, batch_size: 448, group_size: 1}
   after_ppo_turn: {command: eval, model: "${ppo_turn}"}
 
   ppo_token: {command: train, method: ppo, ppo.gae: token, batch_size: 448, group_size: 1}

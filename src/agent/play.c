@@ -83,16 +83,22 @@ static const esp_env_rules *rules_of(const esp_play *p) {
     return esp_env_rules_of(p->agent->env, p->state);
 }
 
-/* The last turn pays, so that what is learned and what is logged agree. A sub-task's
- * few turns are not the episode's cap. */
-static void charge_forfeit(const esp_play *p) {
+/* The last turn pays a forfeit, so that what is learned and what is logged agree. With no turn yet,
+ * the agent is not to blame. */
+static void end_for_lack_of_room(const esp_play *p) {
     esp_episode *e = p->episode;
     const esp_env_rules *rules = rules_of(p);
-    const bool capped = e->end == ESP_END_TURN_LIMIT && !(e->origin && e->origin->steps);
-    e->forfeited = rules->forfeits && (capped || e->end == ESP_END_CONTEXT_FULL);
-    if (!e->forfeited) return;
+    e->end = ESP_END_CONTEXT_FULL;
+    if (!rules->forfeits) return;
+    if (!e->turns.len) {
+        e->end = ESP_END_FAILED;
+        e->failure = "the opening does not fit the context; raise --max-context if the model "
+                     "allows, or shorten it";
+        return;
+    }
+    e->forfeited = true;
     e->reward += rules->forfeit;
-    if (e->turns.len) e->turns.items[e->turns.len - 1].reward += rules->forfeit;
+    e->turns.items[e->turns.len - 1].reward += rules->forfeit;
 }
 
 static bool takes_a_line(const esp_play *p) {
@@ -130,7 +136,6 @@ esp_status esp_play_step(esp_play *p, esp_turn turn, esp_error *err) {
     e->progress = step.progress;
     e->success = step.success;
     e->end = end_after(e, step.state);
-    charge_forfeit(p);
     return ESP_OK;
 }
 
@@ -180,9 +185,9 @@ static esp_status ask_actor(esp_play *p, esp_turn *out, esp_error *err) {
         if (e->end || !answer.no_room || !can_shorten) break;
         e->dropped = (int32_t)esp_drop_oldest(first, turns);
     }
-    if (!e->end && answer.no_room) e->end = ESP_END_CONTEXT_FULL;
-    charge_forfeit(p);
+    if (!e->end && answer.no_room) end_for_lack_of_room(p);
     if (e->end) return ESP_OK;
+    if (rules_of(p)->dialogue) ESP_TRY(esp_answer_restore_thinking(&answer, e->arena, err));
     *out = (esp_turn){.reply = answer.reply.text,
                       .ids = answer.reply.ids,
                       .id_count = answer.reply.len,

@@ -124,13 +124,8 @@ static esp_status ask_model(esp_play *p, esp_rng rng, esp_thought *t, esp_error 
     if (t->no_room) return ESP_OK;
     t->tokens_read = (int64_t)answer.context_len;
     t->tokens_sampled = answer.tokens;
-    esp_buf text = {e->arena};
-    /* Some servers take the think block out, and give it apart. */
-    if (answer.reasoning.len &&
-        esp_str_find(answer.reply.text, ESP_STR("<think>"), 0) == ESP_NOT_FOUND)
-        esp_buf_printf(&text, "<think>%.*s</think>", ESP_STR_ARG(answer.reasoning));
-    esp_buf_add(&text, answer.reply.text);
-    ESP_TRY(esp_buf_finish(&text, &t->text, err));
+    ESP_TRY(esp_answer_restore_thinking(&answer, e->arena, err));
+    t->text = answer.reply.text;
     if (answer.reply.finish != ESP_FINISH_LENGTH) t->guidance = esp_thought_guidance(t->text);
     return ESP_OK;
 }

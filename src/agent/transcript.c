@@ -239,7 +239,7 @@ static esp_status visit_all(esp_arena *arena, const char *path, const esp_monito
                             esp_episode_fn *visit, void *context, esp_error *err) {
     esp_records *records;
     esp_arena *scratch;
-    ESP_TRY(esp_records_open(arena, path, &records, err));
+    ESP_TRY(esp_records_open(arena, path, monitor, &records, err));
     ESP_TRY(esp_arena_child(arena, &scratch, err));
     for (size_t i = 0; i < esp_records_count(records); i++, esp_arena_clear(scratch)) {
         json_object *record;

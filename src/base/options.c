@@ -259,3 +259,12 @@ void esp_setting_value(const esp_setting *setting, esp_buf *out) {
     }
     }
 }
+
+bool esp_options_any_given(const esp_options *options, const char *start) {
+    for (size_t i = 0; i < options->settings.len; i++) {
+        const esp_setting *s = &options->settings.items[i];
+        if (s->given && !s->adopted && esp_str_starts(esp_cstr(s->key), esp_cstr(start)))
+            return true;
+    }
+    return false;
+}

@@ -62,7 +62,8 @@ typedef struct {
     const esp_option *option;
     const char *key; /* "lora_rank", "babyai.text" */
     void *field;
-    bool given; /* by the user, and not by a default */
+    bool given;   /* by the user, and not by a default */
+    bool adopted; /* but only through the run that is being resumed */
 } esp_setting;
 
 /* The options of one command. Start with `esp_options o = {arena}`. */
@@ -83,6 +84,8 @@ esp_setting *esp_options_find(const esp_options *options, esp_str key);
 /* The same, but an unknown key fails, with the nearest known one as a hint. */
 esp_status esp_options_require(const esp_options *options, esp_str key, esp_setting **out,
                                esp_error *err);
+/* Whether the user gave, this time, any option whose key starts so. */
+bool esp_options_any_given(const esp_options *options, const char *start);
 /* Sets a user's value. Each call adds one item to a list; the first replaces its default. */
 esp_status esp_options_set(esp_options *options, esp_str key, const char *text, esp_error *err);
 /* Changes a default: sets the value unless the user gave one. */

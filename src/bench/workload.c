@@ -62,7 +62,7 @@ static void stop_clock(const trial *t) {
 static esp_status run_sampler(esp_arena *arena, const trial *t, esp_error *err) {
     const esp_workload *w = t->work;
     const esp_lm *lm = t->bench->lm;
-    esp_scheduler *s = esp_engine_scheduler(lm->engine);
+    esp_scheduler *s = esp_engine_scheduler(lm->engine, 0);
     esp_ticket *tickets;
     ESP_ALLOC(arena, tickets, w->sequences);
     if (w->kind == ESP_WORK_PREFILL) esp_cache_clear(&s->cache);

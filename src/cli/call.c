@@ -60,6 +60,8 @@ static bool is_same_file(const char *a, const char *b) {
 
 esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error *err) {
     const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
+    if (esp_str_ends(esp_cstr(path), ESP_STR(".parquet")))
+        esp_warn(call->monitor, "%s will hold JSON Lines, since Parquet is only read", path);
     if (agent && agent->env && is_same_file(path, strchr(agent->env, ':') + 1))
         return esp_fail(err, ESP_ERR_INPUT,
                         "%s is the environment's own file; choose another --out", path);

@@ -70,11 +70,22 @@ static esp_status report(const cli_call *call, const editor *d, esp_str reasons,
     return cli_print(&out, err);
 }
 
+/* --system is the asker's, so the teacher does not get it. */
+static esp_status brief_teacher(cli_call *call, esp_agent *agent, esp_error *err) {
+    esp_agent_config *config = esp_arena_copy(call->arena, agent->config, 1, sizeof *config);
+    esp_dialogue_env *dialogue;
+    ESP_NEED(config);
+    ESP_TRY(esp_dialogue_env_of(agent->env, &dialogue, err));
+    ESP_TRY(esp_script_env(call->arena, dialogue, config->system, &agent->env, err));
+    config->system = NULL;
+    agent->config = config;
+    return ESP_OK;
+}
+
 static esp_status run(cli_call *call, esp_error *err) {
     const dialogues_config *c = CLI_CONFIG(call, group);
     const cli_playing_config *playing = CLI_CONFIG(call, cli_playing_options);
     editor d = {0};
-    esp_dialogue_env *dialogue;
     esp_tally tally;
     esp_str reasons;
     if (playing->expert)
@@ -84,8 +95,7 @@ static esp_status run(cli_call *call, esp_error *err) {
         cli_require(((esp_lm_config *)CLI_CONFIG(call, esp_lm_options))->model, "--model", err));
     ESP_TRY(cli_require(playing->out, "--out", err));
     ESP_TRY(cli_player_open(call, NULL, &d.player, err));
-    ESP_TRY(esp_dialogue_env_of(d.player.agent.env, &dialogue, err));
-    ESP_TRY(esp_script_env(call->arena, dialogue, &d.player.agent.env, err));
+    ESP_TRY(cli_player_abandon_if(&d.player, brief_teacher(call, &d.player.agent, err)));
     const esp_evaluation plan = {c->split, c->cases, .label = "dialogues", .visit = keep_if_sound,
                                  .context = &d};
     ESP_TRY(cli_player_play(&d.player, plan, &tally, err));

@@ -113,7 +113,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (greedy) sampling->temperature = 0;
     esp_records *records = NULL;
     esp_lm *lm;
-    if (c->data) ESP_TRY(esp_records_open(call->arena, c->data, &records, err));
+    if (c->data) ESP_TRY(esp_records_open(call->arena, c->data, call->monitor, &records, err));
     ESP_TRY(cli_inherit(call, err));
     ESP_TRY(cli_open_lm(call, true, &lm, err));
     if (!c->json) ESP_TRY(esp_voice_require(&lm->voice, false, err));

@@ -21,6 +21,7 @@ static const esp_option_group group = ESP_GROUP("New model", NULL, init_config, 
 
 typedef struct {
     esp_arena *arena;
+    const esp_monitor *monitor;
     ESP_VEC(esp_str) texts;
 } corpus;
 
@@ -53,7 +54,7 @@ static esp_status add_file(esp_arena *scratch, corpus *c, const char *path, esp_
         return add_text(c, text, err);
     }
     esp_records *records;
-    ESP_TRY(esp_records_open(c->arena, path, &records, err));
+    ESP_TRY(esp_records_open(c->arena, path, c->monitor, &records, err));
     for (size_t i = 0; i < esp_records_count(records); i++) {
         json_object *record;
         ESP_TRY(esp_records_get(records, i, scratch, &record, err));
@@ -117,7 +118,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (esp_exists(config->out)) ESP_TRY(esp_folder_list(call->arena, config->out, &existing, err));
     if (existing.len)
         return esp_fail(err, ESP_ERR_INPUT, "%s exists already; choose another --out", config->out);
-    corpus c = {call->arena};
+    corpus c = {call->arena, call->monitor};
     if (config->data) ESP_TRY(ESP_WITH_ARENA(add_file, &c, config->data, err));
     if (env) ESP_TRY(add_env(call, &c, env, err));
     if (!c.texts.len)

@@ -135,12 +135,16 @@ static esp_status close_journal(const cli_player *p, bool finished, esp_error *e
     return ESP_OK;
 }
 
+esp_status cli_player_abandon_if(const cli_player *p, esp_status status) {
+    if (status) close_journal(p, false, &(esp_error){""});
+    return status;
+}
+
 esp_status cli_player_play(cli_player *p, esp_evaluation plan, esp_tally *out, esp_error *err) {
     plan.rng = esp_rng_seed((uint64_t)p->config->seed);
     plan.journal = p->journal;
     plan.subtasks = p->subtasks;
-    const esp_status status = esp_evaluate(&p->agent, &plan, out, err);
-    if (status) close_journal(p, false, &(esp_error){""});
+    const esp_status status = cli_player_abandon_if(p, esp_evaluate(&p->agent, &plan, out, err));
     p->failed += out->failed;
     return status;
 }

@@ -36,3 +36,5 @@ esp_status cli_player_close(cli_player *player, esp_error *err);
 
 /* Adds the call's options to an open object. */
 void cli_put_settings(esp_buf *out, const cli_call *call, bool incidental_too);
+/* Returns `status`. If that is a failure, first removes a journal that holds nothing. */
+esp_status cli_player_abandon_if(const cli_player *player, esp_status status);

@@ -191,11 +191,23 @@ static esp_status cast_roles(casting *c, bool thinks, esp_error *err) {
     return thinks && c->learner.samples ? cast_thinker(c, err) : ESP_OK;
 }
 
+/* Unless the variables speak of it. Whoever reads them refuses those that are no object. */
+static esp_status turn_thinking_off(esp_arena *arena, const char **variables, esp_error *err) {
+    json_object *object;
+    ESP_TRY(esp_json_parse(arena, esp_cstr(*variables ? *variables : "{}"), &object, err));
+    if (!json_object_is_type(object, json_type_object) || esp_json_get(object, "enable_thinking"))
+        return ESP_OK;
+    ESP_NEED(!json_object_object_add(object, "enable_thinking", json_object_new_boolean(false)));
+    ESP_NEED(*variables = json_object_to_json_string(object));
+    return ESP_OK;
+}
+
 /* An adapter alone goes on the actor's base. Nothing else is the actor's, which may think aloud. */
 static esp_status choose_patient(const cli_call *call, esp_lm_config *c, esp_error *err) {
     const esp_lm_config *actor = model_of(call, ESP_ACTOR);
     esp_source base;
-    if (!c->chat_template_kwargs) c->chat_template_kwargs = "{\"enable_thinking\": false}";
+    ESP_TRY_AT(turn_thinking_off(call->arena, &c->chat_template_kwargs, err), err,
+               "--patient.chat-template-kwargs");
     if (c->model) return ESP_OK;
     if (!actor || !actor->model || esp_is_endpoint(actor->model))
         return esp_fail(err, ESP_ERR_INPUT, "its adapter needs a base; give --patient.model");
@@ -211,7 +223,11 @@ static esp_status cast_patient(casting *c, esp_error *err) {
     esp_lm_config *config = model_of(call, PATIENT);
     esp_role *role;
     bool wanted = false;
-    if (!config || (!config->model && !config->adapter)) return ESP_OK;
+    if (!config || (!config->model && !config->adapter)) {
+        if (esp_options_any_given(&call->options, "patient."))
+            esp_warn(call->monitor, "the patient's options do nothing without --patient.model");
+        return ESP_OK;
+    }
     for (size_t i = 0; i < call->envs.len; i++) wanted |= call->envs.items[i]->has_patient;
     if (!wanted) {
         esp_warn(call->monitor, "no environment here has a patient, so the one given is not used");

@@ -82,7 +82,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_records *records;
     esp_lm *lm;
     ESP_TRY(cli_require(c->data, "--data", err));
-    ESP_TRY(esp_records_open(call->arena, c->data, &records, err));
+    ESP_TRY(esp_records_open(call->arena, c->data, call->monitor, &records, err));
     ESP_TRY(cli_inherit(call, err));
     ESP_TRY(cli_open_lm(call, false, &lm, err));
     scorer s = {c, lm, records,

@@ -61,7 +61,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     ESP_TRY(cli_require(((cli_playing_config *)CLI_CONFIG(call, cli_playing_options))->out, "--out",
                         err));
     ESP_TRY(esp_difficulty_check(s.config, err));
-    ESP_TRY(esp_records_open(call->arena, data, &records, err));
+    ESP_TRY(esp_records_open(call->arena, data, call->monitor, &records, err));
     const esp_subtasks subtasks = {records, s.config->hard_steps, ESP_THINK_NEVER,
                                    .same_steps = true};
     ESP_TRY(cli_player_open(call, &subtasks, &s.player, err));

@@ -67,12 +67,14 @@ static esp_status load(esp_arena *arena, const char *path, esp_records *records,
 
 typedef struct {
     esp_contents source;
+    const esp_monitor *monitor;
     esp_spool *lines;
     size_t since_eviction;
 } conversion;
 
 static esp_status add_row(void *context, esp_str line, esp_error *err) {
     conversion *c = context;
+    ESP_TRY(esp_check_stop(c->monitor, err));
     c->since_eviction += line.len;
     if (c->source.mapped && c->since_eviction > ESP_MAPPED_SLICE) {
         esp_file_evict(c->source.bytes);
@@ -82,8 +84,9 @@ static esp_status add_row(void *context, esp_str line, esp_error *err) {
 }
 
 /* Rows are unpacked once, as training visits them in random order and a page holds thousands. */
-static esp_status convert_parquet(esp_arena *arena, esp_records *records, esp_error *err) {
-    conversion c = {records->text};
+static esp_status convert_parquet(esp_arena *arena, esp_records *records,
+                                  const esp_monitor *monitor, esp_error *err) {
+    conversion c = {records->text, monitor};
     records->unit = "row";
     ESP_TRY(esp_spool_new(arena, &c.lines, err));
     ESP_TRY(ESP_WITH_ARENA(esp_parquet_rows, records->name, c.source.bytes, add_row, &c, err));
@@ -138,7 +141,8 @@ static esp_status index_lines(esp_arena *arena, esp_records *records, esp_str te
     return ESP_OK;
 }
 
-esp_status esp_records_open(esp_arena *arena, const char *path, esp_records **out, esp_error *err) {
+esp_status esp_records_open(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                            esp_records **out, esp_error *err) {
     esp_records *records;
     ESP_ALLOC(arena, records, 1);
     records->unit = "line";
@@ -148,7 +152,7 @@ esp_status esp_records_open(esp_arena *arena, const char *path, esp_records **ou
     ESP_TRY(esp_arena_child(arena, &source, err));
     ESP_TRY(load(source, path, records, err));
     if (esp_is_parquet(records->text.bytes)) {
-        ESP_TRY(convert_parquet(arena, records, err));
+        ESP_TRY(convert_parquet(arena, records, monitor, err));
         esp_arena_clear(source);
     }
     esp_str text = records->text.bytes;

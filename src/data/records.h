@@ -9,7 +9,8 @@ typedef struct esp_records esp_records;
 
 /* Indexes a file, or a pipe such as /dev/stdin; "-" is standard input. Blank lines are skipped,
  * and a file with no record is refused. */
-esp_status esp_records_open(esp_arena *arena, const char *path, esp_records **out, esp_error *err);
+esp_status esp_records_open(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                            esp_records **out, esp_error *err);
 size_t esp_records_count(const esp_records *records);
 /* Adds the file's bytes; for Parquet, those of its rows as JSON Lines. */
 esp_status esp_records_hash(const esp_records *records, esp_hash *hash, const esp_monitor *monitor,

@@ -80,7 +80,7 @@ esp_status esp_engine_add_lane(esp_engine *e, esp_arena *arena, const esp_model 
     return ESP_OK;
 }
 
-esp_scheduler *esp_engine_scheduler(esp_engine *e) { return e->lanes.items[0]; }
+esp_scheduler *esp_engine_scheduler(esp_engine *e, size_t lane) { return e->lanes.items[lane]; }
 
 int64_t esp_engine_rows_computed(const esp_engine *e) {
     int64_t rows = 0;

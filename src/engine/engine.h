@@ -34,8 +34,8 @@ void esp_engine_add_jobs(esp_engine *engine, size_t count);
 /* Frees, before the lane's next step, the keys and values that only this reply has a use for. */
 esp_status esp_engine_forget(esp_engine *engine, size_t lane, esp_claim claim, esp_error *err);
 
-/* Lane 0, for use between runs of jobs. */
-esp_scheduler *esp_engine_scheduler(esp_engine *engine);
+/* For use between runs of jobs. */
+esp_scheduler *esp_engine_scheduler(esp_engine *engine, size_t lane);
 
 /* How many tokens have gone through the models; a shared prefix counts once. */
 int64_t esp_engine_rows_computed(const esp_engine *engine);

@@ -181,7 +181,7 @@ esp_status esp_agentboard_open(esp_arena *arena, const esp_agentboard_config *co
     const char *path;
     esp_records *records;
     ESP_TRY(find_file(arena, config->tasks, name, &path, err));
-    ESP_TRY(esp_records_open(arena, path, &records, err));
+    ESP_TRY(esp_records_open(arena, path, NULL, &records, err));
     out->records = records;
     for (size_t i = 0; i < esp_records_count(records); i++) {
         json_object *record;

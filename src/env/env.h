@@ -82,7 +82,7 @@ typedef struct {
 typedef struct {
     bool whole_reply; /* is the action, and its instructions alone say how to write one */
     bool dialogue;    /* its steps say which esp_move each was */
-    /* An episode that runs out of turns or context is lost, and not merely cut off: `forfeit` is
+    /* An episode that runs out of context is lost, and not merely cut off: `forfeit` is
      * added to its last turn's reward. */
     bool forfeits;
     double forfeit;

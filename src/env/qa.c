@@ -175,7 +175,7 @@ static const esp_env_ops qa_ops = {.size = sizeof(esp_env_ops),
 static esp_status qa_open(esp_arena *arena, const esp_env_args *args, esp_env **out,
                           esp_error *err) {
     esp_records *records;
-    ESP_TRY(esp_records_open(arena, args->argument, &records, err));
+    ESP_TRY(esp_records_open(arena, args->argument, args->monitor, &records, err));
     qa_env *env;
     ESP_ALLOC(arena, env, 1);
     env->base = (esp_env){&qa_ops, .max_turns = 1};

@@ -24,9 +24,17 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
     p->config = esp_options_get(t->options, &group_of_options);
     p->gamma = ((esp_discount_config *)esp_options_get(t->options, &esp_discount_options))->gamma;
     ESP_TRY(esp_pg_init(t, &p->pg, err));
-    ESP_TRY(esp_values_open(t, &p->values, err));
-    if (p->config->gae == ESP_GAE_TOKEN) p->values.critic.positions = 1;
-    return ESP_OK;
+    p->pg.ungrouped = true;
+    if (p->pg.config->resample_rounds && p->pg.config->group_size < 2)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "--resample-rounds would discard every group of one; leave it out");
+    esp_critic_config *critic = esp_options_get(t->options, &esp_critic_options);
+    if (p->config->gae == ESP_GAE_TOKEN) {
+        if (critic->positions > 1)
+            esp_warn(t->monitor, "--critic.positions has no effect with --ppo.gae token");
+        critic->positions = 1;
+    }
+    return esp_values_open(t, &p->values, err);
 }
 
 static bool starts_turn(const esp_branch *b, size_t t) {

@@ -3,21 +3,27 @@
 #include "role/record.h"
 #include "train/given.h"
 
+static esp_status read_chat(esp_arena *arena, json_object *record, const char *system,
+                            esp_dialogue *out, esp_error *err) {
+    const char *key = esp_record_chat_key(record);
+    json_object *list = esp_json_get(record, key);
+    const json_object *first = esp_json_len(list) ? json_object_array_get_idx(list, 0) : NULL;
+    if (system && *system &&
+        !esp_str_equal(esp_json_str(esp_json_get(first, "role")), ESP_STR("system")))
+        ESP_PUSH(arena, *out, (esp_utterance){{"system", esp_cstr(system)}});
+    return esp_record_messages(arena, list, key, out, err);
+}
+
 static esp_status read_trace(const esp_voice *voice, esp_arena *arena, json_object *record,
-                             esp_trace *trace, esp_error *err) {
+                             const char *system, esp_trace *trace, esp_error *err) {
     if (esp_json_get(record, "ids")) {
         esp_ids ids = {0};
         ESP_TRY(esp_record_ids(voice, arena, record, false, &ids, err));
         return esp_trace_add(trace, arena, (esp_ids){0}, ids.items, NULL, ids.len, err);
     }
-    /* ATPO's cold-start files have the singular. */
-    const char *key =
-        esp_json_len(esp_json_get(record, "message")) && !esp_json_get(record, "messages")
-            ? "message"
-            : "messages";
-    if (esp_json_get(record, key)) {
+    if (esp_record_chat_key(record)) {
         esp_dialogue chat = {0};
-        ESP_TRY(esp_record_messages(arena, esp_json_get(record, key), key, &chat, err));
+        ESP_TRY(read_chat(arena, record, system, &chat, err));
         return esp_given_chat(voice, arena, &chat, trace, err);
     }
     if (esp_json_get(record, "completion"))
@@ -42,7 +48,7 @@ static esp_status read(esp_trainer *t, json_object *record, esp_batch *batch, es
         ESP_TRY(
             esp_given_episode(voice, batch->arena, &episode, t->agent.config->window, trace, err));
     } else {
-        ESP_TRY(read_trace(voice, batch->arena, record, trace, err));
+        ESP_TRY(read_trace(voice, batch->arena, record, t->agent.config->system, trace, err));
     }
     return esp_trainer_add_given(t, trace, ESP_APART, batch, err);
 }

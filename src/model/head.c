@@ -7,7 +7,7 @@ enum { VALUES_AT_ONCE = 1 << 18 };
 static esp_status load(esp_arena *scratch, esp_head *head, const char *folder, esp_error *err) {
     const char *path = esp_path(scratch, folder, ESP_HEAD_FILE);
     ESP_NEED(path);
-    if (!esp_exists(path)) return ESP_OK;
+    if (!(head->was_read = esp_exists(path))) return ESP_OK;
     esp_tensors tensors;
     ESP_TRY(esp_tensors_open(scratch, path, &tensors, err));
     return esp_params_load(&head->params, &tensors, "", err);

@@ -8,6 +8,7 @@
 typedef struct {
     esp_params params;
     esp_param *weight, *bias;
+    bool was_read; /* and is not new */
 } esp_head;
 
 /* A trainable head. It is read from `folder`, which is optional, if that has one. */

@@ -125,7 +125,7 @@ static esp_status start_engine(esp_lm *lm, const esp_machine_config *machine,
     const int64_t pages = cache_pages(lm, &lm->budget, machine->concurrency, lm->trained);
     ESP_TRY(esp_engine_new(lm->arena, lm->policy.model, 0, pages * ESP_PAGE, monitor, &lm->engine,
                            err));
-    return esp_budget_attach(&lm->budget, &esp_engine_scheduler(lm->engine)->cache, err);
+    return esp_budget_attach(&lm->budget, &esp_engine_scheduler(lm->engine, 0)->cache, err);
 }
 
 static esp_status open_model(esp_lm *lm, bool trainable, const esp_monitor *monitor,

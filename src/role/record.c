@@ -40,6 +40,11 @@ void esp_put_message(esp_buf *b, const char *role, esp_str content) {
     esp_put_close(b, '}');
 }
 
+const char *esp_record_chat_key(const json_object *record) {
+    if (esp_json_get(record, "messages")) return "messages";
+    return esp_json_len(esp_json_get(record, "message")) ? "message" : NULL;
+}
+
 esp_status esp_record_messages(esp_arena *arena, json_object *list, const char *key,
                                esp_dialogue *out, esp_error *err) {
     if (!esp_json_len(list))
@@ -100,10 +105,10 @@ esp_status esp_record_ids(const esp_voice *voice, esp_arena *arena, json_object 
                           bool generation_prompt, esp_ids *out, esp_error *err) {
     if (esp_json_get(record, "ids"))
         return read_ids(voice, arena, esp_json_get(record, "ids"), out, err);
-    const char *key = esp_json_get(record, "messages") ? "messages"
-                      : esp_json_get(record, "text")   ? "text"
-                      : generation_prompt              ? "prompt"
-                                                       : NULL;
+    const char *key = esp_record_chat_key(record)    ? esp_record_chat_key(record)
+                      : esp_json_get(record, "text") ? "text"
+                      : generation_prompt            ? "prompt"
+                                                     : NULL;
     json_object *value = key ? esp_json_get(record, key) : NULL;
     if (!value)
         return esp_fail(err, ESP_ERR_INPUT, "the record needs \"text\", \"messages\" or \"ids\"");

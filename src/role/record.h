@@ -17,3 +17,6 @@ esp_status esp_record_ids(const esp_voice *voice, esp_arena *arena, json_object 
                           bool generation_prompt, esp_ids *out, esp_error *err);
 /* Fails, with the remedy, if `len` tokens do not fit. */
 esp_status esp_check_context(size_t len, int64_t context, const char *remedy, esp_error *err);
+
+/* The member that holds a record's chat, or NULL. ATPO's cold-start files have the singular. */
+const char *esp_record_chat_key(const json_object *record);

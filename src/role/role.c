@@ -91,3 +91,14 @@ esp_status esp_role_identify(const esp_role *role, const esp_monitor *monitor, e
     *out = digest->hex;
     return esp_lm_fingerprint(role->lm, monitor, digest, err);
 }
+
+esp_status esp_answer_restore_thinking(esp_answer *answer, esp_arena *arena, esp_error *err) {
+    esp_str *reply = &answer->reply.text;
+    if (!answer->reasoning.len || esp_str_find(*reply, ESP_STR("<think>"), 0) != ESP_NOT_FOUND)
+        return ESP_OK;
+    esp_buf text = {arena};
+    esp_buf_printf(&text, "<think>%.*s</think>", ESP_STR_ARG(answer->reasoning));
+    esp_buf_add(&text, *reply);
+    answer->reasoning = (esp_str){0};
+    return esp_buf_finish(&text, reply, err);
+}

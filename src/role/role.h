@@ -54,3 +54,6 @@ esp_status esp_role_read(const esp_role *role, esp_arena *arena, esp_question qu
 /* Writes the next assistant message. */
 esp_status esp_role_answer(const esp_role *role, esp_arena *arena, esp_question question,
                            esp_answer *out, esp_error *err);
+
+/* Some servers take the think block out of a reply, and give it apart. This puts it back. */
+esp_status esp_answer_restore_thinking(esp_answer *answer, esp_arena *arena, esp_error *err);

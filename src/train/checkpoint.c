@@ -76,8 +76,8 @@ esp_status esp_checkpoint_save(esp_trainer *t, esp_error *err) {
         if (!isfinite(squares))
             return esp_fail(err, ESP_ERR_NUMERIC,
                             "the weights are not finite after step %" PRId64
-                            ", and were not saved; start again with a lower --lr",
-                            t->step);
+                            ", and were not saved; start again with a lower %s",
+                            t->step, t->groups.items[i].rate_flag);
     }
     const int64_t keep = t->config->keep_checkpoints;
     ESP_TRY(t->run->writes ? esp_run_checkpoint(t->run, t->step, keep, write_all, t, err)

@@ -102,7 +102,7 @@ static esp_status load_file(esp_trainer *t, const char *path, const esp_records 
     if (t->world && !strcmp(path, "-"))
         return esp_fail(err, ESP_ERR_INPUT,
                         "only rank 0 has the standard input; give a file of records");
-    ESP_TRY(esp_records_open(t->arena, path, &records, err));
+    ESP_TRY(esp_records_open(t->arena, path, t->monitor, &records, err));
     *out = records;
     ESP_TRY_AT(esp_budget_spend(&t->lm->budget, memory_of(t, *out), "the records", NULL, err), err,
                "%s", path);

@@ -188,7 +188,7 @@ esp_status esp_pg_gather(esp_trainer *t, void *state, esp_batch *batch, esp_erro
     for (int64_t i = 0; i < rounds && h.pg->groups.len < room; i++)
         ESP_TRY(play_round(&h, &room, err));
     esp_pg_report(t, h.pg, batch, esp_tally_mean(&h.pg->tally, h.reward));
-    *esp_batch_metric(batch, "groups_without_signal") = (double)h.flat_groups;
+    if (!h.pg->ungrouped) *esp_batch_metric(batch, "groups_without_signal") = (double)h.flat_groups;
     if (rounds && h.pg->groups.len < room)
         esp_warn(t->monitor, "step %" PRId64 ": only %zu of %zu groups have unequal rewards",
                  t->step + 1, h.pg->groups.len, room);

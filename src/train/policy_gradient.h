@@ -39,6 +39,7 @@ typedef struct esp_pg {
                        esp_error *err);
     double (*reward)(const struct esp_pg *pg, const esp_episode *episode);
     bool needs_pairs; /* a group of one is left out */
+    bool ungrouped;   /* its advantages compare no episodes */
     esp_tally tally;  /* of the present batch */
 } esp_pg;
 

@@ -66,6 +66,7 @@ static esp_status load_config(esp_arena *arena, const char *folder, const esp_ya
 static esp_status adopt(const esp_yaml *stored, esp_options *options, esp_error *err) {
     esp_setting *setting;
     ESP_TRY(esp_options_require(options, esp_cstr(stored->key), &setting, err));
+    setting->adopted = !setting->given;
     if (!setting->given) return esp_yaml_set(stored, options, err);
     if (setting->option->incidental) return ESP_OK;
     esp_buf now = {options->arena}, then = {options->arena}, flag = {options->arena};

@@ -18,8 +18,9 @@ int64_t esp_trainer_last_step(const esp_trainer *t) {
 }
 
 static esp_status add_group(esp_trainer *t, const char *name, esp_params *params,
-                            const esp_optimizer_config *config, esp_error *err) {
-    esp_group group = {name};
+                            const esp_optimizer_config *config, const char *rate_flag,
+                            esp_error *err) {
+    esp_group group = {name, rate_flag};
     ESP_NEED(group.norm_name =
                  t->groups.len ? esp_format(t->arena, "%s_grad_norm", name) : "grad_norm");
     params->shards = t->shards;
@@ -29,15 +30,17 @@ static esp_status add_group(esp_trainer *t, const char *name, esp_params *params
 }
 
 esp_status esp_trainer_add_group(esp_trainer *t, const char *name, esp_params *params,
-                                 const esp_optimizer_config *config, esp_error *err) {
+                                 const esp_optimizer_config *config, const char *rate_flag,
+                                 esp_error *err) {
     ESP_TRY(esp_budget_afford(&t->lm->budget, params, err));
-    return add_group(t, name, params, config, err);
+    return add_group(t, name, params, config, rate_flag, err);
 }
 
 esp_status esp_trainer_add_model(esp_trainer *t, const char *name, const esp_lm *lm,
-                                 const esp_optimizer_config *config, esp_error *err) {
+                                 const esp_optimizer_config *config, const char *rate_flag,
+                                 esp_error *err) {
     ESP_PUSH(t->arena, t->companions, (esp_companion){name, lm});
-    return add_group(t, name, lm->trained, config, err);
+    return add_group(t, name, lm->trained, config, rate_flag, err);
 }
 
 /* A run stores one size, so it is the one that fits on every rank. */
@@ -56,7 +59,7 @@ static esp_status start_learner(esp_trainer *t, esp_error *err) {
     esp_lm *lm = t->lm;
     ESP_TRY(esp_shards_open(t->arena, t->world, lm->dev, t->monitor, &t->shards, err));
     ESP_TRY(add_group(t, esp_speaker_name(t->agent.traced), lm->trained,
-                      esp_options_get(t->options, &esp_optimizer_options), err));
+                      esp_options_get(t->options, &esp_optimizer_options), "--lr", err));
     if (t->method->start) ESP_TRY(t->method->start(t, &t->state, err));
     if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &t->reference, err));
     ESP_TRY(esp_feed_load(t, err));
@@ -123,6 +126,10 @@ static esp_status start(esp_trainer *t, esp_error *err) {
         return esp_fail(err, ESP_ERR_INPUT,
                         "%s has made %" PRId64 " steps already; ask for at least as many",
                         t->config->out, t->step);
+    if (t->config->sampled_tokens && t->sampled >= t->config->sampled_tokens)
+        esp_warn(t->monitor,
+                 "%s has sampled %" PRId64 " tokens already; to go on, raise --sampled-tokens",
+                 t->config->out, t->sampled);
     ESP_TRY(esp_world_wait(t->world, err));
     ESP_TRY(esp_run_begin(t->run, t->options, inputs, err));
     esp_note(t->monitor, "%s: training %.3g million of the weights, on %s with %d thread%s",

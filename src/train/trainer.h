@@ -52,10 +52,11 @@ typedef struct {
 
 /* Parameters with an optimiser of their own. Those of the role that learns are the first. */
 typedef struct {
-    const char *name;
+    const char *name, *rate_flag;
     esp_optimizer optimizer;
     const char *norm_name; /* in the log */
-    int64_t idle_steps;    /* the first ones, in which it stays as it is */
+    int64_t
+        idle_steps; /* the first ones, in which it stays as it is; its schedule starts after them */
 } esp_group;
 
 /* A further model that learns, such as a critic. Its result is the run's folder of that name. */
@@ -128,10 +129,12 @@ int64_t esp_trainer_last_step(const esp_trainer *trainer);
 
 /* For a method's `start`: has the loop update and checkpoint further parameters, such as a head. */
 esp_status esp_trainer_add_group(esp_trainer *trainer, const char *name, esp_params *params,
-                                 const esp_optimizer_config *config, esp_error *err);
+                                 const esp_optimizer_config *config, const char *rate_flag,
+                                 esp_error *err);
 /* The same for a model that was opened beside the first. */
 esp_status esp_trainer_add_model(esp_trainer *trainer, const char *name, const esp_lm *lm,
-                                 const esp_optimizer_config *config, esp_error *err);
+                                 const esp_optimizer_config *config, const char *rate_flag,
+                                 esp_error *err);
 
 /* The next batch of task or record numbers. Each epoch has its own order and may end on a short
  * batch. `rng` is that batch's stream. */

@@ -46,15 +46,16 @@ static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part, e
 static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err) {
     const int64_t step = t->step + 1;
     const double parts = (double)esp_batch_parts(log);
-    bool skipped = false;
+    const esp_group *skipped = NULL;
     for (size_t i = 0; i < t->groups.len; i++) {
         esp_group *group = &t->groups.items[i];
         double rate = 0, norm = 0;
         if (esp_group_learns(t, group)) {
-            rate = esp_learning_rate(group->optimizer.config, step, esp_trainer_last_step(t));
+            rate = esp_learning_rate(group->optimizer.config, step - group->idle_steps,
+                                     esp_trainer_last_step(t) - group->idle_steps);
             ESP_TRY(esp_optimizer_step(&group->optimizer, rate, &norm, err));
         }
-        skipped |= !isfinite(norm);
+        if (!isfinite(norm) && !skipped) skipped = group;
         if (!isfinite(norm))
             esp_warn(t->monitor,
                      "step %" PRId64 " left the %s as it was: its gradient is not finite", step,
@@ -63,12 +64,12 @@ static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err
         if (!i) *esp_batch_metric(log, "lr") += rate / parts;
     }
     t->skipped_updates = skipped ? t->skipped_updates + 1 : 0;
-    if (t->skipped_updates == MOST_SKIPPED_UPDATES)
+    if (skipped && t->skipped_updates == MOST_SKIPPED_UPDATES)
         return esp_fail(
             err, ESP_ERR_NUMERIC,
             "%d gradients in a row were not finite; the checkpoints are unharmed. Start "
-            "again with a lower --lr",
-            MOST_SKIPPED_UPDATES);
+            "again with a lower %s",
+            MOST_SKIPPED_UPDATES, skipped->rate_flag);
     return esp_device_check(t->lm->dev, err);
 }
 

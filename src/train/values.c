@@ -6,8 +6,9 @@
 #define FIELD(f) ESP_FIELD(esp_critic_config, f)
 static const esp_option options[] = {
     {FIELD(model), .input = true, .value = "X", .incidental = true,
-     .help = "What the critic starts from: a model with the actor's tokenizer, or a run's critic/. "
-             "Left out, it is the actor's model."},
+     .help =
+         "What the critic starts from: a model with the actor's tokenizer, or a run with a critic. "
+         "Left out, it is the actor's model."},
     {FIELD(solo_steps), .initial = "3", .max = 1e9,
      .help = "The first steps, in which only the critic learns."},
     {FIELD(head_lr), .initial = "0", .max = 1e6,
@@ -17,8 +18,10 @@ static const esp_option options[] = {
              "those that the chat template puts before a reply."},
     {FIELD(clip), .initial = "0.2", .max = 1e6,
      .help = "How far an output may move towards its target in one step; 0 is no limit."},
-    {FIELD(bootstrap), .initial = "true",
-     .help = "An episode that was cut off is worth the value of its last state, and not 0."},
+    {FIELD(bootstrap),
+     .help =
+         "An episode that was cut off is worth the value of its last state, and not 0. It is for "
+         "tasks that go on past the cap, and not for those that are lost by reaching it."},
 };
 const esp_option_group esp_critic_options =
     ESP_GROUP("Critic", "critic", esp_critic_config, options);
@@ -34,10 +37,25 @@ static const esp_option discount_options[] = {
 const esp_option_group esp_discount_options =
     ESP_GROUP("Discount", NULL, esp_discount_config, discount_options);
 
+/* Read as a model, a run or a checkpoint would be its actor. */
+static esp_status find_critic(esp_arena *arena, const char **model, esp_error *err) {
+    if (!*model || !esp_is_folder(*model)) return ESP_OK;
+    const char *result = esp_path(arena, *model, "critic");
+    const char *unfinished = esp_path(arena, *model, "critic.safetensors");
+    ESP_NEED(result && unfinished);
+    if (esp_exists(unfinished))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s is a checkpoint, whose critic only --resume reads; name its run",
+                        *model);
+    if (esp_is_folder(result)) *model = result;
+    return ESP_OK;
+}
+
 static esp_status open_model(esp_trainer *t, const char *model, esp_lm **out, esp_error *err) {
     const esp_lm_config *actor = t->lm->config;
     esp_lm_config *config;
     ESP_ALLOC(t->arena, config, 1);
+    ESP_TRY(find_critic(t->arena, &model, err));
     *config = (esp_lm_config){model ? model : actor->model, model ? NULL : actor->adapter,
                               actor->dtype, .random = model ? NULL : actor->random};
     esp_tuning_config *tuning = esp_options_get(t->options, &esp_critic_tuning_options);
@@ -53,14 +71,17 @@ esp_status esp_values_open(esp_trainer *t, esp_values *out, esp_error *err) {
     *out = (esp_values){c, {.positions = c->positions}};
     ESP_TRY_AT(open_model(t, c->model, &out->critic.lm, err), err,
                "the critic, whose options begin with --critic");
+    if (c->model && !out->critic.lm->policy.head->was_read)
+        esp_note(t->monitor, "%s has no value head, so the critic gets a new one", c->model);
     t->groups.items[0].idle_steps = c->solo_steps;
     const esp_optimizer_config *optimizer =
         esp_options_get(t->options, &esp_critic_optimizer_options);
     out->head_optimizer = *optimizer;
     if (c->head_lr > 0) out->head_optimizer.lr = c->head_lr;
-    ESP_TRY(esp_trainer_add_model(t, "critic", out->critic.lm, optimizer, err));
+    ESP_TRY(esp_trainer_add_model(t, "critic", out->critic.lm, optimizer, "--critic.lr", err));
     return esp_trainer_add_group(t, "critic_head", &out->critic.lm->policy.head->params,
-                                 &out->head_optimizer, err);
+                                 &out->head_optimizer,
+                                 c->head_lr > 0 ? "--critic.head-lr" : "--critic.lr", err);
 }
 
 void esp_values_begin(esp_values *v, esp_batch *log) {

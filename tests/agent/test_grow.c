@@ -73,7 +73,9 @@ TEST(each_level_follows_the_budget_and_each_verdict_is_carried_out) {
 
 TEST(a_value_in_a_rollout_has_the_bits_that_the_learner_finds) {
     for (int overflow = 0; overflow < 2; overflow++) {
-        const esp_forest *f = grow(start(overflow ? "--max-context=40 --overflow=drop" : ""));
+        const esp_forest *f =
+            grow(start(overflow ? "--critic.bootstrap --max-context=40 --overflow=drop"
+                                : "--critic.bootstrap"));
         int dropped = 0;
         EACH_NODE(f, tree, node) {
             if (node->fate != ESP_KEPT) continue;
@@ -182,14 +184,14 @@ TEST(fault_7_prefixes_are_computed_once_and_pruned_turns_give_their_pages_back) 
     const int64_t kept = kept_tokens(&r->batch);
     const int64_t pruned = (int64_t)*esp_batch_metric(&r->batch, "tokens_pruned");
     const int64_t turns = (int64_t)r->batch.samples.len;
-    const esp_scheduler *actor = esp_engine_scheduler(t->lm->engine);
+    const esp_scheduler *actor = esp_engine_scheduler(t->lm->engine, 0);
     assert_true(pruned > 4 * ESP_PAGE * turns);
     assert_in_range(actor->rows_computed, kept, kept + pruned + 4 * turns);
     /* A page that a kept turn began may end with a pruned one's tokens. */
     assert_in_range(actor->cache.tree.nodes, kept, kept + ESP_PAGE * turns);
-    EACH_NODE(f, tree, node) {
-        if (node->fate == ESP_PRUNED) assert_true(!node->episode.arena && node->tokens);
-    }
+    const esp_scheduler *critic = esp_engine_scheduler(t->lm->engine, f->values.critic.lm->lane);
+    assert_true(critic->rows_computed > kept + pruned / 2);
+    assert_in_range(critic->cache.tree.nodes, 1, kept + 2 * ESP_PAGE * turns);
 
     double loss;
     assert_ok(esp_batch_seal(&r->batch, &test_err));

@@ -134,3 +134,27 @@ def test_sft_learns_the_same_from_each_form_of_a_dialogue(tmp_path, asker):
         losses.append([step["loss"] for step in harness.metrics(tmp_path / name)])
     assert losses[0] == losses[1] == losses[2]
     assert losses[0][-1] < losses[0][0]
+
+
+def test_system_is_the_asker_s_message_in_dialogues_and_in_sft(tmp_path, tiny):
+    out = tmp_path / "d.jsonl"
+    with serve(teacher(script(ASK, TELL, ANSWER))) as server:
+        write(server, out, *cases(tmp_path), "--system", "Be brief.")  # the teacher reads message 0
+    (record,) = harness.json_lines(out.read_text())
+    assert record["messages"][0] == {"role": "system", "content": "Be brief."}
+    bare = harness.write_records(tmp_path / "bare.jsonl", [{"message": record["messages"][1:]}])
+
+    def loss(name, data, *flags):
+        flags = ["--model", tiny, "--data", data, "--out", tmp_path / name, *flags]
+        harness.run("train", "--method", "sft", *flags)
+        return harness.metrics(tmp_path / name)[0]["loss"]
+
+    own = loss("own", out, "--system", "Other.")
+    assert own == loss("added", bare, "--system", "Be brief.") != loss("none", bare)
+    assert harness.run("score", "--model", tiny, "--data", bare).stdout
+
+
+def test_another_kind_of_environment_is_refused_and_leaves_nothing(tmp_path):
+    with serve(teacher()) as server:
+        assert "has no cases" in write(server, tmp_path / "d", "--env", "locks:1", status=2).stderr
+    assert not list(tmp_path.iterdir())

@@ -161,6 +161,25 @@ def test_real_cases_written_by_datasets(tmp_path, name):
     assert read(tmp_path / "data.parquet")[0] == without_nulls(rows)
 
 
+def test_objects_whose_keys_vary_as_datasets_writes_them(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    rows = [
+        {"options": {"A": "a/b", "B": 0.1}, "message": [{"role": "user"}, {"think": "é\n"}]},
+        {"options": {"C": [1, None]}, "message": [{"role": "user", "content": "x"}]},
+    ]
+    lines = str(write_records(tmp_path / "data.jsonl", rows))
+    datasets.Dataset.from_json(lines, cache_dir=tmp_path).to_parquet(tmp_path / "data.parquet")
+    assert read(tmp_path / "data.parquet")[0] == rows
+
+
+def test_a_json_column(tmp_path):
+    texts = ['{\n "a": [1.0, null]\n}', "null", "7", None]
+    path = write(tmp_path, pa.table({"c": pa.array(texts, pa.json_())}))
+    assert json.dumps(read(path)[0]) == json.dumps([{"c": {"a": [1.0, None]}}, {}, {"c": 7}, {}])
+    path = write(tmp_path, pa.table({"c": pa.array(["1", '1,"d":2'], pa.json_())}))
+    assert 'row 2: column "c"' in refusal(path)
+
+
 def test_the_hash_that_a_run_stores_is_of_this_exact_text(tmp_path):
     rows = [{"s": 'é"\n', "x": [2.0, 0.1, 1e300, float("nan"), None], "b": True, "n": None}]
     text = '{"s":"é\\"\\n","x":[2.0,0.1,1e+300,NaN,null],"b":true}\n'
@@ -228,7 +247,6 @@ def test_types_are_known_from_the_older_annotation_alone(tmp_path, mixed):
         ("float16", 1.0, pa.float16()),
         ("map", [("a", 1)], pa.map_(pa.string(), pa.int32())),
         ("UUID", bytes(16), pa.uuid()),
-        ("JSON", "{}", pa.json_()),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -259,7 +277,10 @@ def test_files_without_readable_rows_are_refused(tmp_path):
     table = pa.table({"c": [1]})
     assert "has no rows" in refusal(write(tmp_path, table.slice(0, 0)))
     assert "no columns" in refusal(write(tmp_path, pa.table({})))
+    assert 'two columns are named "c"' in refusal(write(tmp_path, pa.table([[1], [2]], ["c", "c"])))
+    endless = {3: (I32, 2**50)}
     for words, change in [
+        ("a billion rows", lambda f: [part.update(endless) for part in (f, f[4][1][1][0])]),
         ("encrypted", lambda footer: footer.update({8: (12, {1: (12, {})})})),
         ("other files", lambda f: f[4][1][1][0][1][1][1][0].update({1: (BINARY, b"part")})),
         ("do not add up", lambda footer: footer.update({3: (I32, 2)})),
@@ -316,6 +337,18 @@ def test_large_rows_wait_on_disk_and_leave_nothing_there(tmp_path):
     assert read(
         write(tmp_path, pa.Table.from_pylist(rows), compression="none", use_dictionary=False)
     ) == (records, whole)
+
+
+def test_a_dictionary_takes_about_its_own_size(tmp_path):
+    table = pa.table({"c": pa.array(range(4_000_000), pa.int32())})
+    path = write(tmp_path, table, dictionary_pagesize_limit=2**30, row_group_size=len(table))
+    one = {3: (I32, 1)}
+    edit_footer(path, lambda f: [part.update(one) for part in (f, f[4][1][1][0])])
+    limit = f"ulimit -d {100 * 1024}; exec {driver('records')} print {path}"
+    if "asan" in str(driver("records")):
+        limit = limit.split("; ")[1]  # its shadow memory counts
+    done = subprocess.run(limit, shell=True, capture_output=True, text=True, check=False)
+    assert "too many values" in done.stderr
 
 
 def test_a_pipe(tmp_path, mixed):

@@ -5,7 +5,7 @@
 
 static esp_records *open_records(const char *path) {
     esp_records *records;
-    assert_ok(esp_records_open(test_arena, path, &records, &test_err));
+    assert_ok(esp_records_open(test_arena, path, NULL, &records, &test_err));
     return records;
 }
 
@@ -19,7 +19,8 @@ static void assert_refused(esp_str content, const char *words) {
     const char *path = test_path("data.jsonl");
     esp_records *records;
     assert_ok(esp_file_write(path, content, &test_err));
-    assert_fails(esp_records_open(test_arena, path, &records, &test_err), ESP_ERR_INPUT, words);
+    assert_fails(esp_records_open(test_arena, path, NULL, &records, &test_err), ESP_ERR_INPUT,
+                 words);
     assert_non_null(strstr(test_err.message, path));
 }
 
@@ -67,10 +68,10 @@ TEST(other_formats_are_named) {
 
 TEST(a_missing_file_or_a_folder_is_bad_input) {
     esp_records *records;
-    assert_fails(esp_records_open(test_arena, test_path("none"), &records, &test_err),
+    assert_fails(esp_records_open(test_arena, test_path("none"), NULL, &records, &test_err),
                  ESP_ERR_INPUT, "check the path");
-    assert_fails(esp_records_open(test_arena, test_path("."), &records, &test_err), ESP_ERR_INPUT,
-                 "name a file");
+    assert_fails(esp_records_open(test_arena, test_path("."), NULL, &records, &test_err),
+                 ESP_ERR_INPUT, "name a file");
 }
 
 TEST(the_limit_is_64_mib_exactly) {
@@ -84,8 +85,8 @@ TEST(the_limit_is_64_mib_exactly) {
 
 TEST(an_endless_line_is_refused) {
     esp_records *records;
-    assert_fails(esp_records_open(test_arena, "/dev/zero", &records, &test_err), ESP_ERR_INPUT,
-                 "line 1: over the limit of 64 MiB");
+    assert_fails(esp_records_open(test_arena, "/dev/zero", NULL, &records, &test_err),
+                 ESP_ERR_INPUT, "line 1: over the limit of 64 MiB");
 }
 
 TEST(a_dash_reads_standard_input) {

@@ -9,7 +9,7 @@ enum { TASKS = 112 };
 
 static json_object **read_records(const char *name) {
     esp_records *file;
-    assert_ok(esp_records_open(test_arena, test_data(name), &file, &test_err));
+    assert_ok(esp_records_open(test_arena, test_data(name), NULL, &file, &test_err));
     assert_int_equal(esp_records_count(file), TASKS);
     json_object **records = test_alloc(TASKS, sizeof(json_object *));
     for (size_t i = 0; i < TASKS; i++)
@@ -44,7 +44,7 @@ static session begin_test(esp_env *env, int index) {
 
 static babyai_layouts open_layouts(void) {
     babyai_layouts layouts;
-    assert_ok(esp_babyai_open_layouts(test_arena, test_data(LAYOUTS), &layouts, &test_err));
+    assert_ok(esp_babyai_open_layouts(test_arena, test_data(LAYOUTS), NULL, &layouts, &test_err));
     return layouts;
 }
 

@@ -153,6 +153,7 @@ TEST(the_best_fact_shares_the_rarest_words) {
         {"Any allergy?", 3},
         {"Was he examined?", 4},
         {"fi\u00e8vre ?", 5},
+        {"\u201cknees\u201d\u2014pain\uff1f \xe2", 2},
         {"Does the patient have a rash?", ESP_NOT_FOUND},
         {"What does he have?", ESP_NOT_FOUND},
         {"Do pets, travel, work or hobbies cause pain?", ESP_NOT_FOUND},
@@ -259,11 +260,8 @@ TEST(a_branch_in_a_mixture_keeps_its_member_s_rules) {
     esp_episode both[] = {{.origin = &origin}, {{ESP_SPLIT_DEV, 0}}};
     assert_ok(esp_agent_play(&agent, test_arena, both, 2, (esp_audience){0}, &test_err));
     assert_null(strstr(both[0].system.ptr, "Action:"));
-    assert_int_equal(both[0].end, ESP_END_TURN_LIMIT);
-    assert_true(both[0].forfeited);
-    assert_near(both[0].reward, -1, 0);
-    assert_near(both[0].turns.items[1].reward, -1, 0);
-    assert_near(trunk.reward + trunk.turns.items[0].reward, 0, 0);
+    assert_true(both[0].dialogue);
+    assert_int_equal(both[0].turns.items[1].move, ESP_MOVE_TOLD);
     assert_non_null(strstr(both[1].system.ptr, "Action:"));
     for (int i = 0; i < 2; i++) esp_tally_add(&tally, &both[i]);
     assert_int_equal(tally.dialogues.count, 1);

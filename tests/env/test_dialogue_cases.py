@@ -5,7 +5,7 @@ import json
 import pytest
 from support import dialogues, harness
 from support.dialogues import GENERATED, case, cases, evaluate
-from support.mock_endpoint import error, serve
+from support.mock_endpoint import completion, error, serve
 from support.playing import play, refusal
 
 
@@ -62,6 +62,10 @@ def test_bad_cases_are_named_counted_and_skipped(tmp_path):
         'text in "question"': case(question=" "),
         'needs "options"': case(options=["x"]),
         "option A must be text": case(options={"A": 1}),
+        "two options have the letter": case(options={"B": "x", "b": "y"}),
+        '"facts" must be a list': case(facts="1. f"),
+        '"Hm" is no option': atpo
+        | {"prompt": [user | {"content": "Hm."}], "ground_truth": {"answer": "Hm"}},
         '"D" is no option': case(answer_idx="D"),
         '"split" must be': case(split="other"),
         '"B" is no option': atpo | {"ground_truth": {"answer": "B"}},
@@ -169,16 +173,61 @@ def test_an_evaluation_s_figures_follow_from_its_episodes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("end", "flags"), [("context_full", []), ("turn_limit", ["--max-turns", 2])]
+    ("end", "flags"), [("context_full", []), ("terminated", ["--max-turns", 2])]
 )
 def test_running_out_costs_the_forfeit(tmp_path, end, flags):
     overlong = error(400, code="context_length_exceeded")
     with serve(dialogues.asker("Question: Bulb?", "Question: Radio?", overlong)) as server:
         summary, (episode,) = evaluate(tmp_path, *cases(tmp_path), "--model", server.url, *flags)
-    assert (episode["end"], episode["forfeited"]) == (end, True)
+    assert (episode["end"], "forfeited" in episode) == (end, not flags)
+    assert f"by turn {2 if flags else 10}." in episode["system"]
     assert [turn["reward"] for turn in episode["turns"]] == [0, -1]
     assert summary["reward"] == episode["reward"] == -1
     assert summary["valid_answers"] == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "turns"),
+    [
+        (["--max-turns", 3], 3),
+        (["--max-turns", 7], 7),
+        (["--max-turns", 7, "--dialogue.turns", 2], 2),
+    ],
+)
+def test_the_expert_knows_the_agent_s_cap(tmp_path, flags, turns):
+    flags = [*flags, "--expert", "--dialogue.expert", "aimless", "--episodes", 4]
+    summary, _ = evaluate(tmp_path, *GENERATED, *flags)
+    assert (summary["turns_per_dialogue"], summary["valid_answers"]) == (turns, 1)
+
+
+def test_an_opening_that_does_not_fit_is_not_a_wrong_answer(tmp_path, asker):
+    path = harness.write_records(tmp_path / "c.jsonl", [case(), case(question="Why? " * 900)])
+    flags = ["--env", f"dialogue:{path}", "--model", asker, "--system", "", "--max-turns", 1]
+    summary, episodes = evaluate(tmp_path, *flags, "--max-new-tokens", 2)
+    assert (summary["dialogues"], summary["failed"]) == (1, 1)
+    assert "the opening does not fit" in episodes[1]["failure"]
+
+
+def test_reasoning_that_comes_apart_is_the_think_block(tmp_path):
+    with serve(dialogues.asker(completion("Final Answer: B", reasoning="The radio."))) as server:
+        flags = ["--model", server.url, "--dialogue.think", "required"]
+        summary, (episode,) = evaluate(tmp_path, *cases(tmp_path), *flags)
+    assert summary["accuracy"] == 1
+    assert episode["turns"][0]["reply"] == "<think>The radio.</think>Final Answer: B"
+
+
+def test_a_trained_model_keeps_its_rules(tmp_path, asker):
+    flags = ["--method", "grpo", "--model", asker, *GENERATED, "--steps", 1, "--batch-size", 1]
+    harness.run("train", *flags, "--dialogue.turns", 2, "--out", tmp_path / "run")
+    _, episodes = evaluate(tmp_path, *GENERATED, "--model", tmp_path / "run", "--episodes", 8)
+    assert max(len(episode["turns"]) for episode in episodes) == 2
+
+
+def test_options_come_in_the_order_of_their_letters(tmp_path):
+    flags = cases(tmp_path, options={"10": "z", "B": "y", "a": "x"}, prompt="Unused.")
+    (written,), said = converted(flags[1], tmp_path / "out.parquet")
+    assert written["prompt"][-1]["content"].endswith("{'a': 'x', 'B': 'y', '10': 'z'}")
+    assert "will hold JSON Lines" in said
 
 
 def test_a_person_pays_the_forfeit_too():

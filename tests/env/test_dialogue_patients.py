@@ -236,3 +236,22 @@ def test_a_changed_local_patient_stops_a_resume(tmp_path, asker):
 def test_a_patient_that_nothing_needs_is_not_opened():
     done = harness.run("eval", "--expert", "--env", "locks:1", "--patient.model", "./absent")
     assert "no environment here has a patient" in done.stderr
+
+
+def test_other_template_variables_leave_thinking_off(tmp_path):
+    seen = []
+
+    def note(request, _):
+        seen.append(request["chat_template_kwargs"])
+        return recite(request)
+
+    with serve(note) as server:
+        for given in ('{"a": 1}', '{"enable_thinking": true}'):
+            flags = ["--patient.model", server.url, "--patient.chat-template-kwargs", given]
+            harness.run("eval", *EXPERT, *flags)
+    assert (seen[0], seen[-1]) == ({"a": 1, "enable_thinking": False}, {"enable_thinking": True})
+
+
+def test_a_patient_s_options_without_a_patient_bring_a_warning():
+    assert "do nothing" in harness.run("eval", *EXPERT, "--patient.temperature", 0).stderr
+    assert "do nothing" not in harness.run("eval", *EXPERT).stderr

@@ -25,8 +25,8 @@ static int shown_moves(const game *g) {
 static void replay(esp_env *env) {
     esp_records *records;
     size_t total = 0;
-    assert_ok(
-        esp_records_open(test_arena, test_data("pddl/transcripts.jsonl"), &records, &test_err));
+    assert_ok(esp_records_open(test_arena, test_data("pddl/transcripts.jsonl"), NULL, &records,
+                               &test_err));
     assert_int_equal(count_of(env, ESP_SPLIT_TEST), 60);
     for (size_t i = 0; i < esp_records_count(records); i++) {
         json_object *record;

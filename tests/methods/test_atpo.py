@@ -197,23 +197,84 @@ def test_a_budget_of_sampled_tokens_ends_a_run_and_survives_a_resume(asker, tmp_
     assert sum(sampled[:-1]) < 2500 <= sum(sampled)
     assert lines[-1]["lr"] < lines[0]["lr"] / 2
     train(halves, asker, "--steps", 1, "--schedule", "linear", method="treepo")
-    harness.run("train", "--resume", "--out", halves, "--sampled-tokens", 2500)
+    done = harness.run("train", "--resume", "--out", halves, "--sampled-tokens", 2500)
+    assert "warning" not in done.stderr
     assert harness.metrics(halves)[-1]["loss"] == lines[-1]["loss"]
     assert trees(halves) == trees(whole)
+    done = harness.run("train", "--resume", "--out", halves, "--sampled-tokens", 10)
+    assert "raise --sampled-tokens" in done.stderr
 
 
 @pytest.mark.parametrize("env", ["locks:2", "babyai:GoToLocal"])
 def test_trees_grow_in_other_environments_and_value_what_is_cut_off(env, tiny, tmp_path):
     flags = ["--env", env, "--system", "", "--max-turns", 2, "--steps", 2, "--window", 0]
+    flags += ["--critic.bootstrap"]
     train(tmp_path / "run", tiny, *flags, "--max-new-tokens", 2, "--babyai.text", "terse")
     ends = [n for tree in trees(tmp_path / "run") for n in tree["nodes"] if "end" in n]
     assert ends
     assert all(node["end"] == "turn_limit" and "value" in node for node in ends)
 
 
+HUNT = """
+import espalier
+
+class Hunt(espalier.Copyable):
+    def reset(self, task):
+        return espalier.Opening("Sore head.")
+
+    def step(self, action):
+        return espalier.Step("No.", float("?" in action), done="?" in action)
+"""
+
+
+@pytest.mark.parametrize("method", ["ppo", "atpo", "treepo"])
+def test_each_learns_a_task_that_is_lost_at_the_turn_cap(method, asker, tmp_path):
+    (tmp_path / "hunt.py").write_text(HUNT)
+    flags = ["--env", f"python:{tmp_path / 'hunt.py'}:Hunt", "--max-turns", 2, "--steps", 24]
+    flags += ["--batch-size", 8, "--critic.lr", 3e-3, "--lr", 3e-3, "--tree.leaves", 8]
+    train(tmp_path / "run", asker, *flags, "--atpo.threshold", 0.1, method=method)
+    rewards = [line["reward"] for line in harness.metrics(tmp_path / "run")]
+    assert statistics.mean(rewards[-5:]) > statistics.mean(rewards[:5]) + 0.5
+
+
+def test_the_actor_s_schedule_starts_when_it_does(asker, tmp_path):
+    flags = ["--critic.solo-steps", 2, "--warmup", 2, "--schedule", "linear", "--steps", 6]
+    train(tmp_path / "run", asker, *flags)
+    rates = [line["lr"] for line in harness.metrics(tmp_path / "run")]
+    assert rates == pytest.approx([0, 0, 5e-4, 1e-3, 1e-3, 5e-4])
+
+
+def test_a_run_stands_for_its_critic_and_a_checkpoint_is_refused(run, asker, tmp_path):
+    def first(name, critic):
+        said = train(tmp_path / name, asker, "--steps", 1, "--critic.model", critic).stderr
+        return harness.metrics(tmp_path / name)[0]["value"], "has no value head" in said
+
+    assert first("a", run) == first("b", run / "critic")
+    assert (first("c", run)[1], first("d", run / "adapter")[1]) == (False, True)
+    done = train(tmp_path / "e", asker, "--critic.model", checkpoint(run, 5), status=2)
+    assert "name its run" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("method", "flags", "status", "words"),
+    [
+        ("treepo", [], 0, "do nothing without --treepo.critic"),
+        ("treepo", ["--tree.candidates", 1], 2, "raise --tree.candidates"),
+        ("ppo", ["--ppo.gae", "token", "--critic.positions", 4], 0, "positions has no effect"),
+        ("ppo", ["--group-size", 1, "--resample-rounds", 1], 2, "discard every group"),
+        ("ppo", ["--critic.lr", 1e6, "--critic.weight-decay", 99, "--steps", 9], 1, "--critic.lr"),
+    ],
+)
+def test_settings_that_teach_nothing_are_named(method, flags, status, words, asker, tmp_path):
+    flags = ["--steps", 1, "--save-every", 1, *flags]
+    assert words in train(tmp_path / "run", asker, *flags, method=method, status=status).stderr
+
+
 def test_a_forfeit_is_an_ending(asker, tmp_path):
-    train(tmp_path / "run", asker, "--max-turns", 1, "--steps", 1)
-    ends = [n for t in trees(tmp_path / "run") for n in t["nodes"] if n.get("end") == "turn_limit"]
+    train(tmp_path / "run", asker, "--critic.bootstrap", "--max-context", 48, "--steps", 1)
+    ends = [
+        n for t in trees(tmp_path / "run") for n in t["nodes"] if n.get("end") == "context_full"
+    ]
     assert ends
     assert all(node["reward"] == -1 and "value" not in node for node in ends)
 
@@ -290,3 +351,19 @@ def test_the_recipe_s_template_renders_qwen_s_format_and_keeps_thoughts(smollm2)
     template = harness.ROOT / "recipes" / "chatml.jinja"
     (ours,) = harness.score(smollm2, [{"messages": chat}], "--chat-template", template)
     assert tokenizer.decode(ours["ids"]) == tokenizer.apply_chat_template(chat, tokenize=False)
+
+
+def test_a_real_model_takes_a_step_on_a_real_case_with_a_model_as_the_patient(smollm2, tmp_path):
+    flags = ["--env", f"dialogue:{harness.shared_data('atpo/mediq_dev_atpo_layout.jsonl')}"]
+    flags += ["--system", "", "--dialogue.turns", 2]
+    harness.run("collect", "--expert", *flags, "--episodes", 6, "--out", tmp_path / "form.jsonl")
+    sft = ["--model", smollm2, "--data", tmp_path / "form.jsonl", "--batch-size", 1, "--lr", 2e-3]
+    harness.run("train", "--method", "sft", *sft, "--out", tmp_path / "start")
+    flags += ["--patient.model", smollm2, "--patient.max-new-tokens", 6, "--temperature", 0.3]
+    flags += ["--steps", 1, "--batch-size", 1, "--critic.solo-steps", 0, "--atpo.threshold", -9]
+    train(tmp_path / "run", tmp_path / "start", *flags, "--tree.leaves", 4)
+    (line,) = harness.metrics(tmp_path / "run")
+    assert (line["failed"], line["episodes"]) == (0, 4)
+    assert line["grad_norm"] > 0 and line["critic_grad_norm"] > 0
+    episodes = harness.json_lines((tmp_path / "run" / "episodes.jsonl").read_text())
+    assert any("move" in episode["turns"][0] for episode in episodes)

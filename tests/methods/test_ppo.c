@@ -79,7 +79,12 @@ TEST(turn_level_advantages) {
 }
 
 TEST(a_cut_off_episode_is_worth_its_last_state) {
-    example x = {"--gamma=0.9 --ppo.lambda=0.95", 2, 3, 5, LIST(0.2, 1), LIST(0.5, 0.8, 0.4)};
+    example x = {"--gamma=0.9 --ppo.lambda=0.95 --critic.bootstrap",
+                 2,
+                 3,
+                 5,
+                 LIST(0.2, 1),
+                 LIST(0.5, 0.8, 0.4)};
     check(estimate(x)->batch.advantage, 3, LIST(0.591, 0.2), 2);
     for (x.end = ESP_END_TRUNCATED; x.end <= ESP_END_TURN_LIMIT; x.end++) {
         const test_rig *r = estimate(x);
@@ -87,9 +92,15 @@ TEST(a_cut_off_episode_is_worth_its_last_state) {
         assert_int_equal(states_of(r)->items.len, 2); /* the last state has no target */
     }
     x.end = ESP_END_TURN_LIMIT;
-    x.flags = "--gamma=0.9 --ppo.lambda=0.95 --no-critic.bootstrap";
+    x.flags = "--gamma=0.9 --ppo.lambda=0.95";
     check(estimate(x)->batch.advantage, 3, LIST(0.591, 0.2), 2);
-    x = (example){"--ppo.gae=token", 1, 2, 5, LIST(1), LIST(0.5, 0.8, 0.4), ESP_END_TURN_LIMIT};
+    x = (example){"--ppo.gae=token --critic.bootstrap",
+                  1,
+                  2,
+                  5,
+                  LIST(1),
+                  LIST(0.5, 0.8, 0.4),
+                  ESP_END_TURN_LIMIT};
     check(estimate(x)->batch.advantage, 1, LIST(0.9, 0.6), 2);
 }
 

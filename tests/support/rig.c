@@ -88,7 +88,7 @@ test_rig *test_rig_start(const esp_method *method, const char *flags) {
                            .engine = t->lm->engine,
                            .concurrency = machine->concurrency};
     assert_ok(esp_trainer_add_model(t, "actor", t->lm, esp_options_get(o, &esp_optimizer_options),
-                                    &test_err));
+                                    "--lr", &test_err));
     assert_ok(method->start(t, &t->state, &test_err));
     assert_ok(esp_learner_new(test_arena, t->lm, t->config->micro_batch_tokens, NULL, &t->learner,
                               &test_err));

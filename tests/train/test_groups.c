@@ -17,7 +17,7 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
     x->params = (esp_params){t->arena, t->lm->dev, .trainable = true};
     ESP_TRY(esp_params_declare(&x->params, "number", 0, 1, &x->number, err));
     ESP_TRY(esp_params_allocate(&x->params, err));
-    return esp_trainer_add_group(t, "extra", &x->params, &fast, err);
+    return esp_trainer_add_group(t, "extra", &x->params, &fast, "--extra.lr", err);
 }
 
 static esp_status weigh(void *state, esp_batch *batch, esp_error *err) {
@@ -59,6 +59,7 @@ static esp_status train(esp_arena *arena, const char *out, int64_t steps, float 
                         esp_options_get(&options, &esp_tuning_options), esp_rng_seed(0), NULL,
                         &t.lm, err));
     t.agent.engine = t.lm->engine;
+    t.agent.config = &(esp_agent_config){0};
     ESP_TRY(esp_train(&t, &(esp_buf){arena}, err));
     const extra *x = t.state;
     *number = *esp_row(x->number->value, 0);

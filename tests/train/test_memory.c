@@ -23,7 +23,7 @@ static step *new_step(int family, size_t room, int64_t tree_tokens) {
     s->policy.model = test_model(dev, family);
     s->policy.adapter = test_adapter(s->policy.model, 2);
     assert_ok(esp_engine_new(test_arena, s->policy.model, 0, 4000, NULL, &s->engine, &test_err));
-    s->learner = (esp_learner){NULL, tree_tokens, &esp_engine_scheduler(s->engine)->cache};
+    s->learner = (esp_learner){NULL, tree_tokens, &esp_engine_scheduler(s->engine, 0)->cache};
     assert_ok(esp_cache_resize(s->learner.cache, room, room, &test_err));
     assert_ok(esp_workspace_new(test_arena, dev, &s->learner.space, &test_err));
     for (int i = 0; i < EPISODES; i++)

@@ -38,7 +38,7 @@ static esp_str take_sized(esp_bytes *from) {
 }
 
 static esp_str take_plain(const esp_parquet_field *f, esp_bytes *from) {
-    return f->kind == ESP_PARQUET_TEXT ? take_sized(from) : esp_bytes_take(from, f->width);
+    return f->width ? esp_bytes_take(from, f->width) : take_sized(from);
 }
 
 static esp_runs levels(esp_str bytes, uint32_t highest) {
@@ -104,14 +104,17 @@ static esp_status read_dictionary(esp_parquet_column *c, const esp_thrift *heade
                                   uint64_t size, esp_error *err) {
     const uint64_t encoding = esp_thrift_count(header, ENCODING);
     if (encoding != PLAIN && encoding != PLAIN_DICTIONARY) return refuse_encoding(encoding, err);
-    if (c->dictionary.len) return esp_parquet_damaged(err, "it has two dictionaries");
-    esp_bytes page = {0};
-    ESP_TRY(esp_parquet_unpack(c->arena, c->codec, packed, size, &page.rest, err));
-    for (uint64_t i = 0; i < esp_thrift_count(header, COUNT); i++) {
-        ESP_PUSH(c->arena, c->dictionary, take_plain(c->field, &page));
-        if (page.broken) return esp_parquet_damaged(err, "a dictionary is cut off");
+    if (c->entries) return esp_parquet_damaged(err, "it has two dictionaries");
+    ESP_TRY(esp_parquet_unpack(c->arena, c->codec, packed, size, &c->dictionary, err));
+    esp_bytes page = {c->dictionary};
+    c->entries = esp_thrift_count(header, COUNT);
+    page.broken = c->entries > page.rest.len / ESP_MAX(c->field->width, sizeof(uint32_t));
+    if (!page.broken && !c->field->width) ESP_ALLOC(c->arena, c->starts, c->entries);
+    for (size_t i = 0; c->starts && i < c->entries; i++) {
+        c->starts[i] = (uint32_t)(c->dictionary.len - page.rest.len);
+        take_sized(&page);
     }
-    return ESP_OK;
+    return page.broken ? esp_parquet_damaged(err, "a dictionary is cut off") : ESP_OK;
 }
 
 static esp_status read_page(esp_parquet_column *c, esp_error *err) {
@@ -138,9 +141,10 @@ static esp_status read_page(esp_parquet_column *c, esp_error *err) {
 static esp_status read_value(esp_parquet_column *c, esp_error *err) {
     if (c->indexed) {
         const uint32_t index = esp_runs_next(&c->codes);
-        if (index >= c->dictionary.len)
+        if (index >= c->entries)
             return esp_parquet_damaged(err, "an index is outside the dictionary");
-        c->value = c->dictionary.items[index];
+        const size_t start = c->starts ? c->starts[index] : index * c->field->width;
+        c->value = take_plain(c->field, &(esp_bytes){esp_str_from(c->dictionary, start)});
     } else if (c->field->kind == ESP_PARQUET_BOOL) {
         c->value = esp_runs_next(&c->codes) ? ESP_STR("\1") : ESP_STR("\0");
     } else {

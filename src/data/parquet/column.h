@@ -16,7 +16,9 @@ typedef struct {
     esp_bytes pages, plain;
     esp_runs repetitions, definitions, codes; /* codes are booleans or dictionary indices */
     bool indexed;
-    ESP_VEC(esp_str) dictionary;
+    esp_str dictionary; /* its page */
+    size_t entries;
+    uint32_t *starts; /* of its entries, if they are text */
 } esp_parquet_column;
 
 /* Stands at the first entry of `chunk`, which the footer of `file` describes. */

@@ -54,13 +54,25 @@ static void put_real(esp_buf *b, const char *key, esp_str bytes) {
     esp_put_raw(b, key, esp_cstr(whole));
 }
 
+/* `datasets` stores so an object whose keys vary. It is written anew, to be on one line. */
+static esp_status put_json(esp_arena *scratch, esp_buf *b, const char *key, esp_str text,
+                           esp_error *err) {
+    json_object *value;
+    ESP_TRY(esp_json_parse(scratch, text, &value, err));
+    const char *line = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
+    ESP_NEED(line);
+    if (value || !key) esp_put_raw(b, key, esp_cstr(line));
+    return ESP_OK;
+}
+
 static esp_status put_leaf(esp_buf *b, const char *key, const esp_parquet_field *f, esp_str value,
                            esp_error *err) {
+    if (!f->width && esp_utf8_valid_prefix(value) < value.len)
+        return esp_fail(err, ESP_ERR_INPUT, "column \"%.120s\" is not UTF-8; convert it", f->path);
     if (f->kind == ESP_PARQUET_TEXT) {
-        if (esp_utf8_valid_prefix(value) < value.len)
-            return esp_fail(err, ESP_ERR_INPUT, "column \"%.120s\" is not UTF-8; convert it",
-                            f->path);
         esp_put_str(b, key, value);
+    } else if (f->kind == ESP_PARQUET_JSON) {
+        ESP_TRY_AT(ESP_WITH_ARENA(put_json, b, key, value, err), err, "column \"%.120s\"", f->path);
     } else if (f->kind == ESP_PARQUET_REAL) {
         put_real(b, key, value);
     } else if (f->kind == ESP_PARQUET_BOOL) {
@@ -185,15 +197,26 @@ static esp_status read_footer(esp_arena *arena, reader *r, esp_thrift *footer, e
     return esp_parquet_schema_read(arena, esp_thrift_get(footer, SCHEMA), &r->schema, err);
 }
 
+/* A few bytes can stand for any number of equal rows, so the count is checked before the work. */
+static esp_status check_rows(const esp_thrift *footer, esp_error *err) {
+    const esp_thrift *groups = esp_thrift_get(footer, ROW_GROUPS);
+    double rows = 0;
+    for (size_t i = 0; i < groups->members.len; i++)
+        rows += (double)esp_thrift_count(&groups->members.items[i], GROUP_ROWS);
+    if (rows != (double)esp_thrift_count(footer, FILE_ROWS))
+        return esp_parquet_damaged(err, "the row groups do not add up");
+    if (rows <= 1e9) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT, "over the limit of a billion rows; split it");
+}
+
 esp_status esp_parquet_rows(esp_arena *scratch, const char *name, esp_str file,
                             esp_parquet_sink *sink, void *context, esp_error *err) {
     reader r = {name, file, .line = {scratch}, .sink = sink, .context = context};
     esp_thrift footer;
     ESP_TRY_AT(read_footer(scratch, &r, &footer, err), err, "%s", name);
     const esp_thrift *groups = esp_thrift_get(&footer, ROW_GROUPS);
+    ESP_TRY_AT(check_rows(&footer, err), err, "%s", name);
     for (size_t i = 0; i < groups->members.len; i++)
         ESP_TRY(ESP_WITH_ARENA(read_group, &r, &groups->members.items[i], err));
-    if (r.rows != esp_thrift_count(&footer, FILE_ROWS))
-        ESP_TRY_AT(esp_parquet_damaged(err, "the row groups do not add up"), err, "%s", name);
     return ESP_OK;
 }

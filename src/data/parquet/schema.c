@@ -12,20 +12,12 @@ enum { INTEGER_IS_SIGNED = 2, CONVERTED_UINT_8 = 11, CONVERTED_UINT_64 = 14 };
 enum { PLAIN, STRING, MAP, LIST, ENUM, DECIMAL, DATE, TIME, TIMESTAMP, INTERVAL, INTEGER, NOTHING };
 enum { JSON = NOTHING + 1, BSON, UUID, FLOAT16, VARIANT, GEOMETRY, GEOGRAPHY, UNKNOWN };
 
-static const char *const refused[] = {[MAP] = "map",
-                                      [DECIMAL] = "decimal",
-                                      [DATE] = "date",
-                                      [TIME] = "time",
-                                      [TIMESTAMP] = "timestamp",
-                                      [INTERVAL] = "interval",
-                                      [JSON] = "JSON",
-                                      [BSON] = "BSON",
-                                      [UUID] = "UUID",
-                                      [FLOAT16] = "float16",
-                                      [VARIANT] = "variant",
-                                      [GEOMETRY] = "geometry",
-                                      [GEOGRAPHY] = "geography",
-                                      [UNKNOWN] = "unknown"};
+static const char *const refused[] = {
+    [MAP] = "map",         [DECIMAL] = "decimal",     [DATE] = "date",
+    [TIME] = "time",       [TIMESTAMP] = "timestamp", [INTERVAL] = "interval",
+    [BSON] = "BSON",       [UUID] = "UUID",           [FLOAT16] = "float16",
+    [VARIANT] = "variant", [GEOMETRY] = "geometry",   [GEOGRAPHY] = "geography",
+    [UNKNOWN] = "unknown"};
 
 typedef struct {
     esp_arena *arena;
@@ -73,15 +65,15 @@ static esp_status read_leaf(reader *r, const esp_thrift *element, esp_parquet_fi
     case FLOAT:
     case DOUBLE: f->kind = ESP_PARQUET_REAL; break;
     case BYTE_ARRAY:
-        if (meaning != STRING && meaning != ENUM && meaning != NOTHING)
+        if (meaning != STRING && meaning != ENUM && meaning != NOTHING && meaning != JSON)
             return refuse(f, "binary", err);
-        f->kind = ESP_PARQUET_TEXT;
+        f->kind = meaning == JSON ? ESP_PARQUET_JSON : ESP_PARQUET_TEXT;
         break;
     case INT96: return refuse(f, "INT96 timestamp", err);
     case FIXED_LEN_BYTE_ARRAY: return refuse(f, "fixed-size binary", err);
     default: return refuse(f, refused[UNKNOWN], err);
     }
-    f->width = type == INT64 || type == DOUBLE ? 8 : 4;
+    f->width = type == BYTE_ARRAY ? 0 : type == INT64 || type == DOUBLE ? 8 : 4;
     ESP_PUSH(r->arena, r->schema->columns, f);
     return ESP_OK;
 }
@@ -110,6 +102,10 @@ static esp_status add_child(reader *r, esp_parquet_field *parent, const esp_thri
     ESP_NEED(f->path = item ? parent->path
                             : esp_format(r->arena, "%.120s%s%s", parent->path,
                                          *parent->path ? "." : "", f->name));
+    for (size_t i = 0; i < parent->children.len; i++)
+        if (!strcmp(parent->children.items[i]->name, f->name))
+            return esp_fail(err, ESP_ERR_INPUT, "two columns are named \"%.120s\"; rename one",
+                            f->path);
     f->optional = esp_thrift_count(element, REPETITION) == OPTIONAL;
     f->definition = parent->definition + item + f->optional;
     f->repetition = parent->repetition + item;

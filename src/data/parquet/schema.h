@@ -11,6 +11,7 @@ typedef enum {
     ESP_PARQUET_UNSIGNED,
     ESP_PARQUET_REAL,
     ESP_PARQUET_TEXT,
+    ESP_PARQUET_JSON, /* text that spells a value */
 } esp_parquet_kind;
 
 /* Only leaves are stored, each as a column. Every entry of a column has two levels: its definition
@@ -19,7 +20,7 @@ typedef enum {
 typedef struct esp_parquet_field {
     const char *name, *path;
     esp_parquet_kind kind;
-    size_t width; /* a number's bytes */
+    size_t width; /* a number's bytes; 0 for text */
     bool optional;
     uint32_t definition; /* reached when this is not null; a list with items reaches one more */
     uint32_t repetition; /* the lists around this */

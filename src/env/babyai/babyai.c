@@ -181,7 +181,7 @@ static esp_status open_level(esp_arena *arena, const char *name, babyai_env *env
 static esp_status open_file(esp_arena *arena, const char *path, babyai_env *env, esp_error *err) {
     static const esp_env_ops ops = {sizeof ops, count_tasks, begin,  step,
                                     snapshot,   actions,     expert, hash_tasks};
-    ESP_TRY(esp_babyai_open_layouts(arena, path, &env->layouts, err));
+    ESP_TRY(esp_babyai_open_layouts(arena, path, env->monitor, &env->layouts, err));
     if (env->board.records) {
         ESP_TRY(esp_babyai_pair_tasks(arena, &env->board, &env->layouts, &env->board_layouts, err));
         env->base.version = env->board.corrected ? "AgentBoard, corrected" : "AgentBoard";

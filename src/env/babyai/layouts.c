@@ -221,10 +221,10 @@ static esp_status read_line(esp_arena *scratch, esp_arena *arena, babyai_layouts
                              add_layout(arena, layouts, record, index, err), err);
 }
 
-esp_status esp_babyai_open_layouts(esp_arena *arena, const char *path, babyai_layouts *out,
-                                   esp_error *err) {
+esp_status esp_babyai_open_layouts(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                                   babyai_layouts *out, esp_error *err) {
     esp_records *records;
-    ESP_TRY(esp_records_open(arena, path, &records, err));
+    ESP_TRY(esp_records_open(arena, path, monitor, &records, err));
     *out = (babyai_layouts){path, records};
     for (size_t i = 0; i < esp_records_count(records); i++)
         ESP_TRY(ESP_WITH_ARENA(read_line, arena, out, i, err));

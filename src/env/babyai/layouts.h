@@ -20,8 +20,8 @@ typedef struct {
     int rooms;                            /* in the largest */
 } babyai_layouts;
 
-esp_status esp_babyai_open_layouts(esp_arena *arena, const char *path, babyai_layouts *out,
-                                   esp_error *err);
+esp_status esp_babyai_open_layouts(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                                   babyai_layouts *out, esp_error *err);
 
 /* A split without layouts has no end of tasks, drawn from the file's levels in turn, and none of
  * them in the file. */

@@ -3,6 +3,7 @@
 #include "role/record.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #define OPTIONS_MARK "Options: {"
@@ -16,8 +17,7 @@ bool esp_case_is_key(const esp_case *c, esp_str answer) { return is_same_word(an
 bool esp_case_is_label(const esp_case *c, esp_str answer) {
     for (size_t i = 0; i < c->labels.len; i++)
         if (is_same_word(answer, c->labels.items[i])) return true;
-    if (c->labels.len) return false;
-    return esp_case_is_key(c, answer) || (answer.len == 1 && isalnum((unsigned char)*answer.ptr));
+    return !c->labels.len && answer.len == 1 && isalnum((unsigned char)*answer.ptr);
 }
 
 /* As Python prints a string. */
@@ -78,6 +78,8 @@ static esp_str without_number(esp_str fact) {
 static esp_status read_facts(esp_arena *arena, const json_object *holder, const char *key,
                              esp_case *c, esp_error *err) {
     const json_object *list = esp_json_get(holder, key);
+    if (list && !json_object_is_type(list, json_type_array))
+        return esp_fail(err, ESP_ERR_INPUT, "\"%s\" must be a list of texts", key);
     for (size_t i = 0; i < esp_json_len(list); i++) {
         esp_str fact = esp_json_str(json_object_array_get_idx(list, i));
         if (!fact.ptr) return esp_fail(err, ESP_ERR_INPUT, "fact %zu must be text", i + 1);
@@ -118,6 +120,13 @@ static esp_status read_atpo(esp_arena *arena, json_object *record, esp_case *c, 
     return read_facts(arena, esp_json_get(record, "extra_info"), "atomic_facts", c, err);
 }
 
+/* Parquet keeps no order of keys. "2" comes before "10". */
+static int compare_options(const void *left, const void *right) {
+    const esp_str a = ((const esp_case_option *)left)->label,
+                  b = ((const esp_case_option *)right)->label;
+    return a.len != b.len ? (a.len < b.len ? -1 : 1) : strncasecmp(a.ptr, b.ptr, a.len);
+}
+
 static esp_status read_mediq(esp_arena *arena, json_object *record, esp_case *c, esp_error *err) {
     json_object *context = esp_json_get(record, "context"), *map = esp_json_get(record, "options");
     ESP_VEC(esp_case_option) options = {0};
@@ -140,12 +149,18 @@ static esp_status read_mediq(esp_arena *arena, json_object *record, esp_case *c,
     }
     if (!options.len)
         return esp_fail(err, ESP_ERR_INPUT, "the case needs \"options\", from letters to texts");
+    qsort(options.items, options.len, sizeof *options.items, compare_options);
+    for (size_t i = 1; i < options.len; i++)
+        if (!compare_options(&options.items[i - 1], &options.items[i]))
+            return esp_fail(err, ESP_ERR_INPUT, "two options have the letter %.*s; change one",
+                            ESP_STR_BRIEF(options.items[i].label));
     return esp_case_pose(arena, situation, problem, options.items, options.len, c, err);
 }
 
 esp_status esp_case_read(esp_arena *arena, json_object *record, esp_case *out, esp_error *err) {
     *out = (esp_case){0};
-    if (esp_json_get(record, "prompt") || esp_json_get(record, "ground_truth"))
+    if (!esp_json_get(record, "answer_idx") &&
+        (esp_json_get(record, "prompt") || esp_json_get(record, "ground_truth")))
         ESP_TRY(read_atpo(arena, record, out, err));
     else if (esp_json_get(record, "options") || esp_json_get(record, "facts"))
         ESP_TRY(read_mediq(arena, record, out, err));

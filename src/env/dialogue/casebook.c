@@ -43,7 +43,7 @@ esp_status esp_casebook_open(esp_arena *arena, const char *name, const esp_monit
     esp_records *records;
     *out = (esp_casebook){.splits = {name, "cases", monitor}};
     if (!strcmp(name, ESP_GENERATED)) return ESP_OK;
-    ESP_TRY(esp_records_open(arena, name, &records, err));
+    ESP_TRY(esp_records_open(arena, name, monitor, &records, err));
     out->records = records;
     return add_cases(out, arena, err);
 }

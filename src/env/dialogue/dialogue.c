@@ -10,17 +10,19 @@ enum { USUAL_TURNS = 10 };
 
 #define FIELD(f) ESP_FIELD(esp_dialogue_config, f)
 static const esp_option options[] = {
-    {FIELD(think), .initial = "optional", .choices = "optional|required",
+    {FIELD(think), .initial = "optional", .choices = "optional|required", .inherited = true,
      .help = "Whether a reply without a think block is well formed."},
-    {FIELD(turns), .initial = "0", .max = 1e6,
-     .help = "The most replies, of which the last must be the answer; 0 is 10, or 5 for generated "
-             "cases."},
+    {FIELD(turns), .initial = "0", .max = 1e6, .inherited = true,
+     .help =
+         "The most replies, of which the last must be the answer; 0 is --max-turns, or else 10, "
+         "or 5 for generated cases."},
     {FIELD(reward), .initial = "3", .min = -1e6, .max = 1e6,
      .help = "For the right answer. A wrong one gets 0."},
     {FIELD(forfeit), .initial = "-1", .min = -1e6, .max = 1e6,
      .help = "The reward of a dialogue that ends without a well-formed answer, also for lack of "
              "turns or of context."},
-    {FIELD(instructions), .help = "The system message is the case's own, where it has one."},
+    {FIELD(instructions), .inherited = true,
+     .help = "The system message is the case's own, where it has one."},
     {FIELD(expert), .initial = "careful", .choices = "careful|aimless",
      .help = "For generated cases: the expert asks what decides the answer, or about random "
              "symptoms."},
@@ -155,16 +157,25 @@ esp_status esp_dialogue_env_of(esp_env *env, esp_dialogue_env **out, esp_error *
                     env->spec);
 }
 
+/* The instructions and the experts must know of the agent's cap too. */
+static int64_t most_turns(const esp_env_args *args, int64_t usual) {
+    const int64_t own = ((const esp_dialogue_config *)args->config)->turns;
+    const esp_setting *setting =
+        args->options ? esp_options_find(args->options, ESP_STR("max_turns")) : NULL;
+    const int64_t cap = setting ? *(const int64_t *)setting->field : 0;
+    if (!cap) return own ? own : usual;
+    return own ? ESP_MIN(own, cap) : cap;
+}
+
 static esp_status open_dialogue(esp_arena *arena, const esp_env_args *args, esp_env **out,
                                 esp_error *err) {
     const esp_dialogue_config *c = args->config;
     esp_dialogue_env *env;
     ESP_ALLOC(arena, env, 1);
     ESP_TRY(esp_casebook_open(arena, args->argument, args->monitor, &env->book, err));
-    const int64_t usual = env->book.records ? USUAL_TURNS : ESP_GENERATED_TURNS;
     env->config = *c;
     env->base = (esp_env){
-        &ops, .max_turns = c->turns ? c->turns : usual,
+        &ops, .max_turns = most_turns(args, env->book.records ? USUAL_TURNS : ESP_GENERATED_TURNS),
         .rules = {.whole_reply = true, .dialogue = true, .forfeits = true, .forfeit = c->forfeit},
         .has_patient = true};
     *out = &env->base;

@@ -1,5 +1,7 @@
 #include "env/dialogue/match.h"
 
+#include "text/tokenizer/chars.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
@@ -20,13 +22,20 @@ typedef struct {
     char letters[24]; /* a longer word is known by its start */
 } stem;
 
-static bool is_letter(char c) { return isalnum((unsigned char)c) || (unsigned char)c > 127; }
+/* Its bytes, if a letter or a digit starts at `at`; else 0. */
+static size_t letter_at(esp_str text, size_t at) {
+    if ((unsigned char)text.ptr[at] < 128) return isalnum((unsigned char)text.ptr[at]) != 0;
+    const size_t len = esp_char_len(text.ptr[at]);
+    const bool whole =
+        esp_utf8_valid_prefix(esp_str_slice(text, at, ESP_MIN(at + len, text.len))) == len;
+    return whole && esp_char_is_word(esp_char_at(text, at)) ? len : 0;
+}
 
 /* Takes the next word off the text; it is empty at the end. */
 static esp_str next_word(esp_str *text) {
     size_t start = 0, end;
-    while (start < text->len && !is_letter(text->ptr[start])) start++;
-    for (end = start; end < text->len && is_letter(text->ptr[end]);) end++;
+    while (start < text->len && !letter_at(*text, start)) start++;
+    for (end = start; end < text->len && letter_at(*text, end);) end += letter_at(*text, end);
     const esp_str word = esp_str_slice(*text, start, end);
     *text = esp_str_from(*text, end);
     return word;

@@ -25,10 +25,12 @@ enum { FEWEST_MESSAGES = 3, MOST_MESSAGES = 8, SOUND = ESP_SCRIPT_FAULTS };
 typedef struct {
     esp_env base;
     esp_dialogue_env *dialogue;
+    const char *system;
 } script_env;
 
 typedef struct {
     const esp_dialogue_env *dialogue;
+    const char *system;
     esp_task task;
     esp_case c;
 } commission;
@@ -65,7 +67,7 @@ static esp_status begin(esp_env *env, esp_task task, esp_arena *arena, void **st
     commission *job;
     size_t id;
     ESP_ALLOC(arena, job, 1);
-    *job = (commission){dialogue, task};
+    *job = (commission){dialogue, ((script_env *)env)->system, task};
     *state = job;
     *out = (esp_opening){0};
     ESP_TRY(esp_casebook_find(&dialogue->book, task, &id, err));
@@ -83,7 +85,8 @@ static esp_status read_messages(esp_arena *arena, esp_str reply, esp_dialogue *o
     json_object *root;
     if (end == ESP_NOT_FOUND || start > end) return esp_fail(err, ESP_ERR_INPUT, "no JSON object");
     ESP_TRY(esp_json_parse(arena, esp_str_slice(said, start, end + 1), &root, err));
-    const char *key = esp_json_get(root, "message") ? "message" : "messages";
+    const char *key = esp_record_chat_key(root);
+    if (!key) return esp_fail(err, ESP_ERR_INPUT, "no messages");
     return esp_record_messages(arena, esp_json_get(root, key), key, out, err);
 }
 
@@ -121,13 +124,14 @@ static int judge(const commission *job, esp_dialogue *chat) {
 static esp_status write_record(const commission *job, const esp_dialogue *chat, esp_arena *arena,
                                esp_str *out, esp_error *err) {
     esp_buf b = {arena};
-    esp_str system;
-    ESP_TRY(esp_dialogue_instructions(job->dialogue, &job->c, arena, &system, err));
+    esp_str system = esp_cstr(job->system);
+    if (!job->system)
+        ESP_TRY(esp_dialogue_instructions(job->dialogue, &job->c, arena, &system, err));
     esp_put_open(&b, NULL, '{');
     esp_put_text(&b, "split", esp_split_name(job->task.split));
     esp_put_int(&b, "task", job->task.index);
     esp_put_open(&b, "messages", '[');
-    esp_put_message(&b, "system", system);
+    if (system.len) esp_put_message(&b, "system", system);
     esp_put_message(&b, "user", job->c.opening);
     for (const esp_utterance *u = chat->items; u < chat->items + chat->len; u++)
         esp_put_message(&b, u->message.role, esp_str_trim(u->message.content));
@@ -149,15 +153,16 @@ static esp_status step(void *state, esp_str reply, esp_arena *arena, esp_step *o
     return ESP_OK;
 }
 
-esp_status esp_script_env(esp_arena *arena, esp_dialogue_env *dialogue, esp_env **out,
-                          esp_error *err) {
+esp_status esp_script_env(esp_arena *arena, esp_dialogue_env *dialogue, const char *system,
+                          esp_env **out, esp_error *err) {
     static const esp_env_ops ops = {sizeof ops, count, begin, step};
     script_env *env;
     if (dialogue->base.max_turns < 2)
         return esp_fail(err, ESP_ERR_INPUT,
                         "a dialogue of one turn has no question to teach; raise --dialogue.turns");
     ESP_ALLOC(arena, env, 1);
-    *env = (script_env){{&ops, dialogue->base.spec, 1, .rules = {.whole_reply = true}}, dialogue};
+    *env = (script_env){
+        {&ops, dialogue->base.spec, 1, .rules = {.whole_reply = true}}, dialogue, system};
     *out = &env->base;
     return ESP_OK;
 }

@@ -5,9 +5,10 @@
 
 /* An environment with the same tasks, each of one turn: the teacher reads a request and replies
  * with a dialogue. If that is sound the episode succeeds, and its last observation is a record for
- * sft, without its newline. Otherwise the last observation is a fault's name. */
-esp_status esp_script_env(esp_arena *arena, esp_dialogue_env *dialogue, esp_env **out,
-                          esp_error *err);
+ * sft, without its newline. Otherwise the last observation is a fault's name. `system` is
+ * optional, and replaces the asker's instructions. */
+esp_status esp_script_env(esp_arena *arena, esp_dialogue_env *dialogue, const char *system,
+                          esp_env **out, esp_error *err);
 
 typedef enum {
     ESP_SCRIPT_UNREADABLE, /* no JSON object with a list of messages */

@@ -18,7 +18,7 @@ static const esp_option options[] = {
     {FIELD(statistics_rate), .initial = "0.4", .max = 1,
      .help = "How far the variance's running mean and deviation move to each step's."},
     {FIELD(least_deviation), .initial = "0.05", .max = 1e9,
-     .help = "The variance is never divided by less."},
+     .help = "A floor under the running deviation, by which the variance is normalised."},
 };
 static const esp_option_group group = ESP_GROUP("ATPO", "atpo", esp_atpo_config, options);
 

@@ -19,7 +19,14 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
     ESP_ALLOC(t->arena, f, 1);
     *state = f;
     f->trusts_targets = true;
-    return esp_forest_init(t, f, config->critic, err);
+    ESP_TRY(esp_forest_init(t, f, config->critic, err));
+    if (config->critic) return ESP_OK;
+    if (esp_options_any_given(t->options, "critic."))
+        esp_warn(t->monitor, "the critic's options do nothing without --treepo.critic");
+    if (f->config->candidates > 1) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "no turn would have a sibling to be compared with; raise --tree.candidates, or "
+                    "add --treepo.critic");
 }
 
 const esp_method esp_method_treepo = {
