@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/examples.h"
+#include "agent/levels/views.h"
 #include "agent/thinker.h"
 
 typedef struct {
@@ -39,10 +40,12 @@ typedef struct {
     const char *action_prefix; /* how an expert's reply meets that request */
     bool thinks;               /* the thinker advises the actor */
     bool retries;              /* it makes several attempts, which only an evaluation may */
+    bool plans;                /* a planner names sub-tasks, and an executor gives the commands */
     esp_status (*play)(esp_play *play, esp_error *err);
 } esp_strategy;
 extern const esp_strategy esp_strategy_react, esp_strategy_act, esp_strategy_ttexplore,
-    esp_strategy_reflexion, esp_strategy_best_of_n, esp_strategy_ttexplore_best_of_n;
+    esp_strategy_reflexion, esp_strategy_best_of_n, esp_strategy_ttexplore_best_of_n,
+    esp_strategy_hierarchical;
 
 struct esp_agent {
     esp_env *env;
@@ -57,6 +60,8 @@ struct esp_agent {
 
     esp_thinker thinker;                 /* for a strategy that thinks */
     const esp_attempts_config *attempts; /* for one that retries */
+    esp_levels levels;                   /* for one that plans */
+    esp_role executor;                   /* optional: else the actor is that too */
     esp_examples examples;
     esp_speaker traced; /* whose turns an episode's trace gets; ESP_SPEAKERS for nobody's */
 };

@@ -33,6 +33,17 @@ typedef struct {
     int64_t tokens_read, tokens_sampled;
 } esp_thought;
 
+/* The turns that serve one of a planner's sub-tasks. They last until the next leg's. */
+typedef struct {
+    size_t turn;        /* how many had been played */
+    esp_str text;       /* the sub-task */
+    const int32_t *ids; /* as it was sampled; NULL if no local model wrote it */
+    size_t id_count;
+    int32_t dropped; /* the oldest legs, which the planner's context had no room for */
+    bool cut_off;    /* the text reached the token limit */
+    bool finished;   /* its last turn completes the sub-task, or the executor said so */
+} esp_leg;
+
 typedef enum {
     ESP_END_NONE, /* still running */
     ESP_END_TERMINATED,
@@ -63,6 +74,7 @@ typedef struct esp_episode {
     esp_str instructions; /* the environment's */
     ESP_VEC(esp_turn) turns;
     ESP_VEC(esp_thought) thoughts;
+    ESP_VEC(esp_leg) legs;
     esp_str observation; /* the latest */
     esp_end end;
     const char *failure;
@@ -75,7 +87,9 @@ typedef struct esp_episode {
     int32_t dropped; /* for the next turn */
     bool instructed; /* the system message has the strategy's request */
     bool dialogue;   /* its turns say which move each was */
-    bool forfeited;  /* it ran out of turns or context, which its environment's rules call a loss */
+    bool forfeited;  /* it ran out of context, which its environment's rules call a loss */
+    bool planned; /* its legs were played, and not cut afterwards: the replies are an executor's */
+    bool headed;  /* its system message states the task, so no observation need stay in view */
 
     /* Where a strategy makes several attempts at a task, this is the best. */
     int64_t attempt;    /* from 1; 0 if there is just one */

@@ -24,8 +24,9 @@ static void *carry(courier *c, const void *items, size_t bytes) {
 #define CARRY_VEC(c, vec)                                                                          \
     ((vec).cap = (vec).len, (vec).items = carry(c, (vec).items, (vec).len * sizeof *(vec).items))
 
-_Static_assert(sizeof(esp_episode) == 416 && sizeof(esp_turn) == 104 && sizeof(esp_thought) == 72 &&
-                   sizeof(esp_branch) == 96 && sizeof(esp_turn_node) == sizeof(esp_episode) + 184,
+_Static_assert(sizeof(esp_episode) == 448 && sizeof(esp_leg) == 48 && sizeof(esp_turn) == 104 &&
+                   sizeof(esp_thought) == 72 && sizeof(esp_branch) == 96 &&
+                   sizeof(esp_turn_node) == sizeof(esp_episode) + 184,
                "if the new member is a pointer, carry what it points to");
 
 static void carry_members(courier *c, esp_episode *e) {
@@ -52,6 +53,12 @@ static void carry_members(courier *c, esp_episode *e) {
     for (size_t i = 0; i < e->thoughts.len; i++) {
         CARRY_TEXT(c, e->thoughts.items[i].text);
         CARRY_TEXT(c, e->thoughts.items[i].guidance);
+    }
+    CARRY_VEC(c, e->legs);
+    for (size_t i = 0; i < e->legs.len; i++) {
+        esp_leg *leg = &e->legs.items[i];
+        CARRY_TEXT(c, leg->text);
+        leg->ids = carry(c, leg->ids, leg->id_count * sizeof *leg->ids);
     }
     CARRY_VEC(c, e->others);
     for (size_t i = 0; i < e->others.len; i++) carry_members(c, &e->others.items[i]);

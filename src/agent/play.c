@@ -57,11 +57,10 @@ esp_status esp_play_begin(esp_play *p, esp_error *err) {
     return esp_play_absorb(p, begin(p, err), err);
 }
 
-esp_status esp_play_ask(esp_play *p, esp_speaker speaker, esp_question question, esp_answer *out,
-                        esp_error *err) {
-    const esp_role *role = speaker == ESP_ACTOR ? &p->agent->actor : &p->agent->thinker.role;
+static esp_status ask(esp_play *p, const esp_role *role, esp_speaker speaker, esp_question question,
+                      esp_answer *out, esp_error *err) {
     esp_episode *e = p->episode;
-    if (speaker != p->agent->traced) question.trace = NULL;
+    if (speaker != p->agent->traced || role == &p->agent->executor) question.trace = NULL;
     const double began = esp_now();
     const esp_status status = esp_role_answer(role, e->arena, question, out, err);
     e->seconds[speaker] += esp_now() - began;
@@ -70,6 +69,12 @@ esp_status esp_play_ask(esp_play *p, esp_speaker speaker, esp_question question,
     e->tokens_read += (int64_t)out->context_len;
     e->tokens_sampled += out->tokens;
     return ESP_OK;
+}
+
+esp_status esp_play_ask(esp_play *p, esp_speaker speaker, esp_question question, esp_answer *out,
+                        esp_error *err) {
+    const esp_role *role = speaker == ESP_ACTOR ? &p->agent->actor : &p->agent->thinker.role;
+    return ask(p, role, speaker, question, out, err);
 }
 
 static esp_end end_after(const esp_episode *e, esp_episode_state state) {
@@ -114,13 +119,15 @@ esp_status esp_play_step(esp_play *p, esp_turn turn, esp_error *err) {
     const bool strict = takes_a_line(p);
     turn.observation = e->observation;
     turn.dropped = e->dropped;
-    turn.action = strict ? esp_reply_action_line(turn.reply)
-                         : esp_reply_action_under(rules_of(p), turn.reply);
-    turn.unparsed = strict && !turn.action.len;
+    if (!e->planned)
+        turn.action = strict ? esp_reply_action_line(turn.reply)
+                             : esp_reply_action_under(rules_of(p), turn.reply);
+    turn.unparsed = (strict || e->planned) && !turn.action.len;
     ESP_TRY(esp_check_stop(p->agent->monitor, err));
     esp_step step = {0};
     if (turn.unparsed)
-        step = (esp_step){ESP_STR(REMINDER), 0, e->progress, e->success, .rejected = true};
+        step = (esp_step){esp_cstr(e->planned ? ESP_EXECUTOR_REMINDER : REMINDER), 0, e->progress,
+                          e->success, .rejected = true};
     else
         ESP_TRY(esp_play_absorb(
             p, p->agent->env->ops->step(p->state, turn.action, e->arena, &step, err), err));
@@ -168,22 +175,21 @@ static esp_status ask_expert(esp_play *p, esp_turn *out, esp_error *err) {
     return esp_buf_finish(&reply, &out->reply, err);
 }
 
-static esp_status ask_actor(esp_play *p, esp_turn *out, esp_error *err) {
+esp_status esp_play_reply(esp_play *p, const esp_role *role, esp_episode *view, int64_t window,
+                          esp_rng rng, esp_turn *out, esp_error *err) {
     const esp_agent_config *c = p->agent->config;
     esp_episode *e = p->episode;
-    const size_t turns = e->turns.len;
+    const size_t turns = view->turns.len;
     esp_dialogue seen;
     esp_answer answer;
     for (;;) {
-        const size_t first = esp_episode_first_seen(e, turns, c->window);
+        const size_t first = esp_episode_first_seen(view, turns, window);
         const bool can_shorten = c->overflow == ESP_OVERFLOW_DROP && first < turns;
-        ESP_TRY(esp_episode_dialogue(e, turns, c->window, p->scratch, &seen, err));
-        ESP_TRY(
-            esp_play_ask(p, ESP_ACTOR,
-                         (esp_question){&seen, esp_rng_fork(e->rng, turns), &e->trace, can_shorten},
-                         &answer, err));
+        ESP_TRY(esp_episode_dialogue(view, turns, window, p->scratch, &seen, err));
+        ESP_TRY(ask(p, role, ESP_ACTOR, (esp_question){&seen, rng, &e->trace, can_shorten}, &answer,
+                    err));
         if (e->end || !answer.no_room || !can_shorten) break;
-        e->dropped = (int32_t)esp_drop_oldest(first, turns);
+        view->dropped = (int32_t)esp_drop_oldest(first, turns);
     }
     if (!e->end && answer.no_room) end_for_lack_of_room(p);
     if (e->end) return ESP_OK;
@@ -198,7 +204,11 @@ static esp_status ask_actor(esp_play *p, esp_turn *out, esp_error *err) {
 
 esp_status esp_play_act(esp_play *p, esp_error *err) {
     esp_turn turn = {0};
-    p->episode->dialogue = rules_of(p)->dialogue;
-    ESP_TRY((esp_role_is_cast(&p->agent->actor) ? ask_actor : ask_expert)(p, &turn, err));
-    return p->episode->end ? ESP_OK : esp_play_step(p, turn, err);
+    const esp_role *actor = &p->agent->actor;
+    esp_episode *e = p->episode;
+    e->dialogue = rules_of(p)->dialogue;
+    ESP_TRY(esp_role_is_cast(actor) ? esp_play_reply(p, actor, e, p->agent->config->window,
+                                                     esp_rng_fork(e->rng, e->turns.len), &turn, err)
+                                    : ask_expert(p, &turn, err));
+    return e->end ? ESP_OK : esp_play_step(p, turn, err);
 }

@@ -8,6 +8,7 @@
 #define ESP_REACT_WORDING                                                                          \
     .request = "Think briefly if it helps, then end your reply with \"Action:\" and one command.", \
     .action_prefix = "Action: "
+#define ESP_ACT_WORDING .request = "Reply with one command.", .action_prefix = ""
 
 /* Turns such a failure into a failed episode, and passes any other on. */
 esp_status esp_play_absorb(esp_play *play, esp_status status, esp_error *err);
@@ -17,7 +18,12 @@ esp_status esp_play_begin(esp_play *play, esp_error *err);
 /* Has a role write a reply, and counts its cost. */
 esp_status esp_play_ask(esp_play *play, esp_speaker speaker, esp_question question, esp_answer *out,
                         esp_error *err);
-/* Takes the turn's reply to the environment, and records what came of it. */
+/* Has `role`, the actor or one in its place, write the next reply of `view`: the episode itself, or
+ * a level of it. Raises view->dropped as far as the context needs. */
+esp_status esp_play_reply(esp_play *play, const esp_role *role, esp_episode *view, int64_t window,
+                          esp_rng rng, esp_turn *out, esp_error *err);
+/* Takes the turn's reply to the environment, and records what came of it. In a planned episode the
+ * caller has found its action. */
 esp_status esp_play_step(esp_play *play, esp_turn turn, esp_error *err);
 /* One turn of the actor or the expert. */
 esp_status esp_play_act(esp_play *play, esp_error *err);

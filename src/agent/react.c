@@ -23,8 +23,7 @@ const esp_strategy esp_strategy_react = {
 const esp_strategy esp_strategy_act = {
     .name = "act",
     .help = "Give only the command.",
-    .request = "Reply with one command.",
-    .action_prefix = "",
+    ESP_ACT_WORDING,
     .play = esp_play_out,
 };
 

@@ -60,6 +60,11 @@ static void add_cost(esp_tally *t, const esp_episode *e, size_t first) {
         t->thinker_sampled += thought->tokens_sampled;
         shortened |= thought->dropped > 0;
     }
+    for (const esp_leg *leg = e->legs.items; leg < e->legs.items + e->legs.len; leg++) {
+        t->legs++;
+        t->legs_finished += leg->finished;
+        shortened |= leg->dropped > 0;
+    }
     t->shortened += shortened;
 }
 

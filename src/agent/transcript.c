@@ -49,6 +49,21 @@ static void write_thoughts(const esp_episode *e, esp_buf *b) {
     esp_put_close(b, ']');
 }
 
+static void write_legs(const esp_episode *e, esp_buf *b) {
+    esp_put_open(b, "subtasks", '[');
+    for (const esp_leg *leg = e->legs.items; leg < e->legs.items + e->legs.len; leg++) {
+        esp_put_open(b, NULL, '{');
+        esp_put_int(b, "turn", (int64_t)leg->turn);
+        esp_put_str(b, "text", leg->text);
+        if (leg->id_count) esp_put_ids(b, "ids", leg->ids, leg->id_count);
+        esp_put_bool(b, "finished", leg->finished);
+        if (leg->cut_off) esp_put_bool(b, "cut_off", true);
+        put_if_some(b, "dropped", leg->dropped);
+        esp_put_close(b, '}');
+    }
+    esp_put_close(b, ']');
+}
+
 static void write_others(const esp_episode *e, esp_buf *b) {
     esp_put_open(b, "other_attempts", '[');
     for (size_t i = 0; i < e->others.len; i++)
@@ -79,6 +94,7 @@ void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const ch
     }
     if (e->dialogue) esp_put_bool(b, "dialogue", true);
     if (e->forfeited) esp_put_bool(b, "forfeited", true);
+    if (e->planned) esp_put_bool(b, "planned", true);
     put_if_some(b, "attempt", e->attempt);
     put_if_some(b, "tokens_read", e->tokens_read);
     put_if_some(b, "tokens_sampled", e->tokens_sampled);
@@ -89,6 +105,7 @@ void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const ch
     esp_put_close(b, ']');
     esp_put_str(b, "last_observation", e->observation);
     if (e->thoughts.len) write_thoughts(e, b);
+    if (e->legs.len) write_legs(e, b);
     put_if_any(b, "reflection", e->reflection);
     if (e->others.len) write_others(e, b);
     esp_put_close(b, '}');
@@ -127,6 +144,17 @@ static bool flag_at(const json_object *record, const char *key) {
     return json_object_get_boolean(esp_json_get(record, key));
 }
 
+static esp_status read_ids(esp_arena *arena, const json_object *item, const int32_t **out,
+                           size_t *count, esp_error *err) {
+    const json_object *list = esp_json_get(item, "ids");
+    int32_t *ids;
+    ESP_ALLOC(arena, ids, *count = esp_json_len(list));
+    for (size_t k = 0; k < *count; k++)
+        ids[k] = json_object_get_int(json_object_array_get_idx(list, k));
+    *out = ids;
+    return ESP_OK;
+}
+
 static esp_status read_turn(esp_arena *arena, json_object *item, size_t number, esp_turn *t,
                             esp_error *err) {
     *t = (esp_turn){text_at(item, "observation"),
@@ -146,12 +174,25 @@ static esp_status read_turn(esp_arena *arena, json_object *item, size_t number, 
             t->move = (uint8_t)move;
     if (!t->action.ptr) t->action = esp_reply_action(t->reply);
     ESP_TRY_AT(esp_json_bool(item, "cut_off", &t->cut_off, err), err, "turn %zu", number);
-    json_object *list = esp_json_get(item, "ids");
-    int32_t *ids;
-    ESP_ALLOC(arena, ids, t->id_count = esp_json_len(list));
-    for (size_t k = 0; k < t->id_count; k++)
-        ids[k] = json_object_get_int(json_object_array_get_idx(list, k));
-    t->ids = ids;
+    return read_ids(arena, item, &t->ids, &t->id_count, err);
+}
+
+static esp_status read_legs(json_object *list, esp_episode *e, esp_error *err) {
+    for (size_t i = 0, earliest = 0; i < esp_json_len(list); i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        int64_t turn = 0;
+        if (!esp_json_get(item, "turn")) continue;
+        ESP_TRY_AT(esp_json_int(item, "turn", (int64_t)earliest, (int64_t)e->turns.len, &turn, err),
+                   err, "sub-task %zu", i + 1);
+        earliest = (size_t)turn + 1;
+        esp_leg leg = {(size_t)turn, text_at(item, "text"),
+                       .dropped = (int32_t)count_at(item, "dropped", e->legs.len),
+                       .cut_off = flag_at(item, "cut_off"), .finished = flag_at(item, "finished")};
+        if (!leg.text.ptr)
+            return esp_fail(err, ESP_ERR_INPUT, "sub-task %zu needs a \"text\"", i + 1);
+        ESP_TRY(read_ids(e->arena, item, &leg.ids, &leg.id_count, err));
+        ESP_PUSH(e->arena, e->legs, leg);
+    }
     return ESP_OK;
 }
 
@@ -197,6 +238,7 @@ esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *
         .tokens_sampled = int_at(record, "tokens_sampled"),
         .dialogue = flag_at(record, "dialogue"),
         .forfeited = flag_at(record, "forfeited"),
+        .planned = flag_at(record, "planned"),
         .attempt = int_at(record, "attempt"),
         .reflection = text_at(record, "reflection"),
     };
@@ -223,6 +265,7 @@ esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *
         ESP_PUSH(arena, out->turns, turn);
     }
     ESP_TRY(read_thoughts(esp_json_get(record, "thoughts"), out, err));
+    ESP_TRY(read_legs(esp_json_get(record, "subtasks"), out, err));
     return read_others(esp_json_get(record, "other_attempts"), out, err);
 }
 

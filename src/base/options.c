@@ -268,3 +268,9 @@ bool esp_options_any_given(const esp_options *options, const char *start) {
     }
     return false;
 }
+
+esp_names esp_setting_inputs(const esp_setting *s) {
+    if (!s->option->input) return (esp_names){0};
+    if (s->option->type == ESP_OPT_LIST) return *(esp_names *)s->field;
+    return (esp_names){s->field, *(const char **)s->field != NULL};
+}

@@ -95,6 +95,8 @@ esp_status esp_options_prefer(esp_options *options, const char *key, const char 
 esp_status esp_options_parse(esp_options *options, int argc, char *const *argv, esp_names *words,
                              esp_error *err);
 
+/* What it names of files and models, if it is an input. Changing them changes its value. */
+esp_names esp_setting_inputs(const esp_setting *setting);
 /* Its default as text; NULL if it has none. */
 const char *esp_setting_initial(const esp_setting *setting);
 /* Appends the flag ("--lora-rank"), or the value as JSON, which is valid YAML too. */

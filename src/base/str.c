@@ -153,3 +153,14 @@ esp_status esp_buf_finish(const esp_buf *b, esp_str *out, esp_error *err) {
     *out = (esp_str){b->ptr ? b->ptr : "", b->len};
     return ESP_OK;
 }
+
+void esp_buf_add_literal(esp_buf *out, esp_str text) {
+    const bool has_single = memchr(text.ptr, '\'', text.len);
+    const char quote = has_single && !memchr(text.ptr, '"', text.len) ? '"' : '\'';
+    esp_buf_char(out, quote);
+    for (const char *c = text.ptr; c < text.ptr + text.len; c++) {
+        if (*c == quote || *c == '\\' || *c == '\n') esp_buf_char(out, '\\');
+        esp_buf_add(out, *c == '\n' ? ESP_STR("n") : (esp_str){c, 1});
+    }
+    esp_buf_char(out, quote);
+}

@@ -61,4 +61,6 @@ void esp_buf_text(esp_buf *b, const char *text);
 void esp_buf_printf(esp_buf *b, const char *format, ...) ESP_PRINTF(2, 3);
 /* Appends `s` with each invalid sequence replaced by U+FFFD, as Python and Rust do. */
 void esp_buf_add_lossy(esp_buf *b, esp_str s);
+/* Appends `text` in quotes, as Python prints a string. */
+void esp_buf_add_literal(esp_buf *out, esp_str text);
 esp_status esp_buf_finish(const esp_buf *b, esp_str *out, esp_error *err);

@@ -66,10 +66,11 @@ esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error 
         return esp_fail(err, ESP_ERR_INPUT,
                         "%s is the environment's own file; choose another --out", path);
     for (size_t i = 0; i < call->options.settings.len; i++) {
-        const esp_setting *s = &call->options.settings.items[i];
-        if (s->option->input && is_same_file(path, *(const char **)s->field))
-            return esp_fail(err, ESP_ERR_INPUT, "%s is this command's input; choose another --out",
-                            path);
+        const esp_names inputs = esp_setting_inputs(&call->options.settings.items[i]);
+        for (size_t k = 0; k < inputs.len; k++)
+            if (is_same_file(path, inputs.items[k]))
+                return esp_fail(err, ESP_ERR_INPUT,
+                                "%s is this command's input; choose another --out", path);
     }
     char *copy = esp_strdup(call->arena, esp_cstr(path));
     ESP_NEED(copy);

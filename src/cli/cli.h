@@ -37,7 +37,7 @@ struct cli_command {
 };
 extern const cli_command cli_train, cli_eval, cli_collect, cli_run, cli_init, cli_score,
     cli_generate, cli_play, cli_envs, cli_install, cli_bench, cli_thoughts, cli_subtasks, cli_sift,
-    cli_dialogues, cli_cases;
+    cli_dialogues, cli_cases, cli_cut, cli_convert;
 
 /* tables.c */
 esp_status cli_find_command(const char *name, const cli_command **out, esp_error *err);
@@ -67,6 +67,7 @@ esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error 
 #define CLI_THINKER_OPTIONS                                                                        \
     &esp_thinker_options, &esp_thinker_lm_options, &esp_thinker_endpoint_options,                  \
         &esp_thinker_sampling_options
+#define CLI_LEVEL_OPTIONS &esp_planner_options, &esp_executor_options
 /* A turn may reason before it acts, and an episode outlives its context. */
 #define CLI_PLAYER_DEFAULTS "max_new_tokens", "256", "overflow", "drop"
 #define CLI_THINKER_DEFAULTS "thinker.max_new_tokens", "1024"
@@ -94,6 +95,11 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
 /* For a command with no agent: gives the open environments their patient. *engine is that of a
  * local one, or else NULL. */
 esp_status cli_cast_patient(cli_call *call, esp_engine **engine, esp_error *err);
+
+/* upstream.c */
+extern const esp_option_group cli_upstream_options;
+/* Takes options that were not given from GLIDER's own configuration file, if --config names one. */
+esp_status cli_read_upstream(cli_call *call, esp_error *err);
 
 /* ranks.c: every rank calls these. */
 

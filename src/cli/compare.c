@@ -49,7 +49,10 @@ static void put_own_table(const cli_result *r, esp_buf *out) {
                        t->thoughts, t->malformed);
     put_count(out, t->thoughts_without_room, "thoughts had no room; see --thinker.max-context");
     put_count(out, t->unparsed,
-              "replies named no action; see --action-format and --max-new-tokens");
+              t->legs ? "of the executor's replies had no command and verdict; see --max-new-tokens"
+                      : "replies named no action; see --action-format and --max-new-tokens");
+    put_count(out, t->legs - t->legs_finished,
+              "sub-tasks were never declared done; see --executor.max-turns");
     put_count(out, t->shortened, "lost their oldest turns to a full context; see --max-context");
     put_count(out, t->ends[ESP_END_CONTEXT_FULL],
               "filled the context; see --window and --max-context");

@@ -50,6 +50,8 @@ static void show_episode(esp_buf *out, const esp_episode *e) {
             const esp_str guidance = e->thoughts.items[next].guidance;
             show_line(out, "advice", guidance.len ? guidance : ESP_STR("(no well-formed thought)"));
         }
+        for (size_t k = 0; k < e->legs.len; k++)
+            if (e->legs.items[k].turn == i) show_line(out, "plan", e->legs.items[k].text);
         show_line(out, "agent", e->turns.items[i].reply);
     }
     show_line(out, "world", e->failure ? esp_cstr(e->failure) : e->observation);
@@ -120,6 +122,7 @@ static esp_status play_strategy(recorder *r, size_t index, const esp_strategy *s
 static esp_status run_eval(cli_call *call, esp_error *err) {
     recorder r = {.config = CLI_CONFIG(call, group), .shown = {call->arena}};
     cli_strategy_list strategies;
+    ESP_TRY(cli_read_upstream(call, err));
     ESP_TRY(cli_player_open(call, NULL, &r.player, err));
     ESP_TRY(cli_list_strategies(call, &strategies, err));
     ESP_ALLOC(call->arena, r.results, r.count = strategies.len);
@@ -148,6 +151,8 @@ static const esp_option_group *const groups[] = {&group,
                                                  CLI_ACTOR_OPTIONS,
                                                  &esp_attempts_options,
                                                  CLI_THINKER_OPTIONS,
+                                                 CLI_LEVEL_OPTIONS,
+                                                 &cli_upstream_options,
                                                  &esp_machine_options,
                                                  NULL};
 

@@ -33,16 +33,16 @@ void cli_put_settings(esp_buf *b, const cli_call *call, bool incidental_too) {
     }
 }
 
-static esp_status open_agent(cli_player *p, esp_error *err) {
+static esp_status open_agent(cli_player *p, esp_env *env, esp_error *err) {
     const cli_playing_config *c = p->config;
     cli_call *call = p->call;
-    esp_env *env;
     if (c->expert == cli_given(call, "model"))
         return esp_fail(err, ESP_ERR_INPUT, "give either --model or --expert");
     if (c->noise > 0 && !c->expert)
         return esp_fail(err, ESP_ERR_INPUT, "--noise is for --expert; a model has --temperature");
-    ESP_TRY(cli_open_env(call, ((esp_agent_config *)CLI_CONFIG(call, esp_agent_options))->env, &env,
-                         err));
+    if (!env)
+        ESP_TRY(cli_open_env(call, ((esp_agent_config *)CLI_CONFIG(call, esp_agent_options))->env,
+                             &env, err));
     /* Its rules say what a full context costs, and training plays by them. */
     if (env->rules.forfeits) ESP_TRY(esp_options_prefer(&call->options, "overflow", "end", err));
     ESP_TRY(cli_make_agent(call, (cli_learner){.samples = true}, &p->agent, NULL, err));
@@ -65,6 +65,7 @@ static esp_status put_inputs(const cli_player *p, esp_buf *b, esp_error *err) {
         ESP_TRY(esp_role_identify(&agent->thinker.role, call->monitor, call->arena, &thinker, err));
     ESP_TRY(esp_hash_new(call->arena, ESP_SHA256, &tasks, err));
     if (agent->env->ops->hash) ESP_TRY(agent->env->ops->hash(agent->env, tasks, err));
+    ESP_TRY(esp_role_hash(&agent->executor, call->monitor, tasks, err));
     if (p->subtasks) ESP_TRY(esp_records_hash(p->subtasks->records, tasks, call->monitor, err));
     const esp_digest digest = esp_hash_finish(tasks);
     const char *const inputs[][2] = {{"the model", *actor ? actor : "the expert"},
@@ -115,15 +116,24 @@ static esp_status open_outputs(cli_player *p, esp_error *err) {
     return writes ? esp_writer_open(call->arena, path, &p->writer, err) : ESP_OK;
 }
 
-esp_status cli_player_open(cli_call *call, const esp_subtasks *subtasks, cli_player *out,
-                           esp_error *err) {
+static esp_status open_player(cli_call *call, esp_env *env, const esp_subtasks *subtasks,
+                              cli_player *out, esp_error *err) {
     *out = (cli_player){call, CLI_CONFIG(call, cli_playing_options), .subtasks = subtasks,
                         .line = {call->arena}};
     ESP_TRY(cli_match_options(call, err));
     ESP_TRY(cli_inherit(call, err));
     ESP_TRY(cli_match_adopted(call, err));
-    ESP_TRY(open_agent(out, err));
+    ESP_TRY(open_agent(out, env, err));
     return open_outputs(out, err);
+}
+
+esp_status cli_player_open(cli_call *call, const esp_subtasks *subtasks, cli_player *out,
+                           esp_error *err) {
+    return open_player(call, NULL, subtasks, out, err);
+}
+
+esp_status cli_player_open_in(cli_call *call, esp_env *env, cli_player *out, esp_error *err) {
+    return open_player(call, env, NULL, out, err);
 }
 
 /* A journal stays while it would save work: after a stop, or where some episodes failed. */

@@ -27,6 +27,8 @@ typedef struct {
 /* Settles the options, and opens the environment, the roles and the files. */
 esp_status cli_player_open(cli_call *call, const esp_subtasks *subtasks, cli_player *out,
                            esp_error *err);
+/* The same, in an environment of the command's own. */
+esp_status cli_player_open_in(cli_call *call, esp_env *env, cli_player *out, esp_error *err);
 /* Fills in the plan's stream, journal and sub-tasks. */
 esp_status cli_player_play(cli_player *player, esp_evaluation plan, esp_tally *out, esp_error *err);
 /* Moves `line` to the file. */

@@ -29,7 +29,7 @@ static esp_status match_options(const cli_call *call, const char *remedy, esp_er
         if (s->group == &esp_machine_options) continue;
         esp_buf flag = {call->arena}, value = {call->arena};
         esp_setting_flag(s, &flag);
-        if (!s->option->input || !*(const char **)s->field) esp_setting_value(s, &value);
+        if (!esp_setting_inputs(s).len) esp_setting_value(s, &value);
         esp_str name, text;
         ESP_TRY(esp_buf_finish(&flag, &name, err));
         ESP_TRY(esp_buf_finish(&value, &text, err));

@@ -87,7 +87,7 @@ static esp_status lend_model(const cli_call *call, bool *same, esp_error *err) {
         return esp_fail(err, ESP_ERR_INPUT,
                         "the thinker has no model; give --thinker.model or --thinker.scripted");
     *same = !c->adapter && !c->dtype && !c->chat_template && !c->chat_template_kwargs &&
-            !c->max_context;
+            !c->max_context && !c->layout;
     esp_source base = {actor->model};
     if (c->adapter && !esp_is_endpoint(actor->model)) /* which may name an adapter itself */
         ESP_TRY(esp_source_find(call->arena, actor->model, NULL, call->monitor, &base, err));
@@ -98,6 +98,7 @@ static esp_status lend_model(const cli_call *call, bool *same, esp_error *err) {
         c->chat_template ? c->chat_template : actor->chat_template,
         c->chat_template_kwargs ? c->chat_template_kwargs : actor->chat_template_kwargs,
         c->max_context ? c->max_context : actor->max_context,
+        c->layout ? c->layout : actor->layout,
     };
     return ESP_OK;
 }
@@ -191,6 +192,31 @@ static esp_status cast_roles(casting *c, bool thinks, esp_error *err) {
     return thinks && c->learner.samples ? cast_thinker(c, err) : ESP_OK;
 }
 
+/* All but its weights are the actor's. */
+static esp_status cast_executor(casting *c, esp_error *err) {
+    const esp_executor_config *own = c->agent->levels.executor;
+    esp_role *role = &c->agent->executor;
+    if (!own)
+        return esp_fail(err, ESP_ERR_INPUT, "%s has no planner; use --strategy react",
+                        c->call->command->name);
+    if (!esp_role_is_cast(&c->agent->actor))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "the expert names no sub-tasks; leave out --strategy, and give its "
+                        "episodes to espalier cut");
+    if (!own->model || !c->learner.samples) return ESP_OK;
+    esp_lm_config *config =
+        esp_arena_copy(c->call->arena, model_of(c->call, ESP_ACTOR), 1, sizeof *config);
+    const cli_learner learner = c->learner;
+    ESP_NEED(config);
+    config->model = own->model;
+    config->adapter = NULL;
+    role->sampling = c->agent->actor.sampling;
+    c->learner = (cli_learner){.samples = true};
+    ESP_TRY_AT(open_role(c, ESP_ACTOR, config, role, err), err, "the executor, %s", own->model);
+    c->learner = learner;
+    return ESP_OK;
+}
+
 /* Unless the variables speak of it. Whoever reads them refuses those that are no object. */
 static esp_status turn_thinking_off(esp_arena *arena, const char **variables, esp_error *err) {
     json_object *object;
@@ -257,17 +283,22 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
                           esp_error *err) {
     const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
     cli_strategy_list strategies;
-    bool thinks = false;
+    bool thinks = false, plans = false;
     ESP_TRY(cli_list_strategies(call, &strategies, err));
-    for (size_t i = 0; i < strategies.len; i++) thinks |= strategies.items[i]->thinks;
-    *out = (esp_agent){.strategy = strategies.items[0],
-                       .config = CLI_CONFIG(call, esp_agent_options),
-                       .concurrency = machine->concurrency,
-                       .monitor = call->monitor,
-                       .world = call->world,
-                       .thinker = {CLI_CONFIG(call, esp_thinker_options)},
-                       .attempts = CLI_CONFIG(call, esp_attempts_options),
-                       .traced = learner.speaker};
+    for (size_t i = 0; i < strategies.len; i++) {
+        thinks |= strategies.items[i]->thinks;
+        plans |= strategies.items[i]->plans;
+    }
+    *out = (esp_agent){
+        .strategy = strategies.items[0],
+        .config = CLI_CONFIG(call, esp_agent_options),
+        .concurrency = machine->concurrency,
+        .monitor = call->monitor,
+        .world = call->world,
+        .thinker = {CLI_CONFIG(call, esp_thinker_options)},
+        .attempts = CLI_CONFIG(call, esp_attempts_options),
+        .levels = {CLI_CONFIG(call, esp_planner_options), CLI_CONFIG(call, esp_executor_options)},
+        .traced = learner.speaker};
     if (thinks && !out->thinker.config)
         return esp_fail(err, ESP_ERR_INPUT, "%s has no thinker; use --strategy react",
                         call->command->name);
@@ -276,6 +307,7 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
                                   err));
     casting c = {call, out, learner};
     if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
+    if (plans) ESP_TRY(cast_executor(&c, err));
     ESP_TRY(cast_patient(&c, err));
     if (host) *host = c.host;
     if (!c.host) return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);

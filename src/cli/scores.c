@@ -190,6 +190,8 @@ void cli_put_tally(esp_buf *b, const esp_tally *t) {
     esp_put_real(b, "last_attempt_progress", esp_tally_mean(t, t->last_progress));
     esp_put_int(b, "unparsed", t->unparsed);
     esp_put_int(b, "shortened", t->shortened);
+    if (t->legs) esp_put_int(b, "subtasks", t->legs);
+    if (t->legs) esp_put_int(b, "subtasks_finished", t->legs_finished);
     esp_put_int(b, "malformed_thoughts", t->malformed);
     esp_put_int(b, "thoughts_without_room", t->thoughts_without_room);
     esp_put_open(b, "exploration", '{');

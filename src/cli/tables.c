@@ -4,29 +4,37 @@
 #include <strings.h>
 
 const cli_command *const cli_commands[] = {
-    &cli_train,    &cli_eval,     &cli_collect,  &cli_run,   &cli_init,      &cli_score,
-    &cli_generate, &cli_thoughts, &cli_subtasks, &cli_sift,  &cli_dialogues, &cli_cases,
-    &cli_play,     &cli_envs,     &cli_install,  &cli_bench, NULL,
+    &cli_train,     &cli_eval,     &cli_collect,  &cli_run,      &cli_init,
+    &cli_score,     &cli_generate, &cli_thoughts, &cli_subtasks, &cli_sift,
+    &cli_dialogues, &cli_cases,    &cli_cut,      &cli_convert,  &cli_play,
+    &cli_envs,      &cli_install,  &cli_bench,    NULL,
 };
 
 const esp_method *const cli_methods[] = {
-    &esp_method_sft,       &esp_method_grpo,
-    &esp_method_dr_grpo,   &esp_method_dapo,
-    &esp_method_gspo,      &esp_method_rloo,
-    &esp_method_reinforce, &esp_method_gigpo,
-    &esp_method_dpo,       &esp_method_ttexplore,
-    &esp_method_ppo,       &esp_method_treepo,
-    &esp_method_atpo,      NULL,
+    &esp_method_sft,
+    &esp_method_grpo,
+    &esp_method_dr_grpo,
+    &esp_method_dapo,
+    &esp_method_gspo,
+    &esp_method_rloo,
+    &esp_method_reinforce,
+    &esp_method_gigpo,
+    &esp_method_dpo,
+    &esp_method_ttexplore,
+    &esp_method_ppo,
+    &esp_method_treepo,
+    &esp_method_atpo,
+    &esp_method_glider_bc,
+    &esp_method_glider,
+    &esp_method_glider_online,
+    NULL,
 };
 
 const esp_strategy *const cli_strategies[] = {
-    &esp_strategy_react,
-    &esp_strategy_act,
-    &esp_strategy_ttexplore,
-    &esp_strategy_reflexion,
-    &esp_strategy_best_of_n,
-    &esp_strategy_ttexplore_best_of_n,
-    NULL,
+    &esp_strategy_react,        &esp_strategy_act,
+    &esp_strategy_ttexplore,    &esp_strategy_reflexion,
+    &esp_strategy_best_of_n,    &esp_strategy_ttexplore_best_of_n,
+    &esp_strategy_hierarchical, NULL,
 };
 
 const esp_env_kind *const cli_env_kinds[] = {

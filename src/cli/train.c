@@ -22,19 +22,22 @@ static void warn_of_strays(const cli_call *call, const esp_method *method) {
 
 static esp_status check_sources(const esp_train_config *c, const esp_method *method,
                                 const char *env, esp_error *err) {
-    if (method->read && (!c->data || env))
+    const bool offline = method->read || method->open;
+    if (method->also_plays)
+        return cli_require(c->data ? env : NULL, c->data ? "--env" : "--data", err);
+    if (offline && (!c->data || env))
         return esp_fail(err, ESP_ERR_INPUT,
                         "%s learns from a file: give --data, not --env (espalier collect makes one "
                         "from an environment, and --eval-env validates in one)",
                         method->name);
     if (method->takes_subtasks) return cli_require(env, "--env", err);
-    if (!method->read && (!env || c->data || c->eval_data))
+    if (!offline && (!env || c->data || c->eval_data))
         return esp_fail(
             err, ESP_ERR_INPUT,
             "%s learns in an environment: give --env, not --data or --eval-data (qa:FILE "
             "makes one of prompts and answers)",
             method->name);
-    if (method->read && c->eval_every && !c->eval_data && !c->eval_env)
+    if (offline && c->eval_every && !c->eval_data && !c->eval_env)
         return esp_fail(err, ESP_ERR_INPUT, "--eval-every needs --eval-data or --eval-env");
     return ESP_OK;
 }
@@ -42,10 +45,10 @@ static esp_status check_sources(const esp_train_config *c, const esp_method *met
 /* So that the run can be resumed from any folder. */
 static esp_status make_inputs_absolute(const cli_call *call, esp_error *err) {
     for (size_t i = 0; i < call->options.settings.len; i++) {
-        const esp_setting *s = &call->options.settings.items[i];
-        const char **path = s->field;
-        if (s->option->input && *path && **path != '/' && esp_exists(*path))
-            ESP_TRY(esp_path_absolute(call->arena, *path, path, err));
+        const esp_names inputs = esp_setting_inputs(&call->options.settings.items[i]);
+        for (const char **path = inputs.items; path < inputs.items + inputs.len; path++)
+            if (**path != '/' && esp_exists(*path))
+                ESP_TRY(esp_path_absolute(call->arena, *path, path, err));
     }
     return ESP_OK;
 }
@@ -80,6 +83,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_trainer t = {call->arena, &call->options, .monitor = call->monitor, .world = call->world};
     cli_learner learner = {CLI_CONFIG(call, esp_tuning_options)};
     esp_env *env = NULL;
+    ESP_TRY(cli_read_upstream(call, err));
     ESP_TRY(cli_match_options(call, err));
     ESP_TRY(settle_options(call, &t.method, &learner.speaker, err));
     ESP_TRY(cli_match_adopted(call, err));
@@ -103,7 +107,8 @@ const cli_command cli_train = {
     .summary = "Trains a model, and prints the folder of the result.",
     .options = (const esp_option_group *const[]){&esp_train_options, &esp_tuning_options,
                                                  &esp_optimizer_options, CLI_ACTOR_OPTIONS,
-                                                 CLI_THINKER_OPTIONS, &esp_machine_options, NULL},
+                                                 CLI_THINKER_OPTIONS, CLI_LEVEL_OPTIONS,
+                                                 &cli_upstream_options, &esp_machine_options, NULL},
     .defaults = (const char *const[]){CLI_THINKER_DEFAULTS, NULL},
     .takes_env = true,
     .takes_method = true,

@@ -33,6 +33,7 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
     ESP_ALLOC(t->arena, g, 1);
     g->config = esp_options_get(t->options, &group_of_options);
     *state = g;
+    ESP_TRY(esp_trainer_refuse_plans(t, err));
     return esp_pg_init(t, &g->pg, err);
 }
 

@@ -8,3 +8,4 @@ extern const esp_method esp_method_grpo, esp_method_dr_grpo, esp_method_dapo, es
 extern const esp_method esp_method_rloo, esp_method_reinforce, esp_method_gigpo,
     esp_method_ttexplore;
 extern const esp_method esp_method_ppo, esp_method_treepo, esp_method_atpo;
+extern const esp_method esp_method_glider_bc, esp_method_glider, esp_method_glider_online;

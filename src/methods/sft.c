@@ -45,6 +45,10 @@ static esp_status read(esp_trainer *t, json_object *record, esp_batch *batch, es
         esp_episode episode;
         ESP_TRY(esp_episode_read(batch->arena, record, &episode, err));
         if (episode.end == ESP_END_FAILED || !episode.turns.len) return ESP_OK;
+        if (episode.planned || t->agent.strategy->plans)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "sft knows no planner; use --method glider-bc, with --strategy act for "
+                            "a flat agent");
         ESP_TRY(
             esp_given_episode(voice, batch->arena, &episode, t->agent.config->window, trace, err));
     } else {

@@ -23,6 +23,10 @@ static const esp_option lm_options[] = {
      .help = "Variables for the template, such as {\"enable_thinking\": false}."},
     {ESP_FIELD(esp_lm_config, max_context), .initial = "0", .max = 1 << 24,
      .help = "The most tokens in one context; 0 is the model's limit, up to 8192."},
+    {ESP_FIELD(esp_lm_config, layout), .initial = "chat", .choices = "chat|plain",
+     .inherited = true,
+     .help = "Messages go through the chat template; or each is encoded alone, with nothing "
+             "between them but an end token after a reply."},
 };
 const esp_option_group esp_lm_options = ESP_GROUP("Model", NULL, esp_lm_config, lm_options);
 
@@ -142,8 +146,14 @@ static esp_status open_model(esp_lm *lm, bool trainable, const esp_monitor *moni
     ESP_TRY(esp_model_open(lm->arena, lm->dev, lm->source.folder, c->dtype, trainable,
                            &lm->policy.model, err));
     const esp_model *model = lm->policy.model;
-    return esp_voice_open(lm->arena, &lm->source, model->json, model->config.vocab,
-                          c->chat_template, c->chat_template_kwargs, &lm->voice, err);
+    ESP_TRY(esp_voice_open(lm->arena, &lm->source, model->json, model->config.vocab,
+                           c->chat_template, c->chat_template_kwargs, &lm->voice, err));
+    lm->voice.plain = c->layout == ESP_LAYOUT_PLAIN;
+    if (!lm->voice.plain || lm->voice.eos >= 0) return ESP_OK;
+    return esp_fail(
+        err, ESP_ERR_INPUT,
+        "%s names no end token, which --layout plain needs; give its config.json an eos_token_id",
+        c->model);
 }
 
 static void settle_context(esp_lm *lm, const esp_monitor *monitor) {

@@ -11,8 +11,10 @@ typedef struct {
     int dtype;
     const char *chat_template, *chat_template_kwargs;
     int64_t max_context;
+    int layout;
     json_object *random; /* in place of a model: the config.json of one with random weights */
 } esp_lm_config;
+enum { ESP_LAYOUT_CHAT, ESP_LAYOUT_PLAIN };
 
 typedef struct {
     int device;

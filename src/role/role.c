@@ -102,3 +102,17 @@ esp_status esp_answer_restore_thinking(esp_answer *answer, esp_arena *arena, esp
     answer->reasoning = (esp_str){0};
     return esp_buf_finish(&text, reply, err);
 }
+
+static esp_status hash_role(esp_arena *arena, const esp_role *role, const esp_monitor *monitor,
+                            esp_hash *hash, esp_error *err) {
+    const char *name;
+    ESP_TRY(esp_role_identify(role, monitor, arena, &name, err));
+    esp_hash_add(hash, esp_cstr(role->endpoint ? strchr(name, '#') : name));
+    return ESP_OK;
+}
+
+esp_status esp_role_hash(const esp_role *role, const esp_monitor *monitor, esp_hash *hash,
+                         esp_error *err) {
+    return role && esp_role_is_cast(role) ? ESP_WITH_ARENA(hash_role, role, monitor, hash, err)
+                                          : ESP_OK;
+}

@@ -24,6 +24,10 @@ static inline bool esp_role_is_cast(const esp_role *role) { return role->lm || r
 /* What tells one role from another, wherever its files lie; empty if it is not cast. */
 esp_status esp_role_identify(const esp_role *role, const esp_monitor *monitor, esp_arena *arena,
                              const char **out, esp_error *err);
+/* Adds that to a hash, if there is a role. An endpoint counts by its model's name alone, so that a
+ * resumed run may find it elsewhere. */
+esp_status esp_role_hash(const esp_role *role, const esp_monitor *monitor, esp_hash *hash,
+                         esp_error *err);
 
 /* Both are called from a job of the model's engine, and block until the reply is complete. */
 

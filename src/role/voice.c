@@ -1,11 +1,13 @@
 #include "role/voice.h"
 
+#include "role/plain.h"
+
 /* Stands for a reply, to find where the template puts it. Quoted text never starts with the mark.
  */
 #define PLACEHOLDER ESP_STR("\xFF\xFFreply\xFF\xFF")
 
 esp_status esp_voice_require(const esp_voice *voice, bool chat, esp_error *err) {
-    if (voice->tokenizer && (voice->template || !chat)) return ESP_OK;
+    if (voice->tokenizer && (voice->template || voice->plain || !chat)) return ESP_OK;
     *err = voice->trouble_error;
     return voice->trouble;
 }
@@ -93,6 +95,7 @@ static esp_status splice(splicer *s, esp_str lead, esp_str content, const esp_ut
 esp_status esp_voice_context(const esp_voice *voice, esp_arena *arena,
                              const esp_utterance *messages, size_t count, bool generation_prompt,
                              esp_ids *out, esp_error *err) {
+    if (voice->plain) return esp_plain_context(voice, arena, messages, count, out, err);
     esp_message *quoted, *outlined;
     splicer s = {voice, arena, .ids = out};
     ESP_TRY(quote(voice, arena, messages, count, &quoted, err));
@@ -137,6 +140,7 @@ static esp_status written_text(const esp_voice *voice, esp_arena *arena, esp_mes
 
 esp_status esp_voice_reply(const esp_voice *voice, esp_arena *arena, const esp_utterance *messages,
                            size_t count, esp_ids *out, esp_error *err) {
+    if (voice->plain) return esp_plain_message(voice, arena, &messages[count - 1], false, out, err);
     esp_message *quoted;
     esp_str text;
     size_t end = out->len;

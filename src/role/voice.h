@@ -17,6 +17,7 @@ typedef struct {
     esp_ids end_tokens;     /* any of them ends a reply */
     int32_t eos;            /* ends a document; -1 if the model has none */
     int64_t vocab;
+    bool plain; /* chats bypass the template: see plain.h */
 } esp_voice;
 
 /* `template_file` and `variables`, a JSON object's text, are optional. */

@@ -53,6 +53,12 @@ typedef struct {
         float *dlogp, *dvalue;
     };
 
+    /* Optional: trained tokens, in order, of which the loss reads the hidden state that predicts
+     * them. Each has a row of `states`, on the device. */
+    ESP_VEC(size_t) probes;
+    esp_mat states;
+    bool idle; /* the policy does not learn, so its passes only go forward */
+
     esp_metric metrics[64];
     size_t metric_count;
 } esp_batch;

@@ -32,6 +32,16 @@ static esp_status send_moments(const esp_trainer *t, esp_error *err) {
     return ESP_OK;
 }
 
+static esp_status write_keepsakes(const esp_keepsake *all, size_t count, esp_arena *arena,
+                                  const char *folder, esp_error *err) {
+    for (const esp_keepsake *k = all; k < all + count; k++) {
+        const char *path = esp_format(arena, "%s/%s.safetensors", folder, k->name);
+        ESP_NEED(path);
+        ESP_TRY(esp_params_write(k->params, k->params->values, path, err));
+    }
+    return ESP_OK;
+}
+
 static esp_status write_all(void *context, const char *folder, esp_buf *state, esp_error *err) {
     const esp_trainer *t = context;
     const char *actor = esp_path(state->arena, folder, esp_lm_folder_name(t->lm));
@@ -49,7 +59,7 @@ static esp_status write_all(void *context, const char *folder, esp_buf *state, e
         esp_put_int(state, t->groups.items[i].name, o->updates);
     }
     esp_put_close(state, '}');
-    return ESP_OK;
+    return write_keepsakes(t->followers.items, t->followers.len, state->arena, folder, err);
 }
 
 esp_status esp_checkpoint_mark(esp_trainer *t, esp_error *err) {
@@ -111,6 +121,13 @@ static esp_status read_all(esp_trainer *t, esp_error *err) {
             read_count(esp_json_get(state, "updates"), t->groups.items[i].name, &o->updates, err));
         esp_params_refresh(o->params);
     }
+    for (const esp_keepsake *k = t->followers.items; k < t->followers.items + t->followers.len;
+         k++) {
+        const char *path = esp_format(t->arena, "%s/%s.safetensors", t->run->checkpoint, k->name);
+        ESP_NEED(path);
+        ESP_TRY(esp_params_read(k->params, k->params->values, path, err));
+        esp_params_refresh(k->params);
+    }
     return t->method->load ? t->method->load(t->state, esp_json_get(state, "method"), err) : ESP_OK;
 }
 
@@ -136,5 +153,6 @@ esp_status esp_checkpoint_publish(const esp_trainer *t, esp_error *err) {
     if (!t->run->writes) return ESP_OK;
     for (size_t i = 0; i < t->companions.len; i++)
         ESP_TRY(publish(t, t->companions.items[i].name, t->companions.items[i].lm, err));
+    ESP_TRY(write_keepsakes(t->results.items, t->results.len, t->arena, t->run->folder, err));
     return publish(t, esp_lm_folder_name(t->lm), t->lm, err);
 }

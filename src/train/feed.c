@@ -4,32 +4,37 @@
 #include "train/forecast.h"
 #include "train/ranks.h"
 
-enum { USUAL_STEPS = 100, REFUSE = 0 /* of --overlong */ };
+enum { USUAL_STEPS = 100 };
+
+int64_t esp_trainer_nth(const esp_trainer *t, const char *order, int64_t count, int64_t position) {
+    const esp_train_config *c = t->config;
+    /* Each seed starts elsewhere, so that runs with different seeds see different tasks. */
+    if (!count) return c->seed % 1021 * 1000003 + position;
+    const esp_rng rng = esp_rng_fork(esp_rng_named(esp_rng_seed((uint64_t)c->seed), order),
+                                     (uint64_t)(position / count));
+    return c->shuffle ? (int64_t)esp_rng_permute(rng, position % count, count) : position % count;
+}
 
 esp_status esp_trainer_draw(esp_trainer *t, esp_arena *arena, esp_indices *out, esp_rng *rng,
                             esp_error *err) {
-    const esp_train_config *c = t->config;
-    const esp_rng root = esp_rng_seed((uint64_t)c->seed);
-    const int64_t draw = t->draws++;
+    const int64_t draw = t->draws++, size = t->config->batch_size;
+    int64_t first = draw * size, count = size;
     *out = (esp_indices){0};
-    *rng = esp_rng_fork(esp_rng_named(root, "batch"), (uint64_t)draw);
-    if (!t->tasks) {
-        /* Each seed starts elsewhere, so that runs with different seeds see different tasks. */
-        int64_t first = c->seed % 1021 * 1000003 + draw * c->batch_size;
-        for (int64_t i = 0; i < c->batch_size; i++) ESP_PUSH(arena, *out, first + i);
-        return ESP_OK;
+    *rng = esp_rng_fork(esp_rng_named(esp_rng_seed((uint64_t)t->config->seed), "batch"),
+                        (uint64_t)draw);
+    if (t->tasks) {
+        const int64_t per_epoch = esp_ceil_div(t->tasks, size), within = draw % per_epoch * size;
+        first = draw / per_epoch * t->tasks + within;
+        count = ESP_MIN(size, t->tasks - within);
     }
-    int64_t per_epoch = esp_ceil_div(t->tasks, c->batch_size),
-            first = draw % per_epoch * c->batch_size;
-    esp_rng order = esp_rng_fork(esp_rng_named(root, "order"), (uint64_t)(draw / per_epoch));
-    for (int64_t i = first; i < ESP_MIN(first + c->batch_size, t->tasks); i++)
-        ESP_PUSH(arena, *out, c->shuffle ? (int64_t)esp_rng_permute(order, i, t->tasks) : i);
+    for (int64_t i = 0; i < count; i++)
+        ESP_PUSH(arena, *out, esp_trainer_nth(t, "order", t->tasks, first + i));
     return ESP_OK;
 }
 
 esp_status esp_trainer_add_given(const esp_trainer *t, esp_trace *trace, esp_joining joining,
                                  esp_batch *batch, esp_error *err) {
-    for (size_t i = 0; t->config->overlong == REFUSE && i < trace->branches.len; i++)
+    for (size_t i = 0; t->config->overlong == ESP_OVERLONG_REFUSE && i < trace->branches.len; i++)
         ESP_TRY(esp_check_context(trace->branches.items[i].ids.len, t->lm->context,
                                   "use --overlong truncate", err));
     esp_trace_truncate(trace, (size_t)t->lm->context);
@@ -40,19 +45,25 @@ esp_status esp_trainer_add_given(const esp_trainer *t, esp_trace *trace, esp_joi
     return esp_batch_add(batch, trace, joining, err);
 }
 
-static esp_status read_record(esp_trainer *t, const esp_records *records, size_t index,
-                              esp_batch *batch, esp_error *err) {
+static esp_status read_record(esp_trainer *t, const void *records, size_t index, esp_batch *batch,
+                              esp_error *err) {
     json_object *record;
     ESP_TRY(esp_records_get(records, index, batch->arena, &record, err));
     return esp_records_blame(records, index, t->method->read(t, record, batch, err), err);
 }
 
-/* Reads every record once, so that a bad one is found now and not hours into the run. Batches in
- * the file's order show what the run's own will ask of memory. Each rank reads a part. */
-static esp_status check_records(esp_arena *scratch, esp_trainer *t, const char *path,
-                                const esp_records *records, esp_error *err) {
-    const esp_part own =
-        esp_world_part(t->world, esp_rank(t->world), (int64_t)esp_records_count(records));
+static esp_status blame_record(const void *records, size_t index, esp_status status,
+                               esp_error *err) {
+    return esp_records_blame(records, index, status, err);
+}
+
+static esp_supply supply_of(const esp_records *records) {
+    return (esp_supply){records, esp_records_count(records), read_record, blame_record};
+}
+
+static esp_status check(esp_arena *scratch, esp_trainer *t, const char *path, esp_supply supply,
+                        bool learned, esp_error *err) {
+    const esp_part own = esp_world_part(t->world, esp_rank(t->world), (int64_t)supply.count);
     esp_progress progress = {"check", "records", 0, own.count};
     double tokens = 0;
     while (progress.done < progress.total) {
@@ -60,14 +71,14 @@ static esp_status check_records(esp_arena *scratch, esp_trainer *t, const char *
         for (int64_t i = 0; i < t->config->batch_size && progress.done < progress.total; i++) {
             const size_t index = (size_t)(own.first + progress.done++), first = batch.items.len;
             ESP_TRY(esp_check_stop(t->monitor, err));
-            ESP_TRY(read_record(t, records, index, &batch, err));
-            ESP_TRY(esp_records_blame(
-                records, index, esp_learner_check(&t->learner, t->lm->policy, &batch, first, err),
-                err));
+            ESP_TRY(supply.read(t, supply.context, index, &batch, err));
+            ESP_TRY(supply.blame(supply.context, index,
+                                 esp_learner_check(&t->learner, t->lm->policy, &batch, first, err),
+                                 err));
             esp_report(t->monitor, progress);
         }
         ESP_TRY(esp_batch_keep_own(&batch, t->world, err));
-        if (records == t->records)
+        if (learned)
             ESP_TRY(esp_learner_demand(&t->learner, t->lm->policy, &batch, &t->demand, err));
         tokens += (double)batch.tokens;
         esp_arena_clear(scratch);
@@ -77,16 +88,21 @@ static esp_status check_records(esp_arena *scratch, esp_trainer *t, const char *
     return ESP_OK;
 }
 
+esp_status esp_feed_check(esp_trainer *t, const char *path, esp_supply supply, bool learned,
+                          esp_error *err) {
+    return ESP_WITH_ARENA(check, t, path, supply, learned, err);
+}
+
 static esp_status settle_steps(esp_trainer *t, esp_error *err) {
     esp_train_config *c = t->config;
-    if (c->sampled_tokens && t->records)
+    if (c->sampled_tokens && !esp_trainer_plays(t))
         return esp_fail(err, ESP_ERR_INPUT, "%s samples nothing; leave out --sampled-tokens",
                         t->method->name);
     if (c->steps || (c->sampled_tokens && !c->epochs)) return ESP_OK;
     if (c->epochs && !t->tasks)
         return esp_fail(err, ESP_ERR_INPUT, "%s has no end of tasks; give --steps, not --epochs",
                         t->agent.env->spec);
-    c->steps = c->epochs || t->records
+    c->steps = c->epochs || t->records || t->method->open
                    ? ESP_MAX(c->epochs, 1) * esp_ceil_div(t->tasks, c->batch_size)
                    : USUAL_STEPS;
     return ESP_OK;
@@ -110,6 +126,7 @@ static esp_status load_file(esp_trainer *t, const char *path, const esp_records 
 }
 
 esp_status esp_feed_load(esp_trainer *t, esp_error *err) {
+    if (t->method->open) return ESP_OK;
     const bool offline = t->method->read;
     const esp_records **held_out = offline ? &t->eval_records : &t->eval_subtasks.records;
     if (t->config->data)
@@ -149,15 +166,17 @@ esp_status esp_feed_open(esp_trainer *t, esp_digest *digest, esp_error *err) {
     esp_hash *hash;
     ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
     if (t->method->read) {
-        ESP_TRY(ESP_WITH_ARENA(check_records, t, c->data, t->records, err));
+        ESP_TRY(esp_feed_check(t, c->data, supply_of(t->records), true, err));
         if (c->eval_data)
-            ESP_TRY(ESP_WITH_ARENA(check_records, t, c->eval_data, t->eval_records, err));
+            ESP_TRY(esp_feed_check(t, c->eval_data, supply_of(t->eval_records), false, err));
+    } else if (t->method->open) {
+        ESP_TRY(t->method->open(t, t->state, hash, err));
     } else {
         ESP_TRY(ESP_WITH_ARENA(check_subtasks, t, &t->subtasks, err));
         ESP_TRY(ESP_WITH_ARENA(check_subtasks, t, &t->eval_subtasks, err));
         ESP_TRY(esp_agent_count_tasks(&t->agent, ESP_SPLIT_TRAIN, &t->tasks, err));
-        if (env->ops->hash) ESP_TRY(env->ops->hash(env, hash, err));
     }
+    if (env && env->ops->hash) ESP_TRY(env->ops->hash(env, hash, err));
     const esp_records *records = t->records ? t->records : t->subtasks.records;
     const esp_records *held_out = t->eval_records ? t->eval_records : t->eval_subtasks.records;
     if (records) {
@@ -182,7 +201,8 @@ static esp_status divide(const esp_trainer *t, esp_batch *batch, esp_error *err)
 static esp_status prepare(esp_trainer *t, esp_batch *batch, esp_error *err) {
     ESP_TRY(esp_batch_seal(batch, err));
     ESP_TRY(t->method->weigh(t->state, batch, err));
-    if (!esp_group_learns(t, &t->groups.items[0])) batch->items.len = 0;
+    batch->idle = !esp_group_learns(t, &t->groups.items[0]);
+    if (batch->idle && !batch->probes.len) batch->items.len = 0;
     ESP_TRY(divide(t, batch, err));
     for (size_t i = 0; i < t->lessons.len; i++) ESP_TRY(divide(t, t->lessons.items[i].batch, err));
     if (!t->wants_reference) return ESP_OK;
@@ -198,6 +218,10 @@ esp_status esp_feed_next(esp_trainer *t, esp_batch *batch, esp_error *err) {
             ESP_TRY(read_record(t, t->records, (size_t)indices.items[i], batch, err));
         return prepare(t, batch, err);
     }
+    if (!esp_trainer_plays(t)) {
+        ESP_TRY(t->method->gather(t, t->state, batch, err));
+        return prepare(t, batch, err);
+    }
     ESP_TRY(esp_budget_note_episodes(&t->lm->budget, t->episode_bytes, err));
     ESP_TRY(esp_cache_keep(t->learner.cache, t->lm->policy, t->demand, err));
     ESP_TRY(t->method->gather(t, t->state, batch, err));
@@ -205,15 +229,19 @@ esp_status esp_feed_next(esp_trainer *t, esp_batch *batch, esp_error *err) {
     return prepare(t, batch, err);
 }
 
-static esp_status validate_on_records(esp_arena *arena, esp_trainer *t, double *loss,
-                                      esp_error *err) {
-    const size_t count = esp_records_count(t->eval_records);
+static esp_status mean_loss(esp_arena *arena, esp_trainer *t, esp_supply supply, double *loss,
+                            esp_error *err) {
+    const size_t count = supply.count;
     double sum = 0, divisor = 0;
     for (size_t index = 0; index < count; esp_arena_clear(arena)) {
         esp_batch batch = {arena};
         for (int64_t i = 0; i < t->config->batch_size && index < count; i++)
-            ESP_TRY(read_record(t, t->eval_records, index++, &batch, err));
-        ESP_TRY(prepare(t, &batch, err));
+            ESP_TRY(supply.read(t, supply.context, index++, &batch, err));
+        ESP_TRY(esp_batch_seal(&batch, err));
+        ESP_TRY(t->method->weigh(t->state, &batch, err));
+        ESP_TRY(esp_batch_keep_own(&batch, t->world, err));
+        if (t->wants_reference)
+            ESP_TRY(esp_learner_score(&t->learner, t->reference, &batch, batch.logp_ref, err));
         ESP_TRY(esp_learner_score(&t->learner, t->lm->policy, &batch, batch.logp, err));
         sum += batch.divisor * t->method->loss(t->state, &batch, 0, batch.items.len);
         divisor += batch.divisor;
@@ -223,12 +251,17 @@ static esp_status validate_on_records(esp_arena *arena, esp_trainer *t, double *
     return ESP_OK;
 }
 
+esp_status esp_feed_loss(esp_trainer *t, esp_supply supply, double *out, esp_error *err) {
+    return ESP_WITH_ARENA(mean_loss, t, supply, out, err);
+}
+
 static esp_status validate_by_playing(const esp_trainer *t, esp_env *env,
                                       const esp_subtasks *subtasks, esp_tally *out,
                                       esp_error *err) {
     esp_agent agent = t->agent;
     agent.env = env;
     esp_agent_role(&agent, agent.traced)->sampling.temperature = t->config->eval_temperature;
+    agent.executor.sampling.temperature = t->config->eval_temperature;
     const esp_rng rng = esp_rng_named(esp_rng_seed((uint64_t)t->config->seed), "validation");
     const esp_evaluation plan = {ESP_SPLIT_DEV, subtasks ? 0 : t->config->eval_episodes, rng,
                                  .subtasks = subtasks};
@@ -237,7 +270,10 @@ static esp_status validate_by_playing(const esp_trainer *t, esp_env *env,
 
 esp_status esp_feed_validate(esp_trainer *t, esp_batch *batch, esp_error *err) {
     if (t->eval_records)
-        ESP_TRY(ESP_WITH_ARENA(validate_on_records, t, esp_batch_metric(batch, "eval_loss"), err));
+        ESP_TRY(esp_feed_loss(t, supply_of(t->eval_records), esp_batch_metric(batch, "eval_loss"),
+                              err));
+    if (t->method->validate && t->config->eval_data)
+        ESP_TRY(t->method->validate(t, t->state, esp_batch_metric(batch, "eval_loss"), err));
     esp_tally tally;
     if (t->eval_subtasks.records) {
         ESP_TRY_AT(validate_by_playing(t, t->agent.env, &t->eval_subtasks, &tally, err), err,

@@ -24,7 +24,7 @@ static void announce(esp_trainer *t) {
 }
 
 void esp_forecast_start(esp_trainer *t) {
-    if (t->records) {
+    if (!esp_trainer_plays(t)) {
         announce(t);
         return;
     }

@@ -158,6 +158,36 @@ static esp_status borrow_room(sweep *s, bool learn, esp_error *err) {
     return ESP_OK;
 }
 
+static size_t first_probe_from(const esp_batch *b, size_t token) {
+    size_t low = 0;
+    for (size_t high = b->probes.len, middle; low < high;) {
+        middle = (low + high) / 2;
+        if (b->probes.items[middle] < token)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static esp_status keep_states(const sweep *s, size_t begin, size_t end, esp_error *err) {
+    const esp_batch *b = s->batch;
+    const int32_t *hidden_row = s->pass.hidden_row;
+    for (const esp_item *item = b->items.items + begin; begin < end; begin++, item++) {
+        const size_t first = first_probe_from(b, item->first);
+        const size_t count = first_probe_from(b, esp_item_end(item)) - first;
+        int32_t *rows;
+        ESP_ALLOC(s->scratch, rows, count);
+        for (size_t i = 0; i < count; i++)
+            rows[i] = hidden_row[b->probes.items[first + i] - item->first];
+        if (count)
+            ESP_OP(s->policy.model->params.dev, gather,
+                   esp_mat_rows(b->states, (int64_t)first, (int64_t)count), s->pass.hidden, rows);
+        hidden_row += item->branch->written.len;
+    }
+    return ESP_OK;
+}
+
 static esp_status forward(sweep *s, size_t begin, size_t end, bool learn, float *logp,
                           esp_error *err) {
     ESP_TRY(esp_check_stop(s->learner->monitor, err));
@@ -165,6 +195,7 @@ static esp_status forward(sweep *s, size_t begin, size_t end, bool learn, float 
     if (s->learner->cache) ESP_TRY(borrow_room(s, learn, err));
     ESP_TRY(esp_pass_forward(s->scratch, s->learner->space, s->policy, &s->pack,
                              s->batch->temperature, learn, &s->pass, err));
+    if (s->batch->states.data) ESP_TRY(keep_states(s, begin, end, err));
     const float *from = s->pass.logp;
     for (const esp_item *item = s->batch->items.items + begin; begin < end; begin++, item++)
         for (size_t t = item->first; t < esp_item_end(item); t++) logp[t] = *from++;
@@ -228,16 +259,16 @@ static esp_status learn(esp_arena *arena, sweep *s, esp_batch *b, esp_loss_fn *l
     for (size_t begin = 0, end; begin < b->items.len; begin = end) {
         ESP_TRY(fill(s, begin, b->items.len, true, &end, err));
         if (end > begin) {
-            ESP_TRY(forward(s, begin, end, true, b->logp, err));
+            ESP_TRY(forward(s, begin, end, !b->idle, b->logp, err));
             *out += loss(state, b, begin, end);
-            ESP_TRY(backward(s, begin, end, err));
+            if (!b->idle) ESP_TRY(backward(s, begin, end, err));
             continue;
         }
         /* Joined items that no one tree holds: score them all first, then go through again. */
         end = esp_batch_unit_end(b, begin);
         ESP_TRY(run_items(s, begin, end, false, b->logp, err));
         *out += loss(state, b, begin, end);
-        ESP_TRY(run_items(s, begin, end, true, b->logp, err));
+        if (!b->idle) ESP_TRY(run_items(s, begin, end, true, b->logp, err));
     }
     return ESP_OK;
 }

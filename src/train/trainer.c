@@ -43,6 +43,14 @@ esp_status esp_trainer_add_model(esp_trainer *t, const char *name, const esp_lm 
     return add_group(t, name, lm->trained, config, rate_flag, err);
 }
 
+esp_status esp_trainer_refuse_plans(const esp_trainer *t, esp_error *err) {
+    if (!t->agent.strategy->plans) return ESP_OK;
+    return esp_fail(
+        err, ESP_ERR_INPUT,
+        "%s credits single turns, so it cannot train a planner; use --method grpo or glider-online",
+        t->method->name);
+}
+
 /* A run stores one size, so it is the one that fits on every rank. */
 static esp_status settle_tree_size(esp_trainer *t, esp_error *err) {
     int64_t *least = &t->config->micro_batch_tokens;
@@ -72,16 +80,14 @@ static esp_status start_learner(esp_trainer *t, esp_error *err) {
     return settle_tree_size(t, err);
 }
 
-/* An endpoint counts by its model's name alone, so that a resumed run may find it elsewhere. */
 static esp_status identify_partner(esp_trainer *t, const char **out, esp_error *err) {
     const esp_role *role =
         esp_agent_role(&t->agent, t->agent.traced == ESP_ACTOR ? ESP_THINKER : ESP_ACTOR);
-    const char *name;
     esp_hash *hash;
+    if (!esp_role_is_cast(role)) role = &t->agent.executor;
     if (!esp_role_is_cast(role)) return ESP_OK;
-    ESP_TRY(esp_role_identify(role, t->monitor, t->arena, &name, err));
     ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
-    esp_hash_add(hash, esp_cstr(role->endpoint ? strchr(name, '#') : name));
+    ESP_TRY(esp_role_hash(role, t->monitor, hash, err));
     const esp_digest digest = esp_hash_finish(hash);
     ESP_NEED(*out = esp_strdup(t->arena, esp_cstr(digest.hex)));
     return esp_world_match(t->world, esp_cstr(*out), "the frozen role's model", ESP_SAME_FILES,
@@ -173,7 +179,7 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     if (validation.len)
         esp_note(t->monitor, "step %" PRId64 ": %.*s", t->step, ESP_STR_ARG(validation));
     describe(batch,
-             (const char *[]){t->records ? "loss" : "reward",
+             (const char *[]){esp_trainer_plays(t) ? "reward" : "loss",
                               t->agent.traced == ESP_ACTOR ? "success" : "solved", NULL},
              &detail);
     esp_str text;
@@ -196,7 +202,7 @@ static esp_status take_step(esp_trainer *t, esp_batch *batch, esp_error *err) {
     *esp_batch_metric(batch, "gather_seconds") = esp_now() - began;
     ESP_TRY(esp_update(t, batch, err));
     t->step++;
-    if (!t->records) t->sampled += (int64_t)*esp_batch_metric(batch, "tokens_sampled");
+    if (esp_trainer_plays(t)) t->sampled += (int64_t)*esp_batch_metric(batch, "tokens_sampled");
     t->learner.monitor = t->monitor;
     *esp_batch_metric(batch, "seconds") = esp_now() - began;
     esp_error validation;
@@ -255,7 +261,7 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     esp_put_text(summary, "out", t->config->out);
     esp_put_int(summary, "steps", t->step);
     esp_put_real(summary, "seconds", esp_now() - began);
-    if (!t->records) esp_put_int(summary, "tokens_sampled", t->sampled);
+    if (esp_trainer_plays(t)) esp_put_int(summary, "tokens_sampled", t->sampled);
     esp_put_int(summary, "sampler_tokens_computed", (int64_t)computed);
     put_metrics(summary, "last", t->step, &batch);
     esp_put_close(summary, '}');

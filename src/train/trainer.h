@@ -20,12 +20,13 @@ typedef struct {
     const char *eval_env, *eval_data;
     double eval_temperature;
 } esp_train_config;
+enum { ESP_OVERLONG_REFUSE, ESP_OVERLONG_TRUNCATE };
 extern const esp_option_group esp_train_options;
 
 typedef struct esp_trainer esp_trainer;
 
 /* A method says where a batch comes from, what each token weighs, and what the loss is. It learns
- * either from records, with `read`, or from whatever `gather` grows.
+ * either from records, with `read`, or from whatever `gather` grows or finds.
  *
  * Among several ranks, each runs `read`, `gather` and `weigh` on the whole batch, and so keeps the
  * same state. `loss` sees only the rank's own items, which alone have logp and logp_ref, and what
@@ -35,16 +36,23 @@ typedef struct {
     const esp_option_group *const *options; /* ends with NULL */
     const char *const *defaults;            /* its own: key, value, ..., NULL; optional */
     bool takes_subtasks; /* --data and --eval-data may name some, though it gathers */
+    bool also_plays;     /* with `open`: it needs --env beside --data */
 
     /* Optional. Before anything is opened: says who learns, and sets the defaults that follow. */
     esp_status (*settle)(esp_options *options, esp_speaker *learner, esp_error *err);
     /* Optional. Makes the state that the rest are given. */
     esp_status (*start)(esp_trainer *trainer, void **state, esp_error *err);
+    /* For one that gathers from --data, which its `start` loaded: checks it, adds it to the hash,
+     * and sets the trainer's `tasks`. `validate` then gives the loss on --eval-data. */
+    esp_status (*open)(esp_trainer *trainer, void *state, esp_hash *hash, esp_error *err);
+    esp_status (*validate)(esp_trainer *trainer, void *state, double *loss, esp_error *err);
     esp_status (*read)(esp_trainer *trainer, json_object *record, esp_batch *batch, esp_error *err);
     esp_status (*gather)(esp_trainer *trainer, void *state, esp_batch *batch, esp_error *err);
     /* Sets the weights and advantages of a sealed batch. */
     esp_status (*weigh)(void *state, esp_batch *batch, esp_error *err);
     esp_loss_fn *loss;
+    /* Optional. After each optimiser update. */
+    void (*updated)(void *state);
     /* Optional. The members of a JSON object, kept in each checkpoint. */
     void (*save)(const void *state, esp_buf *out);
     esp_status (*load)(void *state, const json_object *saved, esp_error *err);
@@ -58,6 +66,12 @@ typedef struct {
     int64_t
         idle_steps; /* the first ones, in which it stays as it is; its schedule starts after them */
 } esp_group;
+
+/* Parameters that are kept as NAME.safetensors. */
+typedef struct {
+    const char *name;
+    esp_params *params;
+} esp_keepsake;
 
 /* A further model that learns, such as a critic. Its result is the run's folder of that name. */
 typedef struct {
@@ -91,6 +105,8 @@ struct esp_trainer {
     esp_subtasks subtasks, eval_subtasks; /* and how to play these; the loop opens their records */
     int64_t mini_batches;
     bool logs_trees;
+    ESP_VEC(esp_keepsake) followers; /* have no optimiser, and are in each checkpoint */
+    ESP_VEC(esp_keepsake) results;   /* are in the run's folder, beside the model */
     /* Added by its `weigh`, for that step. */
     ESP_VEC(esp_lesson) lessons;
 
@@ -120,6 +136,8 @@ static inline esp_role *esp_trainer_role(esp_trainer *t) {
     return esp_agent_role(&t->agent, t->agent.traced);
 }
 
+static inline bool esp_trainer_plays(const esp_trainer *t) { return t->agent.env; }
+
 static inline bool esp_group_learns(const esp_trainer *t, const esp_group *group) {
     return t->step >= group->idle_steps;
 }
@@ -136,6 +154,13 @@ esp_status esp_trainer_add_model(esp_trainer *trainer, const char *name, const e
                                  const esp_optimizer_config *config, const char *rate_flag,
                                  esp_error *err);
 
+/* For the `start` of a method that credits turns, among which a planner's replies have no place. */
+esp_status esp_trainer_refuse_plans(const esp_trainer *trainer, esp_error *err);
+
+/* Item `position` of endless passes over `count` tasks or records, each in its own order, which
+ * `order` decides. With the count 0 there is no end to them. */
+int64_t esp_trainer_nth(const esp_trainer *trainer, const char *order, int64_t count,
+                        int64_t position);
 /* The next batch of task or record numbers. Each epoch has its own order and may end on a short
  * batch. `rng` is that batch's stream. */
 typedef ESP_VEC(int64_t) esp_indices;

@@ -83,7 +83,9 @@ static esp_status update(esp_trainer *t, esp_batch *batch, size_t part, esp_impo
         ESP_TRY(study(t, &t->lessons.items[i], part, batch, err));
     t->mid_step = true;
     t->learner.monitor = NULL; /* only a whole step can be saved */
-    return step_optimizers(t, batch, err);
+    ESP_TRY(step_optimizers(t, batch, err));
+    if (t->method->updated) t->method->updated(t->state);
+    return ESP_OK;
 }
 
 /* The figures that updates add to are the means over them. */
@@ -100,7 +102,7 @@ esp_status esp_update(esp_trainer *t, esp_batch *batch, esp_error *err) {
     for (size_t i = first; i < batch->metric_count; i++)
         batch->metrics[i].value /= (double)t->config->updates;
     *esp_batch_metric(batch, "tokens_trained") = (double)batch->tokens;
-    if (t->records) return ESP_OK;
+    if (t->method->read || t->method->open) return ESP_OK;
     *esp_batch_metric(batch, "logp_gap") = all[2] / ESP_MAX(all[1], 1);
     *esp_batch_metric(batch, "importance_capped") = all[3] / ESP_MAX(all[1], 1);
     return ESP_OK;

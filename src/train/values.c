@@ -9,8 +9,6 @@ static const esp_option options[] = {
      .help =
          "What the critic starts from: a model with the actor's tokenizer, or a run with a critic. "
          "Left out, it is the actor's model."},
-    {FIELD(solo_steps), .initial = "3", .max = 1e9,
-     .help = "The first steps, in which only the critic learns."},
     {FIELD(head_lr), .initial = "0", .max = 1e6,
      .help = "The value head's learning rate; 0 is --critic.lr."},
     {FIELD(positions), .initial = "0", .max = ESP_MOST_VALUES, .resolved = true,
@@ -29,6 +27,13 @@ const esp_option_group esp_critic_tuning_options = {"What is trained of the crit
                                                     .like = &esp_tuning_options};
 const esp_option_group esp_critic_optimizer_options = {"The critic's optimiser", "critic",
                                                        .like = &esp_optimizer_options};
+
+static const esp_option solo_options[] = {
+    {ESP_FIELD(esp_solo_config, solo_steps), .initial = "3", .max = 1e9,
+     .help = "The first steps, in which only the critic learns."},
+};
+const esp_option_group esp_solo_options =
+    ESP_GROUP("The critic's head start", "critic", esp_solo_config, solo_options);
 
 static const esp_option discount_options[] = {
     {ESP_FIELD(esp_discount_config, gamma), .initial = "1", .max = 1,
@@ -67,13 +72,15 @@ static esp_status open_model(esp_trainer *t, const char *model, esp_lm **out, es
 
 esp_status esp_values_open(esp_trainer *t, esp_values *out, esp_error *err) {
     esp_critic_config *c = esp_options_get(t->options, &esp_critic_options);
+    ESP_TRY(esp_trainer_refuse_plans(t, err));
     if (!c->positions) ESP_TRY(esp_critic_usual_positions(&t->lm->voice, &c->positions, err));
     *out = (esp_values){c, {.positions = c->positions}};
     ESP_TRY_AT(open_model(t, c->model, &out->critic.lm, err), err,
                "the critic, whose options begin with --critic");
     if (c->model && !out->critic.lm->policy.head->was_read)
         esp_note(t->monitor, "%s has no value head, so the critic gets a new one", c->model);
-    t->groups.items[0].idle_steps = c->solo_steps;
+    t->groups.items[0].idle_steps =
+        ((esp_solo_config *)esp_options_get(t->options, &esp_solo_options))->solo_steps;
     const esp_optimizer_config *optimizer =
         esp_options_get(t->options, &esp_critic_optimizer_options);
     out->head_optimizer = *optimizer;

@@ -6,18 +6,21 @@
 
 typedef struct {
     const char *model;
-    int64_t solo_steps, positions;
+    int64_t positions;
     double head_lr, clip;
     bool bootstrap;
 } esp_critic_config;
 typedef struct {
+    int64_t solo_steps;
+} esp_solo_config;
+typedef struct {
     double gamma;
 } esp_discount_config;
-extern const esp_option_group esp_critic_options, esp_critic_tuning_options,
+extern const esp_option_group esp_critic_options, esp_solo_options, esp_critic_tuning_options,
     esp_critic_optimizer_options, esp_discount_options;
 #define ESP_CRITIC_OPTIONS                                                                         \
-    &esp_critic_options, &esp_critic_tuning_options, &esp_critic_optimizer_options,                \
-        &esp_discount_options
+    &esp_critic_options, &esp_solo_options, &esp_critic_tuning_options,                            \
+        &esp_critic_optimizer_options, &esp_discount_options
 
 typedef struct {
     const esp_critic_config *config;

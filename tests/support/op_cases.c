@@ -306,6 +306,7 @@ static const op_case op_cases[] = {
     OP(activations, 3, 21, ESP_GELU_TANH, 0),
     OP(activations, 3, 16, ESP_GELU_TANH, 1),
     OP(activations, 3, 21, ESP_GELU, 1),
+    OP(activations, 3, 21, ESP_RELU, 0),
     OP(attention, 1, 1, 1, 1, 2, 0),
     OP(attention, 1, 210, 2, 2, 16, 0),
     OP(attention, 7, 45, 6, 2, 10, 0),

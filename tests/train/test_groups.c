@@ -60,6 +60,7 @@ static esp_status train(esp_arena *arena, const char *out, int64_t steps, float 
                         &t.lm, err));
     t.agent.engine = t.lm->engine;
     t.agent.config = &(esp_agent_config){0};
+    t.agent.strategy = &esp_strategy_react;
     ESP_TRY(esp_train(&t, &(esp_buf){arena}, err));
     const extra *x = t.state;
     *number = *esp_row(x->number->value, 0);

@@ -143,6 +143,10 @@ typedef struct {
 
 INLINE gate gate_of(vf x, esp_activation f) {
     gate g = {0};
+    if (f == ESP_RELU) {
+        for (int lane = 0; lane < LANES; lane++) g.value[lane] = x[lane] > 0;
+        return g;
+    }
     if (f == ESP_GELU) {
         for (int lane = 0; lane < LANES; lane++) g.value[lane] = erfcf(-x[lane] * (float)M_SQRT1_2);
         return (gate){g.value * 0.5F, vexp(x * x * -0.5F) * (float)(M_2_SQRTPI * M_SQRT1_2 / 2)};

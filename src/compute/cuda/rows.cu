@@ -50,6 +50,7 @@ __global__ void rotate_kernel(view x, view angles, int64_t padded, float sign) {
 
 /* Each is x times a gate between 0 and 1. */
 __device__ float activation(esp_activation f, float x, float *slope) {
+    if (f == ESP_RELU) return x * (*slope = x > 0 ? 1 : 0);
     if (f == ESP_GELU) {
         const float gate = 0.5F * erfcf(-0.70710678F * x);
         *slope = gate + 0.39894228F * x * expf(-0.5F * x * x);

@@ -185,6 +185,7 @@ static void rotate(esp_device *dev UNUSED, esp_mat x, esp_mat angles, bool backw
 }
 
 static double activation(esp_activation f, double x, double *slope) {
+    if (f == ESP_RELU) return x * (*slope = x > 0);
     if (f == ESP_SILU) {
         double s = 1 / (1 + exp(-x));
         *slope = s + x * s * (1 - s);

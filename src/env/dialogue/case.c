@@ -20,18 +20,6 @@ bool esp_case_is_label(const esp_case *c, esp_str answer) {
     return !c->labels.len && answer.len == 1 && isalnum((unsigned char)*answer.ptr);
 }
 
-/* As Python prints a string. */
-static void add_literal(esp_buf *out, esp_str text) {
-    const bool has_single = memchr(text.ptr, '\'', text.len);
-    const char quote = has_single && !memchr(text.ptr, '"', text.len) ? '"' : '\'';
-    esp_buf_char(out, quote);
-    for (const char *c = text.ptr; c < text.ptr + text.len; c++) {
-        if (*c == quote || *c == '\\' || *c == '\n') esp_buf_char(out, '\\');
-        esp_buf_add(out, *c == '\n' ? ESP_STR("n") : (esp_str){c, 1});
-    }
-    esp_buf_char(out, quote);
-}
-
 esp_status esp_case_pose(esp_arena *arena, esp_str situation, esp_str problem,
                          const esp_case_option *options, size_t count, esp_case *c,
                          esp_error *err) {
@@ -42,9 +30,9 @@ esp_status esp_case_pose(esp_arena *arena, esp_str situation, esp_str problem,
     esp_buf_text(&b, "\n" OPTIONS_MARK);
     for (size_t i = 0; i < count; i++) {
         if (i) esp_buf_text(&b, ", ");
-        add_literal(&b, options[i].label);
+        esp_buf_add_literal(&b, options[i].label);
         esp_buf_text(&b, ": ");
-        add_literal(&b, options[i].text);
+        esp_buf_add_literal(&b, options[i].text);
         ESP_PUSH(arena, c->labels, options[i].label);
         if (esp_case_is_key(c, options[i].label)) c->key_text = options[i].text;
     }

@@ -132,7 +132,7 @@ static esp_status hash(esp_env *base, esp_hash *digest, esp_error *err) {
     const esp_dialogue_env *env = (const esp_dialogue_env *)base;
     const esp_monitor *monitor = env->book.splits.monitor;
     if (env->book.records) ESP_TRY(esp_records_hash(env->book.records, digest, monitor, err));
-    return esp_patient_hash(env->patient, monitor, digest, err);
+    return esp_role_hash(env->patient, monitor, digest, err);
 }
 
 static void cast(esp_env *env, const esp_role *patient) {

@@ -71,17 +71,3 @@ esp_status esp_patient_ask(const esp_role *role, const esp_case *c, esp_str ques
     out->refused = is_refusal(out->text);
     return ESP_OK;
 }
-
-/* An endpoint counts by its model's name alone, so that a resumed run may find it elsewhere. */
-static esp_status hash_role(esp_arena *arena, const esp_role *role, const esp_monitor *monitor,
-                            esp_hash *hash, esp_error *err) {
-    const char *name;
-    ESP_TRY(esp_role_identify(role, monitor, arena, &name, err));
-    esp_hash_add(hash, esp_cstr(role->endpoint ? strchr(name, '#') : name));
-    return ESP_OK;
-}
-
-esp_status esp_patient_hash(const esp_role *role, const esp_monitor *monitor, esp_hash *hash,
-                            esp_error *err) {
-    return role ? ESP_WITH_ARENA(hash_role, role, monitor, hash, err) : ESP_OK;
-}

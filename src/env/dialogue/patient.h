@@ -21,6 +21,3 @@ typedef struct {
  * engine. Where a model gives no reply, this fails. */
 esp_status esp_patient_ask(const esp_role *role, const esp_case *c, esp_str question, esp_rng rng,
                            esp_arena *arena, esp_response *out, esp_error *err);
-/* Adds what tells it from another. */
-esp_status esp_patient_hash(const esp_role *role, const esp_monitor *monitor, esp_hash *hash,
-                            esp_error *err);

@@ -36,6 +36,7 @@ esp_status esp_forest_init(esp_trainer *t, esp_forest *f, bool has_critic, esp_e
     t->logs_trees = true;
     ESP_TRY(esp_pg_init(t, &f->pg, err));
     ESP_TRY(check_options(t, f, err));
+    ESP_TRY(esp_trainer_refuse_plans(t, err));
     if (!has_critic) return ESP_OK;
     ESP_TRY(esp_values_open(t, &f->values, err));
     f->growth.critic = &f->values.critic;
