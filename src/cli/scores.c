@@ -93,20 +93,31 @@ static void put_row(esp_buf *out, int width, int indent, esp_str name, const esp
     esp_buf_char(out, '\n');
 }
 
-/* The plain means over a mixture's members, whatever their sizes. False unless there are several.
- */
-static bool mean_of_members(const cli_scores *s, shares *out) {
-    double members = 0;
+/* Means in which rows count alike, whatever their sizes. */
+static const struct plain_mean {
+    const char *title, *key;
+    bool of_kinds;
+    double fewest; /* rows, for it to be reported */
+} plain_means[] = {
+    {"mean of members", "mean_of_members", false, 2},
+    {"mean of kinds", "mean_of_kinds", true, 1},
+};
+
+/* False if there are too few rows. One whose episodes all failed has no figures to add. */
+static bool take_mean(const cli_scores *s, const struct plain_mean *mean, shares *out) {
+    double rows = 0;
     *out = (shares){0};
     for (const cli_score_row *row = s->rows.items; row < s->rows.items + s->rows.len; row++) {
-        if (!row->labels.member.len || row->labels.difficulty.len) continue;
+        const bool is_kind = row->labels.difficulty.len;
+        const bool counts = mean->of_kinds ? is_kind : !is_kind && row->labels.member.len;
+        if (!counts || row->tally.failed == row->tally.episodes) continue;
         const shares own = shares_of(&row->tally);
-        members++;
-        out->success.mean += (own.success.mean - out->success.mean) / members;
-        out->progress.mean += (own.progress.mean - out->progress.mean) / members;
-        out->score.mean += (own.score.mean - out->score.mean) / members;
+        rows++;
+        out->success.mean += (own.success.mean - out->success.mean) / rows;
+        out->progress.mean += (own.progress.mean - out->progress.mean) / rows;
+        out->score.mean += (own.score.mean - out->score.mean) / rows;
     }
-    return members > 1;
+    return rows >= mean->fewest;
 }
 
 void cli_scores_table(const cli_scores *s, const esp_tally *all, esp_buf *out) {
@@ -125,10 +136,12 @@ void cli_scores_table(const cli_scores *s, const esp_tally *all, esp_buf *out) {
             put_row(out, width, l->difficulty.len ? 2 : 0,
                     l->difficulty.len ? l->difficulty : l->member, &s->rows.items[i].tally);
     }
-    shares mean;
-    if (mean_of_members(s, &mean))
-        esp_buf_printf(out, "%-*s  %5.1f%% %16.1f%% %16.1f%%\n", width + 16, "mean of members",
+    for (size_t i = 0; i < ESP_COUNT(plain_means); i++) {
+        shares mean;
+        if (!take_mean(s, &plain_means[i], &mean)) continue;
+        esp_buf_printf(out, "%-*s  %5.1f%% %16.1f%% %16.1f%%\n", width + 16, plain_means[i].title,
                        100 * mean.success.mean, 100 * mean.progress.mean, 100 * mean.score.mean);
+    }
 }
 
 static void put_exploration(esp_buf *b, const char *key, esp_exploration sums, int64_t count) {
@@ -220,11 +233,13 @@ void cli_put_score_rows(esp_buf *b, const cli_scores *s) {
         esp_put_close(b, '}');
     }
     esp_put_close(b, ']');
-    shares mean;
-    if (!mean_of_members(s, &mean)) return;
-    esp_put_open(b, "mean_of_members", '{');
-    esp_put_real(b, "score", mean.score.mean);
-    esp_put_real(b, "success", mean.success.mean);
-    esp_put_real(b, "progress", mean.progress.mean);
-    esp_put_close(b, '}');
+    for (size_t i = 0; i < ESP_COUNT(plain_means); i++) {
+        shares mean;
+        if (!take_mean(s, &plain_means[i], &mean)) continue;
+        esp_put_open(b, plain_means[i].key, '{');
+        esp_put_real(b, "score", mean.score.mean);
+        esp_put_real(b, "success", mean.success.mean);
+        esp_put_real(b, "progress", mean.progress.mean);
+        esp_put_close(b, '}');
+    }
 }

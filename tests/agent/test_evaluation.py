@@ -52,6 +52,41 @@ def test_a_mixture_scores_each_members_tasks_once_and_apart(tmp_path):
     )
 
 
+GRADED = """
+import espalier
+TASKS = [("boil", 1), ("melt", 0.3), ("boil", 0), ("boil", 0.4), ("broken", None), (None, 1)]
+class Graded(espalier.Env):
+    def count(self, split):
+        return len(TASKS)
+    def reset(self, task):
+        kind, self.score = TASKS[task.index]
+        return espalier.Opening("go", difficulty=kind)
+    def step(self, action):
+        return espalier.Step("", self.score, True, self.score == 1, self.score / 2)
+    def expert(self):
+        return "go"
+"""
+
+
+def test_kinds_and_members_count_alike_in_their_means(tmp_path):
+    (tmp_path / "graded.py").write_text(GRADED)
+    env = f"python:{tmp_path}/graded.py:Graded"
+    flags = ["eval", "--expert", "--python.workers", 1, "--env"]
+    means = pytest.approx({"score": 0.38333333, "success": 1 / 6, "progress": 0.19166667})
+    result = json.loads(harness.run(*flags, env, "--episodes", 4, "--json").stdout)
+    assert (result["score"], result["mean_of_kinds"]) == (pytest.approx(0.425), means)
+    assert "mean_of_members" not in result
+
+    # A kind that only failed and tasks that name none are left out.
+    plain = questions(tmp_path / "qa", 1)
+    result = json.loads(harness.run(*flags, f"mix:{env} + {plain}", "--json").stdout)
+    assert result["mean_of_kinds"] == means
+    assert result["mean_of_members"]["score"] == pytest.approx((2.7 / 5 + 1) / 2)
+    table = harness.run(*flags, env).stdout
+    assert "mean of kinds 16.7% 19.2% 38.3%" in " ".join(table.split())
+    assert "mean_of_kinds" not in json.loads(harness.run(*flags, plain, "--json").stdout)
+
+
 def test_training_draws_by_weight_within_every_batch(tmp_path):
     a, b = questions(tmp_path / "a", 4), questions(tmp_path / "b", 1)
     flags = ["--expert", "--env", f"mix:1.5 * {a} + 0.5*{b}", "--episodes", 200]
