@@ -157,6 +157,40 @@ def test_missing_games_and_splits_are_explained(tmp_path, heat):
     assert "has no solvable game.tw-pddl" in refusal(tmp_path / "games")
 
 
+@pytest.mark.parametrize("split", ["dev", "test"])
+def test_chosen_kinds_keep_their_games_order_and_play(data, tmp_path, split):
+    every = collect(data, tmp_path, "--split", split)
+    some = collect(data, tmp_path, "--split", split, "--alfworld.kinds", "two,clean")
+    want = [episode for episode in every if episode["difficulty"] in ("place two", "clean")]
+    assert [episode["turns"] for episode in some] == [episode["turns"] for episode in want]
+
+
+def test_new_tasks_are_of_the_chosen_kinds(data, tmp_path):
+    flags = ["--alfworld.kinds", "lamp, place two", "--alfworld.kinds", "heat", "--episodes", 40]
+    episodes = collect(data, tmp_path, *flags)
+    assert {episode["difficulty"] for episode in episodes} == {"lamp", "place two", "heat"}
+
+
+def test_unknown_and_absent_kinds_are_refused(tmp_path, heat):
+    for word in ("boil", ""):
+        said = refusal(heat, "--alfworld.kinds", f"heat,{word}")
+        assert f'no kind "{word}"; use all, or some of clean, heat, cool, place, two, lamp' in said
+    said = refusal(heat, "--alfworld.kinds", "heat,cool")
+    assert 'no game of "cool"; use all, or some of heat\n' in said
+    name, text = next(game for game in games("valid_seen").items() if "pick_cool" in game[0])
+    write(tmp_path / "games" / name.replace("valid_seen", "train"), text)
+    flags = ["--alfworld.kinds", "heat", "--split", "train"]
+    assert "has no train tasks of the kinds heat" in refusal(tmp_path / "games", *flags)
+
+
+def test_chosen_kinds_keep_their_own_labels(data, tmp_path):
+    lamp = next(name for name in games("valid_unseen") if "look_at_obj" in name)
+    labels = [label("/".join(lamp.split("/")[-3:-1])) | {"goal": "look."}, label()]
+    flags = ["--agentboard.tasks", write_records(tmp_path / "labels.jsonl", labels)]
+    (episode,) = collect(data, tmp_path, "--split", "test", *flags, "--alfworld.kinds", "heat")
+    assert (episode["goal"], episode["success"]) == ("warm it.", True)
+
+
 def test_changed_rules_draw_a_warning(heat):
     assert not run("play", "--env", f"alfworld:{heat}").stderr
     heat.write_text(heat.read_text().replace("You close the", "You shut the"))

@@ -1,6 +1,7 @@
 /* ALFWorld as an environment: alfworld:FOLDER. */
 #include "env/alfworld/expert.h"
 #include "env/alfworld/generate.h"
+#include "env/alfworld/kinds.h"
 #include "env/alfworld/terse.h"
 #include "env/alfworld/text.h"
 #include "env/alfworld/wrapper.h"
@@ -15,6 +16,7 @@ enum { EXPERT_SEARCHES, EXPERT_KNOWS };
 typedef struct {
     int text, expert;
     bool generate;
+    const char *kinds;
 } alf_config;
 
 static const esp_option options[] = {
@@ -26,6 +28,9 @@ static const esp_option options[] = {
      .help = "Whether the expert searches as a player must, or knows where everything is."},
     {ESP_FIELD(alf_config, generate),
      .help = "Trains on new tasks in the seen games' rooms, even if there is a train folder."},
+    {ESP_FIELD(alf_config, kinds), .initial = "all", .value = "LIST", .joins = true,
+     .help = "Keeps only these kinds of task, in every split: some of place, two, clean, heat, "
+             "cool and lamp."},
 };
 static const esp_option_group group = ESP_GROUP("ALFWorld", "alfworld", alf_config, options);
 
@@ -33,10 +38,10 @@ typedef struct {
     esp_env base;
     alf_config config;
     alf_library library;
-    alf_shelf seen; /* what the habits and new tasks come from */
+    /* Of the chosen kinds: each split's tasks, or the games that they are generated from. */
+    alf_shelf games[ESP_SPLIT_TEST + 1];
     alf_habits habits;
-    esp_agentboard board;
-    alf_shelf board_games; /* one for each of its tasks */
+    esp_agentboard board; /* if it has records, a task for each test game */
     bool wrapped;
 } alf_env;
 
@@ -52,18 +57,23 @@ static bool generates(const alf_env *env, esp_split split) {
     return split == ESP_SPLIT_TRAIN && (env->config.generate || !env->library.splits[split].len);
 }
 
-/* The split's tasks, or the games that they are generated from. */
-static const alf_shelf *games_of(const alf_env *env, esp_split split) {
-    if (split == ESP_SPLIT_TEST && env->board.records) return &env->board_games;
-    return split == ESP_SPLIT_TRAIN ? &env->seen : &env->library.splits[split];
+/* A split's games of all kinds. The train split's are those that the habits come from. */
+static const alf_shelf *source_of(const alf_env *env, esp_split split) {
+    const alf_shelf *splits = env->library.splits;
+    return &splits[split == ESP_SPLIT_TRAIN && !splits[split].len ? ESP_SPLIT_DEV : split];
 }
 
 static esp_status count_tasks(esp_env *base, esp_split split, int64_t *out, esp_error *err) {
     static const char *const folders[] = {"train or valid_seen", "valid_seen", "valid_unseen"};
     const alf_env *env = (const alf_env *)base;
-    const alf_shelf *games = games_of(env, split);
+    const alf_shelf *games = &env->games[split];
     *out = generates(env, split) ? 0 : (int64_t)games->len;
     if (games->len) return ESP_OK;
+    if (source_of(env, split)->len)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s has no %s tasks of the kinds %.100s; add to --alfworld.kinds, or use "
+                        "another split",
+                        base->spec, esp_split_name(split), env->config.kinds);
     return esp_fail(err, ESP_ERR_INPUT, "%s has no %s tasks; give a folder that holds %s",
                     base->spec, esp_split_name(split), folders[split]);
 }
@@ -87,8 +97,6 @@ static esp_status write_instructions(const alf_episode *e, esp_buf *out, esp_str
 
 static esp_status write_opening(const alf_episode *e, esp_str sentence, esp_arena *arena,
                                 esp_opening *out, esp_error *err) {
-    static const char *const kinds[ALF_KINDS] = {"clean", "heat",      "cool",
-                                                 "place", "place two", "lamp"};
     const alf_game *game = &e->game;
     esp_buf goal = {arena}, view = {arena};
     if (e->env->config.text == TEXT_TERSE) {
@@ -100,7 +108,7 @@ static esp_status write_opening(const alf_episode *e, esp_str sentence, esp_aren
         esp_buf_printf(&view, "\n\nYour task is to: %.*s", ESP_STR_ARG(sentence));
         if (e->env->wrapped) esp_buf_add(&goal, sentence);
     }
-    *out = (esp_opening){.difficulty = esp_cstr(kinds[game->goal.kind])};
+    *out = (esp_opening){.difficulty = esp_alf_kind_label(game->goal.kind)};
     ESP_TRY(write_instructions(e, &(esp_buf){arena}, &out->instructions, err));
     ESP_TRY(esp_buf_finish(&goal, &out->goal, err));
     return esp_buf_finish(&view, &out->observation, err);
@@ -109,7 +117,7 @@ static esp_status write_opening(const alf_episode *e, esp_str sentence, esp_aren
 static esp_status begin(esp_env *base, esp_task task, esp_arena *arena, void **handle,
                         esp_opening *out, esp_error *err) {
     const alf_env *env = (const alf_env *)base;
-    const alf_shelf *games = games_of(env, task.split);
+    const alf_shelf *games = &env->games[task.split];
     int64_t count;
     ESP_TRY(count_tasks(base, task.split, &count, err));
     if (task.index < 0 || (count && task.index >= count))
@@ -132,7 +140,7 @@ static esp_status begin(esp_env *base, esp_task task, esp_arena *arena, void **h
     ESP_TRY(write_opening(e, sentence, arena, out, err));
     *handle = e;
     e->wrapper = esp_alf_wrapper(env->board.corrected);
-    if (games == &env->board_games) {
+    if (task.split == ESP_SPLIT_TEST && env->board.records) {
         const esp_agentboard_task *labelled = &env->board.tasks.items[task.index];
         e->wrapper.labels = &labelled->subgoals;
         if (labelled->difficulty.len) out->difficulty = labelled->difficulty;
@@ -274,19 +282,37 @@ static esp_status hash_tasks(esp_env *base, esp_hash *hash, esp_error *err) {
     return env->board.records ? esp_records_hash(env->board.records, hash, NULL, err) : ESP_OK;
 }
 
+/* A task of another kind is dropped, and later ones move up. */
 static esp_status add_board_game(alf_env *env, esp_arena *arena, const esp_agentboard_task *task,
-                                 esp_error *err) {
+                                 alf_kinds kinds, esp_error *err) {
     const esp_str name = esp_json_str(esp_json_get(task->info, "description"));
     const alf_shelf *games = &env->library.splits[ESP_SPLIT_TEST];
     for (size_t i = 0; i < games->len; i++) {
         if (!esp_str_equal(name, esp_cstr(games->items[i]->name))) continue;
-        ESP_PUSH(arena, env->board_games, games->items[i]);
+        if (!alf_is_among(games->items[i], kinds)) return ESP_OK;
+        env->board.tasks.items[env->games[ESP_SPLIT_TEST].len] = *task;
+        ESP_PUSH(arena, env->games[ESP_SPLIT_TEST], games->items[i]);
         return ESP_OK;
     }
     return esp_fail(err, ESP_ERR_INPUT,
                     "no test game is called \"%.*s\"; additional_info.description must be the two "
                     "folder names of a game in valid_unseen",
                     ESP_STR_BRIEF(name.ptr ? name : ESP_STR("")));
+}
+
+static esp_status choose_games(alf_env *env, esp_arena *arena, esp_error *err) {
+    esp_agentboard *board = &env->board;
+    alf_kinds kinds;
+    ESP_TRY(esp_alf_kinds_read(env->config.kinds, &env->library, &kinds, err));
+    for (esp_split split = 0; split <= ESP_SPLIT_TEST; split++)
+        if (split != ESP_SPLIT_TEST || !board->records)
+            ESP_TRY(esp_alf_select(arena, source_of(env, split), kinds, &env->games[split], err));
+    for (size_t i = 0; i < board->tasks.len; i++)
+        ESP_TRY(esp_records_blame(board->records, i,
+                                  add_board_game(env, arena, &board->tasks.items[i], kinds, err),
+                                  err));
+    if (board->records) board->tasks.len = env->games[ESP_SPLIT_TEST].len;
+    return ESP_OK;
 }
 
 static esp_status open_games(esp_arena *arena, const esp_env_args *args, esp_env **out,
@@ -299,13 +325,8 @@ static esp_status open_games(esp_arena *arena, const esp_env_args *args, esp_env
     ESP_TRY(esp_agentboard_open(arena, args->agentboard, "alfworld", ESP_SUBGOAL_REGEX, &env->board,
                                 err));
     ESP_TRY(esp_alf_library_open(arena, args->argument, args->monitor, &env->library, err));
-    for (size_t i = 0; i < env->board.tasks.len; i++)
-        ESP_TRY(esp_records_blame(env->board.records, i,
-                                  add_board_game(env, arena, &env->board.tasks.items[i], err),
-                                  err));
-    const alf_shelf *splits = env->library.splits;
-    env->seen = splits[splits[ESP_SPLIT_TRAIN].len ? ESP_SPLIT_TRAIN : ESP_SPLIT_DEV];
-    esp_alf_learn_habits(&env->seen, &env->habits);
+    ESP_TRY(choose_games(env, arena, err));
+    esp_alf_learn_habits(source_of(env, ESP_SPLIT_TRAIN), &env->habits);
     env->wrapped = env->board.records || env->config.text == TEXT_AGENTBOARD;
     env->base = (esp_env){&ops, "alfworld", env->wrapped ? ESP_AGENTBOARD_TURNS : USUAL_TURNS,
                           env->library.version};
