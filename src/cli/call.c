@@ -1,13 +1,17 @@
 #include "cli/cli.h"
 #include "env/dialogue/patient.h"
+#include "env/half.h"
 
 #include <libgen.h>
 #include <sys/stat.h>
 
 /* Those of environments that no one kind owns. */
-static const esp_option_group *const env_groups[] = {
-    &esp_agentboard_options, &esp_patient_lm_options, &esp_patient_sampling_options,
-    &esp_patient_endpoint_options, NULL};
+static const esp_option_group *const env_groups[] = {&esp_half_options,
+                                                     &esp_agentboard_options,
+                                                     &esp_patient_lm_options,
+                                                     &esp_patient_sampling_options,
+                                                     &esp_patient_endpoint_options,
+                                                     NULL};
 
 static esp_status add_groups(cli_call *call, const esp_option_group *const *groups,
                              esp_error *err) {

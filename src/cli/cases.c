@@ -25,7 +25,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     ESP_TRY(esp_dialogue_env_of(env, &dialogue, err));
     ESP_TRY(cli_prepare_output(call, path, err));
     ESP_TRY(esp_writer_open(call->arena, path, &writer, err));
-    ESP_TRY(esp_casebook_write(&dialogue->book, writer, &written, err));
+    ESP_TRY(esp_casebook_write(&dialogue->book, env->half, writer, &written, err));
     ESP_TRY(esp_writer_commit(writer, err));
     esp_put_open(&call->result, NULL, '{');
     esp_put_int(&call->result, "written", written);

@@ -1,5 +1,7 @@
 #include "env/env.h"
 
+#include "env/half.h"
+
 const char *esp_split_name(esp_split split) {
     static const char *const names[] = {"train", "dev", "test"};
     return names[split];
@@ -18,13 +20,18 @@ esp_status esp_env_open(esp_arena *arena, const esp_env_kind *const *kinds, cons
             return esp_fail(err, ESP_ERR_INPUT, "the environment needs an argument: write %s:%s",
                             kind->name, kind->argument);
         ESP_NEED(spec = esp_strdup(arena, esp_cstr(spec)));
-        esp_env_args args = {spec + name.len + 1, NULL, timeout, monitor, .kinds = kinds,
-                             .options = options};
+        esp_env_args args = {spec + name.len + 1,
+                             NULL,
+                             timeout,
+                             monitor,
+                             .kinds = kinds,
+                             .options = options,
+                             .half = esp_half_chosen(options)};
         if (options) args.agentboard = esp_options_get(options, &esp_agentboard_options);
         if (kind->options) args.config = esp_options_get(options, kind->options);
         ESP_TRY(kind->open(arena, &args, out, err));
         (*out)->spec = spec;
-        return ESP_OK;
+        return kind->halves_itself ? ESP_OK : esp_env_halve(arena, *out, args.half, err);
     }
     ESP_NEED(!known.failed);
     return esp_fail(err, ESP_ERR_INPUT, "unknown environment \"%.*s\"; use one of %.*s",

@@ -11,6 +11,9 @@ typedef enum { ESP_SPLIT_TRAIN, ESP_SPLIT_DEV, ESP_SPLIT_TEST } esp_split;
 enum { ESP_USUAL_EPISODES = 100 /* that an evaluation plays of a split with no end */ };
 const char *esp_split_name(esp_split split);
 
+/* Of the train split: see half.h. */
+typedef enum { ESP_BOTH_HALVES, ESP_FIRST_HALF, ESP_SECOND_HALF } esp_half;
+
 typedef struct {
     esp_split split;
     int64_t index; /* with the split, decides the task */
@@ -96,6 +99,7 @@ struct esp_env {
     const char *version; /* optional: of the outside package or dialect that decides its rules */
     esp_env_rules rules;
     bool has_patient;
+    esp_half half; /* set by esp_env_halve */
 };
 
 /* Those that hold in an episode that has begun. */
@@ -118,6 +122,7 @@ typedef struct {
     const esp_agentboard_config *agentboard; /* optional */
     const struct esp_env_kind *const *kinds; /* these two are for opening others */
     const esp_options *options;
+    esp_half half;
 } esp_env_args;
 
 typedef struct esp_env_kind {
@@ -126,7 +131,8 @@ typedef struct esp_env_kind {
     const char *help;
     const esp_option_group *options; /* optional */
     esp_status (*open)(esp_arena *arena, const esp_env_args *args, esp_env **out, esp_error *err);
-    const char *needs; /* optional: what a user must get first, and how, for `espalier envs` */
+    const char *needs;  /* optional: what a user must get first, and how, for `espalier envs` */
+    bool halves_itself; /* by `args->half`, in place of the usual dealing */
 } esp_env_kind;
 
 extern const esp_env_kind esp_env_alfworld, esp_env_babyai, esp_env_dialogue, esp_env_exec,

@@ -200,4 +200,5 @@ const esp_env_kind esp_env_mix = {
     .help = "Several environments. Training draws from them by weight; evaluation plays each one's "
             "tasks.",
     .open = open_mixture,
+    .halves_itself = true, /* it draws from its members' halves */
 };

@@ -1,6 +1,7 @@
 #include "env/dialogue/casebook.h"
 
 #include "env/dialogue/generated.h"
+#include "env/half.h"
 
 enum { MOST_REPORTED = 100 /* since a file of something else has nothing but bad cases */ };
 
@@ -87,15 +88,18 @@ static esp_status write_case(esp_arena *arena, esp_casebook *book, esp_task task
     return esp_writer_add(writer, line, err);
 }
 
-esp_status esp_casebook_write(esp_casebook *book, esp_writer *writer, int64_t *written,
-                              esp_error *err) {
+esp_status esp_casebook_write(esp_casebook *book, esp_half half, esp_writer *writer,
+                              int64_t *written, esp_error *err) {
     *written = 0;
     for (esp_split split = ESP_SPLIT_TRAIN; split <= ESP_SPLIT_TEST; split++) {
-        const int64_t count =
+        const esp_half part = split == ESP_SPLIT_TRAIN ? half : ESP_BOTH_HALVES;
+        int64_t count =
             book->records ? (int64_t)book->splits.records[split].len : esp_generated_count(split);
-        for (int64_t i = 0; i < count; i++)
-            ESP_TRY(
-                ESP_WITH_ARENA(write_case, book, (esp_task){split, i}, (*written)++, writer, err));
+        ESP_TRY(esp_half_count(part, count, book->splits.path, &count, err));
+        for (int64_t i = 0; i < count; i++) {
+            const esp_task task = {split, esp_half_task(part, i)};
+            ESP_TRY(ESP_WITH_ARENA(write_case, book, task, (*written)++, writer, err));
+        }
     }
     return ESP_OK;
 }

@@ -20,6 +20,7 @@ esp_status esp_casebook_find(esp_casebook *book, esp_task task, size_t *id, esp_
 /* The case as it is played. */
 esp_status esp_casebook_get(const esp_casebook *book, size_t id, esp_arena *arena, esp_case *out,
                             esp_error *err);
-/* Writes every case in ATPO's layout, a line each, with its split if the book has splits. */
-esp_status esp_casebook_write(esp_casebook *book, esp_writer *writer, int64_t *written,
-                              esp_error *err);
+/* Writes every case in ATPO's layout, a line each, with its split if the book has splits. Of
+ * the train split, only the half. */
+esp_status esp_casebook_write(esp_casebook *book, esp_half half, esp_writer *writer,
+                              int64_t *written, esp_error *err);

@@ -151,7 +151,7 @@ static const esp_env_ops ops = {.size = sizeof ops,
 
 esp_status esp_dialogue_env_of(esp_env *env, esp_dialogue_env **out, esp_error *err) {
     *out = (esp_dialogue_env *)env;
-    if (env->ops == &ops) return ESP_OK;
+    if (env->ops->step == step) return ESP_OK; /* a half has a table of its own */
     return esp_fail(err, ESP_ERR_INPUT,
                     "%s has no cases; give --env dialogue:FILE or dialogue:" ESP_GENERATED,
                     env->spec);

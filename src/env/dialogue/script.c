@@ -2,6 +2,7 @@
 
 #include "env/dialogue/patient.h"
 #include "env/dialogue/reply.h"
+#include "env/half.h"
 #include "role/record.h"
 
 #include <inttypes.h>
@@ -164,5 +165,5 @@ esp_status esp_script_env(esp_arena *arena, esp_dialogue_env *dialogue, const ch
     *env = (script_env){
         {&ops, dialogue->base.spec, 1, .rules = {.whole_reply = true}}, dialogue, system};
     *out = &env->base;
-    return ESP_OK;
+    return esp_env_halve(arena, *out, dialogue->base.half, err);
 }

@@ -1,5 +1,6 @@
 #include "env/pddl/suite.h"
 
+#include "env/half.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -212,7 +213,7 @@ static esp_status load(esp_arena *scratch, loader *l, esp_error *err) {
 
 esp_status esp_pddl_open(esp_arena *arena, const esp_env_args *args, const char *wording,
                          pddl_suite *out, esp_error *err) {
-    *out = (pddl_suite){args->argument};
+    *out = (pddl_suite){args->argument, args->half};
     ESP_TRY(
         esp_agentboard_open(arena, args->agentboard, "pddl", ESP_SUBGOAL_WORDS, &out->board, err));
     loader l = {arena, .monitor = args->monitor, .wording = wording, .suite = out};
@@ -250,8 +251,14 @@ static esp_status endless_task(const pddl_suite *suite, esp_task task, esp_arena
     const pddl_folder *folder = parts.items[(size_t)task.index % parts.len];
     const size_t index = (size_t)task.index / parts.len;
     const pddl_tasks *given = &folder->splits[task.split];
-    *out = given->len ? given->items[index % given->len] : (pddl_task){folder, folder->path};
-    if (given->len) return ESP_OK;
+    if (given->len) { /* they recur, so each half must keep to its own */
+        const esp_half half = task.split == ESP_SPLIT_TRAIN ? suite->half : ESP_BOTH_HALVES;
+        int64_t count;
+        ESP_TRY(esp_half_count(half, (int64_t)given->len, folder->path, &count, err));
+        *out = given->items[esp_half_task(half, (int64_t)index % count)];
+        return ESP_OK;
+    }
+    *out = (pddl_task){folder, folder->path};
     return esp_pddl_generate(arena, &folder->domain, &folder->shapes, task.split, (int64_t)index,
                              &out->problem, err);
 }

@@ -25,6 +25,7 @@ typedef struct pddl_folder {
 /* Immutable once open. */
 typedef struct {
     const char *path;
+    esp_half half;
     ESP_VEC(pddl_folder *) folders;
     esp_agentboard board;
     pddl_tasks test;
