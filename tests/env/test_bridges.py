@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from support import harness, playing
 from support.bridges import PATIENT, QUICK_JAVA, install, make_game
+from support.mock_endpoint import completion, serve
 from support.playing import play, refusal
 
 pytestmark = playing.thorough("downloads the bridges' packages")
@@ -45,7 +46,8 @@ def test_gold_paths_reach_100_and_leave_no_jvm(science, tmp_path):
 COMPARISON = """
 import json, sys
 from espalier import Task
-from espalier.bridges.scienceworld import ScienceWorld, variations
+from espalier.bridges.scienceworld import ScienceWorld
+from espalier.bridges.scienceworld_tasks import variations
 held_out = [json.loads(line)["additional_info"] for line in open(sys.argv[1])]
 ours = ScienceWorld("all", "", held_out)
 theirs = ours.simulator
@@ -75,6 +77,72 @@ def test_splits_and_scores_are_the_package_s_own(science):
     tasks = harness.shared_data("agentboard/scienceworld.jsonl")
     path = {"PYTHONPATH": str(harness.ROOT / "python")}
     harness.run("-B", "-c", COMPARISON, tasks, program=science, env=path)
+
+
+SELECTION = """
+from espalier.bridges import scienceworld
+simulator = scienceworld.start_simulator()
+scienceworld.start_simulator = lambda: simulator
+def tasks(names="all", **settings):
+    return scienceworld.ScienceWorld(names, "", **settings).tasks
+def of(name, listed):
+    return [variation for kind, variation in listed if kind == name]
+usual, glider = tasks(), tasks(glider=True)
+assert [len(set(listed)) for listed in glider.values()] == [1284, 195, 211]
+assert [len(listed) for listed in glider.values()] == [1284, 195, 211]
+assert [len(dict(listed)) for listed in glider.values()] == [23, 24, 24]
+assert all(set(glider[split]) <= set(usual[split]) for split in usual)
+assert of("find-plant", glider["train"]) == list(range(120))
+assert of("find-plant", glider["test"]) == [278, 264, 277, 289, 248, 244, 281, 288, 274, 298]
+two = tasks("find-plant,power-component", glider=True)
+assert [len(listed) for listed in two.values()] == [128, 13, 15]
+assert of("find-plant", two["test"]) == of("find-plant", glider["test"])
+for whole in (usual, glider):
+    first, second = (tasks(glider=whole is glider, half=half) for half in (1, 2))
+    assert first | {"train": 0} == second | {"train": 0} == whole | {"train": 0}
+    for name in simulator.task_names:
+        lower, upper = of(name, first["train"]), of(name, second["train"])
+        assert lower + upper == of(name, whole["train"]) and len(lower) == len(upper)
+"""
+GLIDER = ["--scienceworld.protocol", "glider", "--scienceworld.workers", 1, *PATIENT]
+
+
+def test_glider_s_tasks_and_the_halves(science):
+    path = {"PYTHONPATH": str(harness.ROOT / "python")}
+    harness.run("-B", "-c", SELECTION, program=science, env=path)
+
+
+def test_a_science_half_is_the_upper_or_lower_variations(science, tmp_path):
+    spec, flags = "scienceworld:identify-life-stages-2", ["--split", "train", *GLIDER]
+    summary, episodes = playing.expert(spec, tmp_path, *flags, "--half", 2)
+    assert (summary["episodes"], summary["mean_of_kinds"]["score"]) == (2, pytest.approx(1))
+    goals = [play(spec, flags=[*flags, "--task", task])[0]["goal"] for task in (2, 3)]
+    assert [episode["goal"] for episode in episodes] == goals and len(set(goals)) == 2
+
+
+@pytest.mark.parametrize("glider", [False, True])
+def test_a_fatal_mistake_costs_the_score_only_for_glider(science, glider):
+    flags = ["--split", "train", *(GLIDER if glider else PATIENT)]
+    flags += ["--scienceworld.simplify", "teleportAction"]
+    lines = play("scienceworld:find-animal", "teleport to outside", "focus on air", flags=flags)
+    gained = lines[1]["reward"]
+    assert gained > 0 and column(lines, "reward") == [gained, -gained if glider else 0]
+    assert (lines[2]["done"], lines[2]["success"], lines[2]["progress"]) == (True, False, gained)
+
+
+def test_glider_s_cap_and_refusals(science, tmp_path):
+    flags = ["--split", "train", "--episodes", 1, *GLIDER]
+    with serve(lambda *_: completion("teleport to outside")) as server:
+        out = tmp_path / "out.jsonl"
+        model = ["--model", f"{server.url}#m", "--out", out]
+        harness.run("eval", "--env", "scienceworld:find-animal", *model, *flags)
+    (episode,) = harness.json_lines(out.read_text())
+    assert [turn.get("rejected") for turn in episode["turns"]] == [True] * 50
+    said = refusal("scienceworld:boil,mendelian-genetics-known-plant", flags=GLIDER)
+    assert "does not use mendelian-genetics-known-plant" in said
+    assert "leave one out" in refusal(
+        "scienceworld:all", flags=[*GLIDER, "--agentboard.tasks", "t"]
+    )
 
 
 @pytest.mark.parametrize("mode", ["compatible", "corrected"])

@@ -10,17 +10,12 @@ from itertools import zip_longest
 from typing import Any
 
 from espalier.bridges.common import Unscored, Walkthrough, version_of
+from espalier.bridges.scienceworld_tasks import GLIDER, chosen
 from espalier.env import SPLITS, Env, InputError, Opening, Step, Task
 
 AGENTBOARD_SIMPLIFICATIONS = "selfWateringFlowerPots,openContainers,openDoors,noElectricalAction"
 HELP = "check valid actions"
 REFUSALS = ("No known action matches that input.", "Unknown action.")
-
-
-def variations(total: int, split: str) -> range:
-    """The simulator's own splits, which it tells only once a task is loaded, and that is slow."""
-    edges = (0, total // 4 * 2, total // 4 * 3, total)
-    return range(*edges[SPLITS.index(split) :][:2])
 
 
 def start_simulator() -> Any:
@@ -44,15 +39,23 @@ class ScienceWorld(Env):
         simplify: str,
         labelled: Sequence[dict[str, Any]] | None = None,
         corrected: bool = False,
+        glider: bool = False,
+        half: int = 0,
     ) -> None:
         self.version = version_of("scienceworld", "scienceworld")
         self.simulator = start_simulator()
         self.server = self.simulator.server
-        self.simplify, self.corrected = simplify, corrected
+        self.simplify, self.corrected, self.glider = simplify, corrected, glider
         self.has_labels = labelled is not None
         known = self.simulator.task_names
-        names = known if argument == "all" else list(dict.fromkeys(argument.split(",")))
+        usable = [name for name in known if name in GLIDER or not glider]
+        names = usable if argument == "all" else list(dict.fromkeys(argument.split(",")))
         require("task", names, known)
+        if unused := [name for name in names if name not in usable]:
+            raise InputError(
+                f"GLIDER's protocol does not use {unused[0]}; leave that out, or"
+                " --scienceworld.protocol"
+            )
         easier = ["easy", *self.simulator.get_possible_simplifications()]
         require("simplification", [word for word in simplify.split(",") if word], easier)
         totals = {name: self.simulator.get_max_variations(name) for name in known}
@@ -62,7 +65,10 @@ class ScienceWorld(Env):
                 raise InputError(f"{name} has no variation {variation}; correct the task file")
         self.tasks = {}
         for split in SPLITS:  # the types take turns, so that a few episodes cover many
-            by_type = [[(name, v) for v in variations(totals[name], split)] for name in names]
+            by_type = [
+                [(name, v) for v in chosen(name, totals[name], split, glider, half)]
+                for name in names
+            ]
             mixed = (task for row in zip_longest(*by_type) for task in row)
             self.tasks[split] = [task for task in mixed if task and task not in held_out]
         if self.has_labels:
@@ -82,7 +88,7 @@ class ScienceWorld(Env):
     def reset(self, task: Task) -> Opening:
         self.task = self.tasks[task.split][task.index]
         self.agentboard = self.has_labels and task.split == "test"
-        self.walkthrough, self.score = Walkthrough([]), 0
+        self.walkthrough, self.best, self.earned = Walkthrough([]), 0, 0
         view = self.load(gold=False)
         rules = (
             "You do science experiments in a house. Give one command a turn, of these forms: "
@@ -107,11 +113,14 @@ class ScienceWorld(Env):
             # AgentBoard looks for the action among those that are valid after it.
             return Step(observation, valid=action in self.actions())
         score = round(100 * self.server.getScore())
-        if score < 0:  # the task can no longer be done; what was earned stays
-            return Unscored(observation, done=True, success=False)
-        gain, self.score = max(0, score - self.score), max(score, self.score)
+        # Rewards sum to the best score, or for GLIDER to the last one, of which a failure's is 0.
+        self.best = max(score, self.best)
+        earned = max(score, 0) if self.glider else self.best
+        reward, self.earned = (earned - self.earned) / 100, earned
+        if score < 0:  # the task can no longer be done
+            return Unscored(observation, reward, done=True, success=False)
         done = score == 100 or self.server.getCompleted()
-        return Step(observation, gain / 100, done, score == 100, self.score / 100, valid=valid)
+        return Step(observation, reward, done, score == 100, self.best / 100, valid=valid)
 
     def actions(self) -> list[str]:
         listed = self.simulator.get_valid_action_object_combinations_with_templates()

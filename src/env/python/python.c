@@ -10,11 +10,13 @@
     "greeting = json.loads(sys.stdin.buffer.readline()); "                                         \
     "exec(greeting[\"sources\"][\"espalier/boot.py\"]); boot(**greeting)"
 
-enum { GAME_TURNS = 100 };
+enum { GAME_TURNS = 100, GLIDER_TURNS = 50 };
+enum { PROTOCOL_SIMULATOR, PROTOCOL_GLIDER };
 
 typedef struct {
     int64_t workers;
     const char *interpreter, *simplify;
+    int protocol;
     bool echo;
 } python_config;
 
@@ -41,11 +43,19 @@ static const esp_option scienceworld_options[] = {
     INTERPRETER,
     {FIELD(simplify), .initial = "", .value = "LIST", .inherited = true,
      .help = "ScienceWorld's simplifications, such as easy or openDoors,teleportAction."},
+    {FIELD(protocol), .initial = "simulator", .choices = "simulator|glider",
+     .help = "The tasks and the scoring: all of the simulator's variations and the best score, or "
+             "GLIDER's selection, 50 turns and the final score."},
 };
 
-static void put_settings(esp_buf *b, const python_config *config, const esp_agentboard *board) {
+static void put_settings(esp_buf *b, const esp_env_args *args, const esp_agentboard *board) {
+    const python_config *config = args->config;
     esp_put_open(b, "settings", '{');
-    if (config->simplify) esp_put_text(b, "simplify", config->simplify);
+    if (config->simplify) { /* only ScienceWorld's is set */
+        esp_put_text(b, "simplify", config->simplify);
+        esp_put_bool(b, "glider", config->protocol == PROTOCOL_GLIDER);
+        esp_put_int(b, "half", args->half);
+    }
     if (board) {
         esp_put_bool(b, "corrected", board->corrected);
         esp_put_open(b, "labelled", '[');
@@ -68,7 +78,7 @@ static esp_status write_greeting(esp_arena *arena, const char *kind, const esp_e
     esp_put_close(&b, '}');
     esp_put_text(&b, "kind", kind);
     esp_put_text(&b, "argument", args->argument);
-    put_settings(&b, args->config, board);
+    put_settings(&b, args, board);
     esp_buf_text(&b, "}\n");
     return esp_buf_finish(&b, out, err);
 }
@@ -161,13 +171,19 @@ static esp_status select_science_tasks(esp_arena *arena, const char *names, esp_
 
 static esp_status open_scienceworld(esp_arena *arena, const esp_env_args *args, esp_env **out,
                                     esp_error *err) {
+    const bool glider = ((const python_config *)args->config)->protocol == PROTOCOL_GLIDER;
+    if (glider && args->agentboard && args->agentboard->tasks)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "--scienceworld.protocol glider and --agentboard.tasks each choose the "
+                        "test tasks and their scoring; leave one out");
     esp_agentboard *board;
     ESP_ALLOC(arena, board, 1);
     ESP_TRY(esp_agentboard_open(arena, args->agentboard, "scienceworld", ESP_SUBGOAL_REGEX, board,
                                 err));
     ESP_TRY(select_science_tasks(arena, args->argument, board, err));
     const esp_worker_env_config worker = {.board = board->records ? board : NULL};
-    return launch(arena, "scienceworld", args, worker, GAME_TURNS, out, err);
+    return launch(arena, "scienceworld", args, worker, glider ? GLIDER_TURNS : GAME_TURNS, out,
+                  err);
 }
 
 const esp_env_kind esp_env_python = {
@@ -186,6 +202,7 @@ const esp_env_kind esp_env_scienceworld = {
     .options = GROUP("scienceworld", scienceworld_options),
     .open = open_scienceworld,
     .needs = "Java 8 or newer, and `espalier install scienceworld`.",
+    .halves_itself = true,
 };
 
 const esp_env_kind esp_env_jericho = {
