@@ -1,3 +1,4 @@
+#include "agent/transcript.h"
 #include "cli/cli.h"
 #include "role/create.h"
 
@@ -22,6 +23,7 @@ static const esp_option_group group = ESP_GROUP("New model", NULL, init_config, 
 typedef struct {
     esp_arena *arena;
     const esp_monitor *monitor;
+    esp_levels levels;
     ESP_VEC(esp_str) texts;
 } corpus;
 
@@ -43,6 +45,29 @@ static esp_status add_strings(corpus *c, json_object *value, esp_error *err) {
     return add_text(c, esp_json_str(value), err);
 }
 
+static esp_status add_episode(void *context, const esp_episode *e, esp_error *err) {
+    ESP_TRY(add_text(context, e->system, err));
+    ESP_TRY(add_text(context, e->goal, err));
+    for (size_t i = 0; i < e->turns.len; i++) {
+        ESP_TRY(add_text(context, e->turns.items[i].observation, err));
+        ESP_TRY(add_text(context, e->turns.items[i].reply, err));
+    }
+    return add_text(context, e->observation, err);
+}
+
+/* A planner and an executor read words that a cut episode's record lacks. */
+static esp_status add_levels(esp_arena *scratch, corpus *c, json_object *record, esp_error *err) {
+    esp_episode e, view;
+    if (!esp_is_episode(record) || !esp_json_len(esp_json_get(record, "subtasks"))) return ESP_OK;
+    ESP_TRY(esp_episode_read(scratch, record, &e, err));
+    for (size_t i = 0; i < e.legs.len; i++) {
+        ESP_TRY(esp_executor_view(&c->levels, &e, i, scratch, &view, err));
+        ESP_TRY(add_episode(c, &view, err));
+    }
+    ESP_TRY(esp_planner_view(&c->levels, &e, scratch, &view, err));
+    return add_episode(c, &view, err);
+}
+
 static esp_status add_file(esp_arena *scratch, corpus *c, const char *path, esp_error *err) {
     if (!esp_str_ends(esp_cstr(path), ESP_STR(".jsonl")) &&
         !esp_str_ends(esp_cstr(path), ESP_STR(".parquet"))) {
@@ -59,19 +84,10 @@ static esp_status add_file(esp_arena *scratch, corpus *c, const char *path, esp_
         json_object *record;
         ESP_TRY(esp_records_get(records, i, scratch, &record, err));
         ESP_TRY(add_strings(c, record, err));
+        ESP_TRY(esp_records_blame(records, i, add_levels(scratch, c, record, err), err));
         esp_arena_clear(scratch);
     }
     return ESP_OK;
-}
-
-static esp_status add_episode(void *context, const esp_episode *e, esp_error *err) {
-    ESP_TRY(add_text(context, e->system, err));
-    ESP_TRY(add_text(context, e->goal, err));
-    for (size_t i = 0; i < e->turns.len; i++) {
-        ESP_TRY(add_text(context, e->turns.items[i].observation, err));
-        ESP_TRY(add_text(context, e->turns.items[i].reply, err));
-    }
-    return add_text(context, e->observation, err);
 }
 
 static esp_status add_opening(esp_arena *scratch, corpus *c, esp_env *env, int64_t task,
@@ -118,7 +134,9 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (esp_exists(config->out)) ESP_TRY(esp_folder_list(call->arena, config->out, &existing, err));
     if (existing.len)
         return esp_fail(err, ESP_ERR_INPUT, "%s exists already; choose another --out", config->out);
-    corpus c = {call->arena, call->monitor};
+    corpus c = {call->arena,
+                call->monitor,
+                {CLI_CONFIG(call, esp_planner_options), CLI_CONFIG(call, esp_executor_options)}};
     if (config->data) ESP_TRY(ESP_WITH_ARENA(add_file, &c, config->data, err));
     if (env) ESP_TRY(add_env(call, &c, env, err));
     if (!c.texts.len)
@@ -148,7 +166,7 @@ const cli_command cli_init = {
     .usage = "(--env E | --data FILE) --out DIR",
     .summary = "Makes a new small model and its tokenizer.",
     .options = (const esp_option_group *const[]){&group, &esp_shape_options, &esp_agent_options,
-                                                 &esp_machine_options, NULL},
+                                                 CLI_LEVEL_OPTIONS, &esp_machine_options, NULL},
     .takes_env = true,
     .out_suffix = "",
     .run = run,

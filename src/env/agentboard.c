@@ -1,7 +1,6 @@
 #include "env/agentboard.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include "base/regex.h"
 
 #define FIELD(f) ESP_FIELD(esp_agentboard_config, f)
 static const esp_option options[] = {
@@ -21,22 +20,6 @@ struct esp_subgoal {
     esp_str pattern;
     pcre2_code *regex;
 };
-
-static void release_regex(void *regex) { pcre2_code_free(regex); }
-
-/* As Python's re reads a str: Unicode classes, and only \n ends a line. */
-static esp_status compile(esp_arena *arena, esp_str source, pcre2_code **out, esp_error *err) {
-    int code;
-    size_t at;
-    *out = pcre2_compile((PCRE2_SPTR)source.ptr, source.len,
-                         PCRE2_UTF | PCRE2_UCP | PCRE2_MATCH_INVALID_UTF, &code, &at, NULL);
-    if (*out) return esp_arena_defer(arena, release_regex, *out, err);
-    PCRE2_UCHAR reason[256];
-    pcre2_get_error_message(code, reason, sizeof reason);
-    return esp_fail(err, ESP_ERR_INPUT,
-                    "the sub-goal \"%.*s\" is no regular expression: %s at byte %zu",
-                    ESP_STR_BRIEF(source), (const char *)reason, at + 1);
-}
 
 /* Keeps letters, digits and white space. Bytes beyond ASCII count as letters. */
 static esp_status words_of(esp_arena *arena, esp_str text, esp_str *out, esp_error *err) {
@@ -66,7 +49,11 @@ esp_status esp_subgoals_add(esp_subgoals *goals, esp_arena *arena, size_t positi
     ESP_ALLOC(arena, goal, 1);
     *goal = (struct esp_subgoal){position, {esp_strdup(arena, pattern), pattern.len}};
     ESP_NEED(goal->pattern.ptr);
-    if (goals->kind == ESP_SUBGOAL_REGEX) ESP_TRY(compile(arena, goal->pattern, &goal->regex, err));
+    /* As Python's re reads a str: only \n ends a line. */
+    if (goals->kind == ESP_SUBGOAL_REGEX)
+        ESP_TRY_AT(
+            esp_regex_compile(arena, goal->pattern, PCRE2_MATCH_INVALID_UTF, &goal->regex, err),
+            err, "sub-goal %zu", position + 1);
     if (goals->kind == ESP_SUBGOAL_WORDS) ESP_TRY(words_of(arena, pattern, &goal->pattern, err));
     ESP_PUSH(arena, goals->list, goal);
     return ESP_OK;

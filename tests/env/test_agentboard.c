@@ -155,7 +155,7 @@ TEST(a_bad_task_is_reported_with_its_line) {
         {"\"subgoals\": null", "needs \"subgoals\""},
         {"\"subgoals\": []", "needs \"subgoals\""},
         {"\"subgoals\": [\"a\", 2]", "item 2 of \"subgoals\""},
-        {"\"subgoals\": [\"(a\"]", "\"(a\" is no regular expression"},
+        {"\"subgoals\": [\"(a\"]", "bad regular expression \"(a\""},
         {"\"subgoals_1\": 1", "needs \"subgoals_1\""},
         {"", "bad JSON"},
     };

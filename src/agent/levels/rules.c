@@ -1,5 +1,7 @@
 #include "agent/levels/rules.h"
 
+#include "base/json.h"
+
 enum { RULES_VERSION = 1, LONGEST_NAME = 4096 };
 
 typedef struct {
@@ -56,7 +58,7 @@ const char *esp_rules_for(esp_str env) {
 
 static esp_status add_rule(esp_arena *arena, esp_str match, esp_rule rule, esp_rules *out,
                            esp_error *err) {
-    ESP_TRY(esp_pattern_compile(arena, match.ptr ? match : ESP_STR(""), &rule.match, err));
+    ESP_TRY(esp_regex_compile(arena, match, PCRE2_MULTILINE | PCRE2_CASELESS, &rule.match, err));
     ESP_PUSH(arena, out->list, rule);
     return ESP_OK;
 }
@@ -113,7 +115,7 @@ static esp_status apply(const esp_rule *rule, esp_str step, esp_arena *arena, es
     PCRE2_UCHAR text[LONGEST_NAME];
     size_t len = sizeof text;
     const int found = pcre2_substitute(
-        rule->match.regex, (PCRE2_SPTR)step.ptr, step.len, 0,
+        rule->match, (PCRE2_SPTR)step.ptr, step.len, 0,
         PCRE2_ANCHORED | PCRE2_SUBSTITUTE_REPLACEMENT_ONLY | PCRE2_SUBSTITUTE_UNSET_EMPTY, NULL,
         NULL, (PCRE2_SPTR)rule->subtask.ptr, rule->subtask.len, text, &len);
     if (found < 0) {

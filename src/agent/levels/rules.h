@@ -2,10 +2,10 @@
 #pragma once
 
 #include "agent/episode.h"
-#include "text/tokenizer/pattern.h"
+#include "base/regex.h"
 
 typedef struct {
-    esp_pattern match; /* from the start of the command, after which the reply is on a new line */
+    pcre2_code *match; /* from the start of the command, after which the reply is on a new line */
     bool progress;     /* the command must also bring the episode further than it has been */
     esp_str subtask;   /* its name, with $1 for the first group */
 } esp_rule;

@@ -70,24 +70,11 @@ static esp_status translate(esp_arena *arena, esp_str regex, esp_str *out, esp_e
     return esp_buf_finish(&b, out, err);
 }
 
-static void release_code(void *code) { pcre2_code_free(code); }
-
 esp_status esp_pattern_compile(esp_arena *arena, esp_str regex, esp_pattern *out, esp_error *err) {
     esp_str source;
     ESP_TRY(translate(arena, regex, &source, err));
-    int problem;
-    PCRE2_SIZE offset;
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)source.ptr, source.len, PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE,
-                      &problem, &offset, NULL);
-    if (!code) {
-        ESP_NEED(problem != PCRE2_ERROR_HEAP_FAILED);
-        PCRE2_UCHAR reason[128];
-        pcre2_get_error_message(problem, reason, sizeof reason);
-        return esp_fail(err, ESP_ERR_INPUT, "bad regular expression \"%.*s\": %s",
-                        ESP_STR_BRIEF(regex), (const char *)reason);
-    }
-    ESP_TRY(esp_arena_defer(arena, release_code, code, err));
+    pcre2_code *code;
+    ESP_TRY(esp_regex_compile(arena, source, PCRE2_MULTILINE, &code, err));
     *out = (esp_pattern){.regex = code, .has_jit = !pcre2_jit_compile(code, PCRE2_JIT_COMPLETE)};
     return ESP_OK;
 }

@@ -3,8 +3,7 @@
 
 #include "base/json.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include "base/regex.h"
 
 typedef struct {
     esp_str literal; /* if there is no regex */
