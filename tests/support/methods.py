@@ -3,7 +3,7 @@
 import functools
 import random
 
-from support import harness
+from support import harness, levels
 
 WORDS = ["go", "to", "the", "red", "ball", "turn", "left", "drop", "a", "grey", "key"]
 TEXTS = [{"text": " ".join(WORDS[i:])} for i in range(7)]
@@ -27,6 +27,9 @@ METHODS = {
     "ppo": [*PLAY, "--ppo.gae", "token", "--max-turns", 1],
     "treepo": [*PLAY, *TREES],
     "atpo": [*PLAY, *TREES, "--tree.candidates", 3, "--atpo.threshold", 0.05],
+    "glider-bc": levels.EPISODES,
+    "glider": levels.EPISODES,
+    "glider-online": [*PLAY[:-2], "--online.episodes", 3],
 }
 
 
@@ -97,4 +100,7 @@ def flags(method, model, folder):
         row = [*row, *thinking(model)]
     if method in ("ppo", "atpo"):
         row = [*row, *judging(model)]
+    if method == "glider-online":
+        row = [*row, "--data", levels.data(folder)]
+        model = levels.appraised(model)
     return ["train", "--method", method, "--model", model, "--batch-size", 5, *row]

@@ -10,11 +10,11 @@ import subprocess
 import time
 
 import pytest
-from support import harness, methods
+from support import harness, levels, methods
 
 RL_METHODS = ["grpo", "dr-grpo", "dapo", "gspo", "rloo", "reinforce", "gigpo"]
 CRITICS = ["ppo", "treepo", "atpo"]
-METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore", *CRITICS]
+METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore", *CRITICS, "glider-bc", "glider", "glider-online"]
 PAIRS = [
     {"prompt": f"go to the {colour} ball", "chosen": " turn left", "rejected": " drop"}
     for colour in ("red", "green", "blue", "grey", "purple")
@@ -29,6 +29,25 @@ def flags_of(tiny, demonstrations, tmp_path):
             return [*common, "--data", demonstrations, "--lora-rank", 0, "--warmup", 4]
         if method == "dpo":
             return [*common, "--data", harness.write_records(tmp_path / "pairs.jsonl", PAIRS)]
+        if method.startswith("glider"):
+            common += [
+                "--model",
+                levels.appraised(tiny),
+                "--data",
+                levels.data(tmp_path),
+                "--updates",
+                2,
+            ]
+            online = [
+                *harness.worker(),
+                "--max-new-tokens",
+                12,
+                "--online.replay",
+                2,
+                "--online.updates",
+                2,
+            ]
+            return common + online * (method == "glider-online")
         sampling = ["--group-size", 3, "--max-new-tokens", 4, "--temperature", 0.6]
         tuning = ["--kl", 0.1, "--updates", 2, "--lora-rank", 0 if method == "gigpo" else 4]
         if method == "ttexplore":
@@ -50,7 +69,13 @@ def outcome(run):
         {key: value for key, value in line.items() if "seconds" not in key}
         for line in harness.metrics(run)
     ]
-    others = sorted([*run.glob("critic/*.safetensors"), *run.glob("trees.jsonl")])
+    others = sorted(
+        [
+            *run.glob("critic/*.safetensors"),
+            *run.glob("trees.jsonl"),
+            *run.glob("heads.safetensors"),
+        ]
+    )
     others = [path.read_bytes() for path in others]
     return weights.read_bytes(), (run / "episodes.jsonl").read_text(), figures, others
 
@@ -66,7 +91,9 @@ def test_pitfall_9_three_steps_and_three_more_equal_six(method, flags_of, tmp_pa
     lines = harness.metrics(whole)
     assert [line["step"] for line in lines] == [1, 2, 3, 4, 5, 6]
     needed = ["loss", "grad_norm", "seconds"]
-    needed += ["reward", "kl", "tokens_sampled"] * (method not in ("sft", "dpo"))
+    needed += ["reward", "kl", "tokens_sampled"] * (
+        method not in ("sft", "dpo") and "glider" not in method
+    )
     assert all(math.isfinite(line[key]) for line in lines for key in needed)
 
 
