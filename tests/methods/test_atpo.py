@@ -347,7 +347,7 @@ def test_the_full_size_recipe_runs_at_a_tiny_size(asker, tmp_path):
 def test_the_recipe_s_template_renders_qwen_s_format_and_keeps_thoughts(smollm2):
     tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(smollm2)
     chat = [{"role": "system", "content": "Ask."}, {"role": "user", "content": "Hi"}]
-    chat += [{"role": "assistant", "content": "<think>so</think>Question: a?"}] + chat[1:]
+    chat += [{"role": "assistant", "content": "<think>so</think>Question: a?"}, chat[1]]
     template = harness.ROOT / "recipes" / "chatml.jinja"
     (ours,) = harness.score(smollm2, [{"messages": chat}], "--chat-template", template)
     assert tokenizer.decode(ours["ids"]) == tokenizer.apply_chat_template(chat, tokenize=False)
