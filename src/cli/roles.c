@@ -217,12 +217,11 @@ static esp_status cast_executor(casting *c, esp_error *err) {
     return ESP_OK;
 }
 
-/* Unless the variables speak of it. Whoever reads them refuses those that are no object. */
+/* Unless the variables speak of it. */
 static esp_status turn_thinking_off(esp_arena *arena, const char **variables, esp_error *err) {
     json_object *object;
-    ESP_TRY(esp_json_parse(arena, esp_cstr(*variables ? *variables : "{}"), &object, err));
-    if (!json_object_is_type(object, json_type_object) || esp_json_get(object, "enable_thinking"))
-        return ESP_OK;
+    ESP_TRY(esp_voice_variables(arena, *variables ? *variables : "{}", &object, err));
+    if (esp_json_get(object, "enable_thinking")) return ESP_OK;
     ESP_NEED(!json_object_object_add(object, "enable_thinking", json_object_new_boolean(false)));
     ESP_NEED(*variables = json_object_to_json_string(object));
     return ESP_OK;
@@ -232,8 +231,7 @@ static esp_status turn_thinking_off(esp_arena *arena, const char **variables, es
 static esp_status choose_patient(const cli_call *call, esp_lm_config *c, esp_error *err) {
     const esp_lm_config *actor = model_of(call, ESP_ACTOR);
     esp_source base;
-    ESP_TRY_AT(turn_thinking_off(call->arena, &c->chat_template_kwargs, err), err,
-               "--patient.chat-template-kwargs");
+    ESP_TRY(turn_thinking_off(call->arena, &c->chat_template_kwargs, err));
     if (c->model) return ESP_OK;
     if (!actor || !actor->model || esp_is_endpoint(actor->model))
         return esp_fail(err, ESP_ERR_INPUT, "its adapter needs a base; give --patient.model");

@@ -160,15 +160,15 @@ static esp_status find_file(esp_arena *arena, const char *given, const char *nam
                     given, name, name);
 }
 
-esp_status esp_agentboard_open(esp_arena *arena, const esp_agentboard_config *config,
-                               const char *name, esp_subgoal_kind kind, esp_agentboard *out,
-                               esp_error *err) {
+esp_status esp_agentboard_open(esp_arena *arena, const esp_env_args *args, const char *name,
+                               esp_subgoal_kind kind, esp_agentboard *out, esp_error *err) {
+    const esp_agentboard_config *config = args->agentboard;
     *out = (esp_agentboard){.corrected = config && config->mode == ESP_AGENTBOARD_CORRECTED};
     if (!config || !config->tasks) return ESP_OK;
     const char *path;
     esp_records *records;
     ESP_TRY(find_file(arena, config->tasks, name, &path, err));
-    ESP_TRY(esp_records_open(arena, path, NULL, &records, err));
+    ESP_TRY(esp_records_open(arena, path, args->monitor, &records, err));
     out->records = records;
     for (size_t i = 0; i < esp_records_count(records); i++) {
         json_object *record;

@@ -40,7 +40,6 @@ typedef struct {
     bool corrected;
 } esp_agentboard;
 
-/* Reads the tasks of the benchmark `name` if --agentboard.tasks is given; `config` may be NULL. */
-esp_status esp_agentboard_open(esp_arena *arena, const esp_agentboard_config *config,
-                               const char *name, esp_subgoal_kind kind, esp_agentboard *out,
-                               esp_error *err);
+/* Reads the tasks of the benchmark `name` if --agentboard.tasks is given. */
+esp_status esp_agentboard_open(esp_arena *arena, const esp_env_args *args, const char *name,
+                               esp_subgoal_kind kind, esp_agentboard *out, esp_error *err);

@@ -7,6 +7,11 @@ const char *esp_split_name(esp_split split) {
     return names[split];
 }
 
+static int64_t turn_cap(const esp_options *options) {
+    const esp_setting *setting = options ? esp_options_find(options, ESP_STR("max_turns")) : NULL;
+    return setting ? *(const int64_t *)setting->field : 0;
+}
+
 esp_status esp_env_open(esp_arena *arena, const esp_env_kind *const *kinds, const char *spec,
                         const esp_options *options, double timeout, const esp_monitor *monitor,
                         esp_env **out, esp_error *err) {
@@ -26,7 +31,8 @@ esp_status esp_env_open(esp_arena *arena, const esp_env_kind *const *kinds, cons
                              monitor,
                              .kinds = kinds,
                              .options = options,
-                             .half = esp_half_chosen(options)};
+                             .half = esp_half_chosen(options),
+                             .max_turns = turn_cap(options)};
         if (options) args.agentboard = esp_options_get(options, &esp_agentboard_options);
         if (kind->options) args.config = esp_options_get(options, kind->options);
         ESP_TRY(kind->open(arena, &args, out, err));

@@ -123,6 +123,7 @@ typedef struct {
     const struct esp_env_kind *const *kinds; /* these two are for opening others */
     const esp_options *options;
     esp_half half;
+    int64_t max_turns; /* the agent's cap, or 0 */
 } esp_env_args;
 
 typedef struct esp_env_kind {

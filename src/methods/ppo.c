@@ -25,9 +25,6 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
     p->gamma = ((esp_discount_config *)esp_options_get(t->options, &esp_discount_options))->gamma;
     ESP_TRY(esp_pg_init(t, &p->pg, err));
     p->pg.ungrouped = true;
-    if (p->pg.config->resample_rounds && p->pg.config->group_size < 2)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "--resample-rounds would discard every group of one; leave it out");
     esp_critic_config *critic = esp_options_get(t->options, &esp_critic_options);
     if (p->config->gae == ESP_GAE_TOKEN) {
         if (critic->positions > 1)

@@ -164,7 +164,7 @@ static esp_status play_subtasks(esp_pg *pg, esp_arena *arena, esp_episode *episo
     for (size_t i = 0; i < controls.len; i++) {
         controls.items[i]->labels.strategy = ESP_STR("control");
         esp_tally_add(&x->controls, controls.items[i]);
-        esp_episode_write(controls.items[i], t->agent.env->spec, t->step + 1, &t->episodes);
+        esp_trainer_log_episode(t, controls.items[i]);
     }
     return ESP_OK;
 }

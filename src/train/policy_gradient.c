@@ -47,6 +47,9 @@ esp_status esp_pg_init(esp_trainer *t, esp_pg *pg, esp_error *err) {
     t->mini_batches = pg->config->mini_batches;
     if (pg->config->dual_clip > 0 && pg->config->dual_clip <= 1)
         return esp_fail(err, ESP_ERR_INPUT, "--dual-clip must be above 1, or 0 for none");
+    if (pg->config->resample_rounds && pg->config->group_size < 2)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "--resample-rounds would discard every group of one; leave it out");
     if (esp_trainer_role(t)->sampling.temperature == 0)
         esp_warn(t->monitor, "at --%stemperature 0 a task's episodes are alike, and teach nothing",
                  t->agent.traced == ESP_ACTOR ? "" : "thinker.");
@@ -92,8 +95,7 @@ static esp_status take_group(harvest *h, const esp_episode *episodes, size_t roo
     ESP_ALLOC(arena, group.returns, c->group_size);
     for (const esp_episode *e = episodes; e < episodes + c->group_size; e++) {
         esp_tally_add(&h->pg->tally, e);
-        esp_episode_write(e, h->trainer->agent.env->spec, h->trainer->step + 1,
-                          &h->trainer->episodes);
+        esp_trainer_log_episode(h->trainer, e);
         if (e->end == ESP_END_FAILED) continue;
         const double reward = h->pg->reward ? h->pg->reward(h->pg, e) : e->reward;
         h->reward += reward;

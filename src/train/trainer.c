@@ -169,7 +169,6 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     esp_buf line = {batch->arena}, detail = {batch->arena}, validation = {batch->arena};
     put_metrics(&line, NULL, t->step, batch);
     esp_buf_char(&line, '\n');
-    if ((t->step - 1) % t->config->episodes_every) t->episodes.len = t->trees.len = 0;
     ESP_TRY(esp_run_log(t->run, ESP_LOG_EPISODES, &t->episodes, err));
     if (t->logs_trees) ESP_TRY(esp_run_log(t->run, ESP_LOG_TREES, &t->trees, err));
     ESP_TRY(esp_run_log(t->run, ESP_LOG_METRICS, &line, err));

@@ -81,8 +81,8 @@ typedef struct {
 
 /* What one of those is to learn in a step: a sealed and weighed batch, with the step's tasks. */
 typedef struct {
-    const char *name;      /* of its loss in the log */
-    const char *rate_flag; /* for messages */
+    const char *name; /* of its loss in the log */
+    size_t group;     /* that has its model's weights */
     esp_policy policy;
     esp_batch *batch;
     esp_loss_fn *loss;
@@ -140,6 +140,16 @@ static inline bool esp_trainer_plays(const esp_trainer *t) { return t->agent.env
 
 static inline bool esp_group_learns(const esp_trainer *t, const esp_group *group) {
     return t->step >= group->idle_steps;
+}
+
+/* Whether the step under way is one whose episodes and trees are logged. */
+static inline bool esp_trainer_logs_play(const esp_trainer *t) {
+    return t->step % t->config->episodes_every == 0;
+}
+
+static inline void esp_trainer_log_episode(esp_trainer *t, const esp_episode *e) {
+    if (esp_trainer_logs_play(t))
+        esp_episode_write(e, t->agent.env->spec, t->step + 1, &t->episodes);
 }
 
 /* The run's length. Under --sampled-tokens it is a forecast, until they are used up. */

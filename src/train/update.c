@@ -38,7 +38,7 @@ static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part, e
         return esp_fail(err, ESP_ERR_NUMERIC,
                         "the %s of step %" PRId64 " is not finite; the checkpoints are unharmed. "
                         "Start again with a lower %s, or check the model's weights",
-                        lesson->name, t->step + 1, lesson->rate_flag);
+                        lesson->name, t->step + 1, t->groups.items[lesson->group].rate_flag);
     *esp_batch_metric(log, lesson->name) += loss / (double)esp_batch_parts(log);
     return ESP_OK;
 }
@@ -76,8 +76,8 @@ static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err
 static esp_status update(esp_trainer *t, esp_batch *batch, size_t part, esp_importance *importance,
                          esp_error *err) {
     /* First, while the room still has the activations that sampling left. */
-    const esp_lesson own = {"loss", "--lr",         t->lm->policy,
-                            batch,  corrected_loss, &(objective){t, importance}};
+    const esp_lesson own = {
+        "loss", 0, t->lm->policy, batch, corrected_loss, &(objective){t, importance}};
     ESP_TRY(study(t, &own, part, batch, err));
     for (size_t i = 0; i < t->lessons.len; i++)
         ESP_TRY(study(t, &t->lessons.items[i], part, batch, err));

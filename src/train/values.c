@@ -85,6 +85,7 @@ esp_status esp_values_open(esp_trainer *t, esp_values *out, esp_error *err) {
         esp_options_get(t->options, &esp_critic_optimizer_options);
     out->head_optimizer = *optimizer;
     if (c->head_lr > 0) out->head_optimizer.lr = c->head_lr;
+    out->group = t->groups.len;
     ESP_TRY(esp_trainer_add_model(t, "critic", out->critic.lm, optimizer, "--critic.lr", err));
     return esp_trainer_add_group(t, "critic_head", &out->critic.lm->policy.head->params,
                                  &out->head_optimizer,
@@ -160,9 +161,9 @@ static void report(const esp_values *v) {
 esp_status esp_values_teach(esp_trainer *t, esp_values *v, esp_error *err) {
     esp_values_weigh(v);
     report(v);
-    ESP_PUSH(t->arena, t->lessons,
-             (esp_lesson){"value_loss", "--critic.lr", v->critic.lm->policy, &v->batch,
-                          esp_values_loss, v});
+    ESP_PUSH(
+        t->arena, t->lessons,
+        (esp_lesson){"value_loss", v->group, v->critic.lm->policy, &v->batch, esp_values_loss, v});
     return ESP_OK;
 }
 

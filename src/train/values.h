@@ -25,6 +25,7 @@ extern const esp_option_group esp_critic_options, esp_solo_options, esp_critic_t
 typedef struct {
     const esp_critic_config *config;
     esp_critic critic;
+    size_t group; /* the trainer's, for the critic's model */
     esp_optimizer_config head_optimizer;
     /* The step's states, numbered by task like the actor's batch. Its `value_old` are the outputs
      * before the step. The method sets each `target`, and each `weight` in any unit. */

@@ -8,11 +8,13 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are the names that it declares
 #define EACH_NODE(forest, tree, node)                                                              \
     for (const esp_turn_tree *tree = (forest)->trees; tree < (forest)->trees + (forest)->count;    \
          tree++)                                                                                   \
         for (esp_turn_node *const *at_ = tree->nodes.items, *node;                                 \
              at_ < tree->nodes.items + tree->nodes.len && (node = *at_); at_++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static test_rig *start(const char *flags) {
     test_rig *r = test_rig_start(

@@ -113,7 +113,8 @@ TEST(an_expression_that_backtracks_without_end_is_an_error) {
 
 static esp_status open_path(const char *path, const char *name, esp_agentboard *out) {
     const esp_agentboard_config config = {path, ESP_AGENTBOARD_CORRECTED};
-    return esp_agentboard_open(test_arena, &config, name, ESP_SUBGOAL_REGEX, out, &test_err);
+    return esp_agentboard_open(test_arena, &(esp_env_args){.agentboard = &config}, name,
+                               ESP_SUBGOAL_REGEX, out, &test_err);
 }
 
 #define TASK                                                                                       \
@@ -122,7 +123,8 @@ static esp_status open_path(const char *path, const char *name, esp_agentboard *
 
 TEST(tasks_come_from_a_file_or_from_either_kind_of_folder) {
     esp_agentboard board;
-    assert_ok(esp_agentboard_open(test_arena, NULL, "toy", ESP_SUBGOAL_REGEX, &board, &test_err));
+    assert_ok(esp_agentboard_open(test_arena, &(esp_env_args){0}, "toy", ESP_SUBGOAL_REGEX, &board,
+                                  &test_err));
     assert_true(!board.records && !board.corrected);
     assert_ok(esp_folder_make(test_path("data/toy"), &test_err));
     assert_fails(open_path(test_path("data"), "toy", &board), ESP_ERR_INPUT,
@@ -181,8 +183,8 @@ TEST(agentboards_own_files_are_read) {
     const esp_agentboard_config config = {test_data("agentboard")};
     for (size_t i = 0; i < ESP_COUNT(files); i++) {
         esp_agentboard board;
-        assert_ok(esp_agentboard_open(test_arena, &config, files[i].name, files[i].kind, &board,
-                                      &test_err));
+        assert_ok(esp_agentboard_open(test_arena, &(esp_env_args){.agentboard = &config},
+                                      files[i].name, files[i].kind, &board, &test_err));
         assert_int_equal(board.tasks.len, files[i].tasks);
     }
 }

@@ -270,8 +270,12 @@ def test_settings_that_teach_nothing_are_named(method, flags, status, words, ask
     assert words in train(tmp_path / "run", asker, *flags, method=method, status=status).stderr
 
 
-def test_a_forfeit_is_an_ending(asker, tmp_path):
-    train(tmp_path / "run", asker, "--critic.bootstrap", "--max-context", 48, "--steps", 1)
+@pytest.mark.parametrize(
+    "env", ["dialogue:generated", "mix:dialogue:generated + dialogue:generated"]
+)
+def test_a_forfeit_is_an_ending(env, asker, tmp_path):
+    flags = ["--env", env, "--critic.bootstrap", "--max-context", 48, "--steps", 1]
+    train(tmp_path / "run", asker, *flags)
     ends = [
         n for t in trees(tmp_path / "run") for n in t["nodes"] if n.get("end") == "context_full"
     ]

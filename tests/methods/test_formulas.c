@@ -40,6 +40,7 @@ static rig *start(const esp_method *method, const char *flags) {
     *r = (rig){method, .batch = {test_arena}};
     r->trainer =
         (esp_trainer){test_arena, options, .agent.actor.sampling = {1, .max_new_tokens = 8}};
+    r->trainer.agent.strategy = test_alloc(1, sizeof(esp_strategy));
     if (method->start) assert_ok(method->start(&r->trainer, &r->state, &test_err));
     return r;
 }

@@ -322,8 +322,7 @@ static esp_status open_games(esp_arena *arena, const esp_env_args *args, esp_env
     alf_env *env;
     ESP_ALLOC(arena, env, 1);
     if (args->config) env->config = *(const alf_config *)args->config;
-    ESP_TRY(esp_agentboard_open(arena, args->agentboard, "alfworld", ESP_SUBGOAL_REGEX, &env->board,
-                                err));
+    ESP_TRY(esp_agentboard_open(arena, args, "alfworld", ESP_SUBGOAL_REGEX, &env->board, err));
     ESP_TRY(esp_alf_library_open(arena, args->argument, args->monitor, &env->library, err));
     ESP_TRY(choose_games(env, arena, err));
     esp_alf_learn_habits(source_of(env, ESP_SPLIT_TRAIN), &env->habits);

@@ -197,8 +197,7 @@ static esp_status open_env(esp_arena *arena, const esp_env_args *args, esp_env *
     ESP_ALLOC(arena, env, 1);
     if (args->config) env->config = *(const babyai_config *)args->config;
     env->monitor = args->monitor;
-    ESP_TRY(esp_agentboard_open(arena, args->agentboard, "babyai", ESP_SUBGOAL_FRAGMENTS,
-                                &env->board, err));
+    ESP_TRY(esp_agentboard_open(arena, args, "babyai", ESP_SUBGOAL_FRAGMENTS, &env->board, err));
     const bool is_file = strpbrk(args->argument, "./");
     ESP_TRY((is_file ? open_file : open_level)(arena, args->argument, env, err));
     *out = &env->base;

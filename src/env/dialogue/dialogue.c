@@ -160,11 +160,8 @@ esp_status esp_dialogue_env_of(esp_env *env, esp_dialogue_env **out, esp_error *
 /* The instructions and the experts must know of the agent's cap too. */
 static int64_t most_turns(const esp_env_args *args, int64_t usual) {
     const int64_t own = ((const esp_dialogue_config *)args->config)->turns;
-    const esp_setting *setting =
-        args->options ? esp_options_find(args->options, ESP_STR("max_turns")) : NULL;
-    const int64_t cap = setting ? *(const int64_t *)setting->field : 0;
-    if (!cap) return own ? own : usual;
-    return own ? ESP_MIN(own, cap) : cap;
+    if (!args->max_turns) return own ? own : usual;
+    return own ? ESP_MIN(own, args->max_turns) : args->max_turns;
 }
 
 static esp_status open_dialogue(esp_arena *arena, const esp_env_args *args, esp_env **out,

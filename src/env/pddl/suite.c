@@ -214,8 +214,7 @@ static esp_status load(esp_arena *scratch, loader *l, esp_error *err) {
 esp_status esp_pddl_open(esp_arena *arena, const esp_env_args *args, const char *wording,
                          pddl_suite *out, esp_error *err) {
     *out = (pddl_suite){args->argument, args->half};
-    ESP_TRY(
-        esp_agentboard_open(arena, args->agentboard, "pddl", ESP_SUBGOAL_WORDS, &out->board, err));
+    ESP_TRY(esp_agentboard_open(arena, args, "pddl", ESP_SUBGOAL_WORDS, &out->board, err));
     loader l = {arena, .monitor = args->monitor, .wording = wording, .suite = out};
     return ESP_WITH_ARENA(load, &l, err);
 }

@@ -120,7 +120,7 @@ static esp_status open_jericho(esp_arena *arena, const esp_env_args *args, esp_e
                                esp_error *err) {
     esp_agentboard *board;
     ESP_ALLOC(arena, board, 1);
-    ESP_TRY(esp_agentboard_open(arena, args->agentboard, "jericho", ESP_SUBGOAL_WORDS, board, err));
+    ESP_TRY(esp_agentboard_open(arena, args, "jericho", ESP_SUBGOAL_WORDS, board, err));
     const esp_worker_env_config worker = {.board = board->records ? board : NULL,
                                           .one_subgoal_a_step = true};
     return launch(arena, "jericho", args, worker, GAME_TURNS, out, err);
@@ -178,8 +178,7 @@ static esp_status open_scienceworld(esp_arena *arena, const esp_env_args *args, 
                         "test tasks and their scoring; leave one out");
     esp_agentboard *board;
     ESP_ALLOC(arena, board, 1);
-    ESP_TRY(esp_agentboard_open(arena, args->agentboard, "scienceworld", ESP_SUBGOAL_REGEX, board,
-                                err));
+    ESP_TRY(esp_agentboard_open(arena, args, "scienceworld", ESP_SUBGOAL_REGEX, board, err));
     ESP_TRY(select_science_tasks(arena, args->argument, board, err));
     const esp_worker_env_config worker = {.board = board->records ? board : NULL};
     return launch(arena, "scienceworld", args, worker, glider ? GLIDER_TURNS : GAME_TURNS, out,

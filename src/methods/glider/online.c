@@ -105,7 +105,7 @@ static esp_status play(esp_trainer *t, online *o, esp_batch *batch, esp_error *e
                            err));
     for (const esp_episode *e = episodes; e < episodes + c->episodes; e++) {
         esp_tally_add(&tally, e);
-        esp_episode_write(e, agent.env->spec, t->step + 1, &t->episodes);
+        esp_trainer_log_episode(t, e);
         if (e->end != ESP_END_FAILED && e->turns.len) ESP_TRY(esp_replay_add(&o->replay, e, err));
     }
     report(t, &tally, batch);

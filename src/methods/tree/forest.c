@@ -67,13 +67,14 @@ static void count_node(census *c, const esp_turn_node *node) {
 static void take_tree(esp_forest *f, esp_turn_tree *tree, census *c) {
     esp_trainer *t = f->trainer;
     esp_forest_credit(f, tree);
-    esp_turn_tree_write(tree, t->agent.env->spec, t->step + 1, &t->trees);
+    if (esp_trainer_logs_play(t))
+        esp_turn_tree_write(tree, t->agent.env->spec, t->step + 1, &t->trees);
     for (size_t i = 0; i < tree->nodes.len; i++) {
         const esp_turn_node *node = tree->nodes.items[i];
         count_node(c, node);
         if (!node->end || node->fate == ESP_PRUNED) continue;
         esp_tally_add(&f->pg.tally, &node->episode);
-        esp_episode_write(&node->episode, t->agent.env->spec, t->step + 1, &t->episodes);
+        esp_trainer_log_episode(t, &node->episode);
     }
 }
 
