@@ -1,5 +1,7 @@
 #include "agent/exchange.h"
 
+#include <assert.h>
+
 /* An episode travels as its structs' own bytes, each followed by what it points to. One walk both
  * packs and unpacks, so the two cannot disagree. */
 typedef struct {
@@ -92,6 +94,7 @@ static void carry_tree(courier *c, void *things, int64_t index, int rank) {
     tree->nodes.items = carry(c, tree->nodes.items, tree->nodes.len * sizeof(esp_turn_node *));
     for (size_t i = 0; i < tree->nodes.len; i++) {
         esp_turn_node *node = tree->nodes.items[i] = carry(c, tree->nodes.items[i], sizeof *node);
+        assert(node);
         carry_members(c, &node->episode);
         CARRY_TEXT(c, node->reply);
         CARRY_TEXT(c, node->observation);

@@ -229,7 +229,7 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
             ESP_ALLOC(s->step_arena, l.output_after, step_rows(policy.model));
         }
         if (!esp_same_policy(policy, t->request.policy)) continue;
-        int32_t read[ESP_MOST_VALUES];
+        int32_t read[ESP_MOST_VALUES] = {0};
         bool ready;
         ESP_TRY(schedule(s, t, &rows, read, &ready, err));
         for (int32_t i = 0; ready && i < reach_of(t); i++)

@@ -228,6 +228,17 @@ def test_q_and_v_reach_the_values_of_dynamic_programming_and_the_policy_follows(
     assert [s["text"] for s in said] == [max(ROOMS[r], key=lambda m, r=r: q[r, m]) for r in ROOMS]
 
 
+def test_a_q_that_no_record_could_earn_brings_one_warning(tiny, tmp_path):
+    data = levels.data(tmp_path, map(record_of, WALKS))
+    flags = ["train", "--method", "glider", "--model", tiny, "--data", data, "--strategy", "act"]
+
+    def warnings(rate):
+        more = ["--steps", 12, "--critic.lr", rate, "--out", tmp_path / str(rate)]
+        return harness.run(*flags, *more).stderr.count("lower --gamma or --glider.expectile")
+
+    assert (warnings(1e-4), warnings(1)) == (0, 1)
+
+
 def test_a_step_mixes_its_records_as_asked_and_an_epoch_is_the_larger_level(tiny, tmp_path):
     expert, poor = ([episode((text, (text, 0)))] for text in ("go", "drop the grey key"))
     data, medium = levels.data(tmp_path, expert), levels.data(tmp_path, poor, "medium.jsonl")

@@ -71,8 +71,9 @@ static esp_status add_row(esp_arena *scratch, esp_logbook *book, esp_entry entry
 /* The authors keep an episode as task3/variation17.json. */
 static void name_by_path(esp_episode *e, esp_str path) {
     const size_t slash = esp_str_find_last(path, ESP_STR("/"));
+    if (!path.ptr || slash == ESP_NOT_FOUND) return;
     const esp_str name = esp_str_from(path, slash + 1), folder = {path.ptr, slash};
-    if (slash == ESP_NOT_FOUND || !esp_str_starts(name, ESP_STR("variation"))) return;
+    if (!esp_str_starts(name, ESP_STR("variation"))) return;
     e->task.index = ESP_MAX(0, strtoll(name.ptr + strlen("variation"), NULL, 10));
     e->labels.difficulty = esp_str_from(folder, esp_str_find_last(folder, ESP_STR("/")) + 1);
 }

@@ -15,6 +15,8 @@ typedef struct {
     esp_pools expert, medium, held_out;
     esp_glider_heads heads;
     esp_hash *data;
+    const esp_trainer *trainer;
+    bool has_warned; /* that Q is out of reach */
 } esp_glider;
 
 extern const esp_option_group esp_mixture_options, esp_glider_options;

@@ -3,6 +3,8 @@
 #include "role/record.h"
 #include "train/given.h"
 
+#include <math.h>
+
 enum { NO_TURN = -1 };
 
 static size_t turns_that_fit(const esp_trace *trace, int64_t context, size_t *needed) {
@@ -136,10 +138,14 @@ static esp_status make_room(esp_glider_lesson *l, esp_batch *b, esp_error *err) 
 esp_status esp_glider_weigh(void *state, esp_batch *b, esp_error *err) {
     esp_glider_lesson *l = state;
     l->reinforced = 0;
+    l->batch = b;
     for (const esp_glider_record *r = l->records.items; r < l->records.items + b->samples.len;
          r++) {
+        double gained = 0;
         l->reinforced += r->reinforced ? r->share : 0;
         for (size_t i = 0; i < r->turns; i++) {
+            gained += r->reinforced ? fmax(r->rewards[i], 0) : 0;
+            l->most_gained = fmax(l->most_gained, gained);
             fill(b->weight, r->replies[i],
                  r->share / (double)r->turns / (double)r->replies[i].count);
             fill(b->advantage, r->replies[i], 1);

@@ -26,6 +26,8 @@ typedef struct {
     esp_block *states;
     ESP_VEC(esp_glider_record) records; /* of the present batch, one for each sample */
     double reinforced;                  /* the sum of those ones' shares */
+    double most_gained;                 /* by any reinforced record so far */
+    esp_batch *batch;
     float *q, *v, *q_target, *v_target, *dq, *dv, *weights; /* for each pair */
 } esp_glider_lesson;
 

@@ -1,7 +1,13 @@
-/* GLIDER's offline RL on one record. The paper's form is implicit Q-learning (Kostrikov et al.
- * 2022): y = R + gamma V'(next)    L_Q = (Q - y)^2    u = Q' - V    L_V = |e - [u <= 0]| u^2 w =
- * min(exp(u / lambda), cap) The released form has no V: y = R + gamma Q'(next)    w = max(Q', 0) A
- * prime marks a target head. Each loss is a mean over the record's turns. */
+/* GLIDER's offline RL on one record. The paper's form is IQL (Kostrikov et al. 2022):
+ *
+ *   y = R + gamma V'(next)    L_Q = (Q - y)^2
+ *   u = Q' - V                L_V = |e - [u <= 0]| u^2    w = min(exp(u / lambda), cap)
+ *
+ * The released form has no V:
+ *
+ *   y = R + gamma Q'(next)    w = max(Q', 0)
+ *
+ * A prime marks a target head. Each loss is a mean over the record's turns. */
 #pragma once
 
 #include <stdbool.h>

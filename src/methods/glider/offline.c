@@ -3,6 +3,8 @@
 #include "methods/glider/glider.h"
 #include "methods/methods.h"
 
+#include <math.h>
+
 static const esp_option mixture_options[] = {
     {ESP_FIELD(esp_mixture_config, medium_data), .input = true, .incidental = true, .value = "PATH",
      .help = "Episodes of lower quality, failures included, to mix with --data. May repeat."},
@@ -60,6 +62,7 @@ esp_status esp_glider_init(esp_trainer *t, bool reinforces, esp_glider *g, esp_e
     if (t->agent.strategy->thinks)
         return esp_fail(err, ESP_ERR_INPUT, "%s does not work with a thinker; leave that out",
                         t->method->name);
+    g->trainer = t;
     g->mixture = esp_options_get(t->options, &esp_mixture_options);
     ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &g->data, err));
     if (reinforces) ESP_TRY(open_heads(t, g, err));
@@ -123,8 +126,22 @@ esp_status esp_glider_gather(esp_trainer *t, void *state, esp_batch *batch, esp_
     return esp_pool_draw(&g->medium.executor, t, medium, batch, err);
 }
 
+/* V lies above the noise in Q, and a record that loops adds that gap to itself at every turn. */
+static void watch_values(esp_glider *g) {
+    enum { TIMES_THE_BEST = 3 };
+    const esp_trainer *t = g->trainer;
+    const double q = *esp_batch_metric(g->lesson.batch, "q") / (double)t->config->updates;
+    if (g->has_warned || q <= TIMES_THE_BEST * fmax(g->lesson.most_gained, 1)) return;
+    g->has_warned = true;
+    esp_warn(t->monitor,
+             "Q has risen to %.3g, though no record has gained more than %.3g, so the weights mean "
+             "little; lower --gamma or --glider.expectile",
+             q, g->lesson.most_gained);
+}
+
 void esp_glider_updated(void *state) {
     esp_glider *g = state;
+    watch_values(g);
     esp_glider_heads_follow(&g->heads, g->lesson.config->target_rate);
 }
 
