@@ -55,3 +55,7 @@ stages:
   # What someone would get who can tell the expert's episodes from the rest.
   flat_expert: {command: train, method: glider-bc, strategy: act, env: null, medium_data: null}
   after_flat_expert: {command: eval, model: "${flat_expert}"}
+
+  # The last stage of glider.yaml with every weight at 1: its executor too clones only the expert.
+  unweighted: {command: train, method: glider, model: "${run}/clone", env: null, steps: 1200, gamma: 0.8, glider.expectile: 0.7, glider.lambda: 1e6, critic.lr: 1e-3}
+  after_unweighted: {command: eval, model: "${unweighted}"}

@@ -67,7 +67,7 @@ static esp_status write_episode_file(const converter *c, const esp_episode *e, e
     return esp_json_save(&text, path, err);
 }
 
-static esp_status write_episode(converter *c, const esp_episode *e, esp_str env, bool repeat,
+static esp_status write_episode(converter *c, esp_episode *e, esp_str env, bool repeat,
                                 esp_error *err) {
     if (c->writer) {
         esp_buf b = {e->arena};
@@ -79,6 +79,8 @@ static esp_status write_episode(converter *c, const esp_episode *e, esp_str env,
     if (!e->legs.len)
         return esp_fail(err, ESP_ERR_INPUT,
                         "the episode has no sub-tasks; give it to espalier cut");
+    ESP_TRY(esp_episode_refuse_test(e, err)); /* their files name no split */
+    esp_episode_place_reward(e);
     ESP_TRY(esp_glider_table_add(&c->high, &c->levels, e, err));
     ESP_TRY(esp_glider_table_add(&c->low, &c->levels, e, err));
     return repeat ? ESP_OK : write_episode_file(c, e, err);

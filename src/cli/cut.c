@@ -105,6 +105,8 @@ static esp_status use_model(cutting *c, esp_digest digest, esp_error *err) {
     esp_tally tally;
     if (c->config->rules) return esp_fail(err, ESP_ERR_INPUT, "give either --rules or --model");
     ESP_TRY(esp_cutter_env(c->call->arena, &c->book, digest, &env, err));
+    /* A planner's run must not pass on its strategy. */
+    esp_options_find(&c->call->options, ESP_STR("strategy"))->given = true;
     ESP_TRY(cli_player_open_in(c->call, env, &c->player, err));
     const esp_evaluation plan = {.label = "cut", .visit = keep_if_sound, .context = c};
     ESP_TRY(cli_player_play(&c->player, plan, &tally, err));

@@ -244,3 +244,37 @@ def test_uncut_episodes_are_not_exported_and_nothing_is_left(tmp_path):
     flags = ["--data", data, "--format", "glider", "--out", tmp_path / "out"]
     assert "line 2: the episode has no sub-tasks" in harness.run("convert", *flags, status=2).stderr
     assert list(tmp_path.iterdir()) == [data]
+
+
+def test_glider_s_files_keep_what_was_cut_off_played_or_won(tmp_path):
+    unfinished = levels.episode(("a", ("go", 0)), ("b", ("drop", 0)), end="turn_limit")
+    unfinished["subtasks"][1]["finished"] = False
+    just_finished = levels.episode(("a", ("go", 0)), end="turn_limit")
+    played = levels.episode(("a", ("go", 1)), planned=True, success=True)
+    foreign = levels.episode(("a", ("go", 0)), end=None, reward=0.5, success=True)
+    records = [unfinished, just_finished, played, foreign]
+    data = levels.data(tmp_path, [record | {"task": i} for i, record in enumerate(records)])
+    export(data, tmp_path / "theirs")
+    back = tmp_path / "back.jsonl"
+    harness.run("convert", "--data", tmp_path / "theirs/episodes", "--out", back)
+    got = read(back)
+    finished = [[leg["finished"] for leg in e["subtasks"]] for e in got]
+    assert finished == [[True, False], [True], [True], [True]]
+    assert [e.get("planned", False) for e in got] == [False, False, True, False]
+    assert (got[3]["end"], got[3]["success"]) == ("terminated", True)
+    assert got[3]["turns"][0]["reward"] == 0.5
+
+
+def test_test_tasks_are_not_exported(tmp_path):
+    data = levels.data(tmp_path, [levels.EPISODES[0] | {"split": "test"}])
+    flags = ["--data", data, "--format", "glider", "--out", tmp_path / "theirs"]
+    assert "this is a test task" in harness.run("convert", *flags, status=2).stderr
+
+
+def test_a_planner_may_be_asked_to_cut_and_a_run_is_no_folder_of_episodes(tiny, tmp_path):
+    run = levels.appraised(tiny)
+    flags = ["--data", levels.data(tmp_path), "--model", run, "--max-new-tokens", 2]
+    done = harness.run("cut", *flags, "--out", tmp_path / "cut.jsonl", status=(1, 2))
+    assert "has no planner" not in done.stderr
+    done = harness.run("convert", "--data", run, "--out", tmp_path / "all.jsonl", status=2)
+    assert "name its episodes.jsonl" in done.stderr

@@ -409,3 +409,14 @@ def test_ranks_agree_online_over_steps(tiny, tmp_path):
     for name in ("actor.moment1", "heads.moment1", "target_heads"):
         a, b = (checkpoint(run, 5) / f"{name}.safetensors" for run in (two, one))
         assert distance(a, b) < 1e-3
+
+
+@pytest.mark.parametrize("strategy", ["act", "react"])
+def test_a_flat_agent_learns_in_its_own_wording(strategy, tiny, tmp_path):
+    for played in "act", "react":
+        data = tmp_path / f"{played}.jsonl"
+        flags = ["--env", "locks:1", "--expert", "--episodes", 2, "--strategy", played]
+        harness.run("collect", *flags, "--out", data)
+        train(tmp_path / played, tiny, data, *ONE_STEP, "--strategy", strategy, method="glider-bc")
+    assert (tmp_path / "act.jsonl").read_text() != (tmp_path / "react.jsonl").read_text()
+    assert gradient(tmp_path / "act").read_bytes() == gradient(tmp_path / "react").read_bytes()

@@ -74,17 +74,26 @@ static esp_status read_turns(json_object *const *lists, const char *const *names
     return ESP_OK;
 }
 
+/* Of a sub-task that stops before turn `end`, where a file does not say. */
+static bool seems_finished(const esp_episode *e, size_t end) {
+    return end < e->turns.len || (end == e->turns.len && esp_episode_has_ended(e));
+}
+
 static esp_status read_groups(const json_object *root, esp_episode *e, esp_error *err) {
     const json_object *groups = esp_json_get(root, "group_action");
     const json_object *labels = esp_json_get(root, "subtask");
     const json_object *actions = esp_json_get(root, "action");
+    const json_object *finished = esp_json_get(root, "finished");
     size_t at = 0;
     if (!groups && !labels) return ESP_OK;
     ESP_TRY(check_length(labels, "subtask", esp_json_len(labels), err));
     ESP_TRY(check_length(groups, "group_action", esp_json_len(labels), err));
+    if (finished) ESP_TRY(check_length(finished, "finished", esp_json_len(labels), err));
     for (size_t g = 0; g < esp_json_len(groups); g++) {
         const json_object *group = json_object_array_get_idx(groups, g);
-        esp_leg leg = {at, .finished = at + esp_json_len(group) <= e->turns.len};
+        esp_leg leg = {at, .finished = seems_finished(e, at + esp_json_len(group))};
+        if (finished)
+            leg.finished = json_object_get_boolean(json_object_array_get_idx(finished, g));
         bool joins = esp_json_len(group) && at + esp_json_len(group) <= esp_json_len(actions);
         for (size_t i = 0; joins && i < esp_json_len(group); i++)
             joins = json_object_equal(json_object_array_get_idx(group, i),
@@ -110,6 +119,8 @@ esp_status esp_glider_read_episode(esp_arena *arena, const json_object *root, es
     if (!lists[REWARD] || !esp_json_get(root, "next_obs"))
         return esp_fail(err, ESP_ERR_INPUT, "an episode needs \"next_obs\" and \"reward\"");
     ESP_TRY(read_turns(lists, names, esp_json_get(root, "next_obs"), out, err));
+    ESP_TRY(esp_json_bool(root, "success", &out->success, err));
+    ESP_TRY(esp_json_bool(root, "planned", &out->planned, err));
     return read_groups(root, out, err);
 }
 
@@ -187,7 +198,7 @@ static void put_list(esp_buf *b, const char *key, int column, const esp_episode 
         if (column == OBS || column == OUTPUT)
             esp_put_str(b, NULL, column == OBS ? t->observation : t->reply);
         else if (column == DONE)
-            esp_put_bool(b, NULL, i + 1 == e->turns.len && e->end == ESP_END_TERMINATED);
+            esp_put_bool(b, NULL, i + 1 == e->turns.len && esp_episode_has_ended(e));
         else
             put_number(b, column == REWARD ? t->reward : scores ? scores[i] : sum);
     }
@@ -207,6 +218,22 @@ static bool has_a_command(const esp_episode *e, size_t leg) {
     for (size_t i = e->legs.items[leg].turn; i < esp_leg_end(e, leg); i++)
         if (!e->turns.items[i].unparsed) return true;
     return false;
+}
+
+/* Keys of our own, for what a reader could not tell from theirs. */
+static void put_corrections(esp_buf *b, const esp_episode *e) {
+    double score = 0;
+    bool as_it_seems = true;
+    for (size_t i = 0; i < e->turns.len; i++) score += e->turns.items[i].reward;
+    if (e->success && !(esp_episode_has_ended(e) && score >= 1)) esp_put_bool(b, "success", true);
+    if (e->planned) esp_put_bool(b, "planned", true);
+    for (size_t i = 0; i < e->legs.len; i++)
+        as_it_seems &= e->legs.items[i].finished == seems_finished(e, esp_leg_end(e, i));
+    if (as_it_seems && !e->planned) return;
+    esp_put_open(b, "finished", '[');
+    for (size_t i = 0; i < e->legs.len; i++)
+        if (has_a_command(e, i)) esp_put_bool(b, NULL, e->legs.items[i].finished);
+    esp_put_close(b, ']');
 }
 
 esp_status esp_glider_put_episode(esp_buf *b, const esp_episode *e, esp_error *err) {
@@ -229,6 +256,7 @@ esp_status esp_glider_put_episode(esp_buf *b, const esp_episode *e, esp_error *e
         esp_put_str(b, NULL, esp_episode_observation(&flat, i + 1));
     esp_put_close(b, ']');
     for (int c = REWARD; c <= DONE; c++) put_list(b, column_names[ESP_FLAT][c], c, &flat, NULL);
+    put_corrections(b, e);
     esp_put_close(b, '}');
     return ESP_OK;
 }

@@ -127,12 +127,15 @@ static esp_status add_folder(esp_logbook *book, const char *folder, int depth, e
     if (depth > DEEPEST_FOLDER)
         return esp_fail(err, ESP_ERR_INPUT, "%s is over 8 folders deep; name a nearer one", folder);
     ESP_TRY(esp_folder_list(book->arena, folder, &names, err));
-    for (size_t i = 0; i < names.len; i++)
+    for (size_t i = 0; i < names.len; i++) {
         if (!strcmp(names.items[i], "high_data"))
             return esp_fail(err, ESP_ERR_INPUT,
                             "%s may hold each episode twice; name one file in its high_data/, or a "
                             "folder of episodes alone",
                             folder);
+        if (!strcmp(names.items[i], "metrics.jsonl"))
+            return esp_fail(err, ESP_ERR_INPUT, "%s is a run; name its episodes.jsonl", folder);
+    }
     for (size_t i = 0; i < names.len; i++) {
         const char *path = esp_path(book->arena, folder, names.items[i]);
         ESP_NEED(path);

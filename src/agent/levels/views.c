@@ -175,6 +175,12 @@ esp_status esp_commands_view(const esp_episode *e, esp_arena *arena, esp_episode
     return ESP_OK;
 }
 
+void esp_episode_place_reward(esp_episode *e) {
+    for (size_t i = 0; i < e->turns.len; i++)
+        if (e->turns.items[i].reward != 0) return;
+    e->turns.items[e->turns.len - 1].reward = e->reward;
+}
+
 esp_status esp_flat_view(const esp_episode *e, esp_arena *arena, esp_episode *out, esp_error *err) {
     if (e->planned) return esp_commands_view(e, arena, out, err);
     *out = *e;

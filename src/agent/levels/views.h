@@ -37,6 +37,13 @@ size_t esp_leg_end(const esp_episode *episode, size_t leg);
 
 /* A view points into its episode, which may be under way. Its goal is the level's header. */
 
+/* Whether it ended and was not cut off. A log that names no ending has one only if it succeeded. */
+static inline bool esp_episode_has_ended(const esp_episode *e) {
+    return e->end == ESP_END_TERMINATED || e->forfeited || (!e->end && e->success);
+}
+/* Some logs reward only the episode as a whole. That goes to the last turn, which there must be. */
+void esp_episode_place_reward(esp_episode *episode);
+
 /* A turn for each leg, with the sum of its rewards. */
 esp_status esp_planner_view(const esp_levels *levels, const esp_episode *episode, esp_arena *arena,
                             esp_episode *out, esp_error *err);

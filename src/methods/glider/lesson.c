@@ -39,9 +39,7 @@ static esp_status encode(const esp_trainer *t, esp_episode *view, int64_t window
 /* The state in which it was cut off, as one more turn with a token that is never learned. */
 static esp_status add_tail(const esp_trainer *t, esp_episode *view, int64_t window,
                            esp_trace *trace, esp_arena *arena, esp_tail *out, esp_error *err) {
-    /* A log that names no ending has one only if it succeeded. */
-    const bool ended =
-        view->end == ESP_END_TERMINATED || view->forfeited || (!view->end && view->success);
+    const bool ended = esp_episode_has_ended(view);
     esp_dialogue chat;
     esp_ids context = {0};
     *out = ended ? ESP_TAIL_ENDED : ESP_TAIL_UNKNOWN;

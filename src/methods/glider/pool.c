@@ -102,11 +102,27 @@ static esp_status add_view(const esp_pool *pool, const esp_trainer *t, esp_episo
     return esp_glider_add(pool->lesson, t, view, window, pool->terms, batch, err);
 }
 
-/* Some logs reward only the episode as a whole. */
-static void place_reward(esp_episode *e) {
-    for (size_t i = 0; i < e->turns.len; i++)
-        if (e->turns.items[i].reward != 0) return;
-    e->turns.items[e->turns.len - 1].reward = e->reward;
+/* Words an episode that was played under the other request as `ours` would have played it. */
+static esp_status reword(esp_episode *view, const esp_strategy *ours, esp_arena *arena,
+                         esp_error *err) {
+    const esp_strategy *other = *ours->action_prefix ? &esp_strategy_act : &esp_strategy_react;
+    const size_t at = esp_str_find(view->system, esp_cstr(other->request), 0);
+    if (at == ESP_NOT_FOUND) return ESP_OK;
+    esp_buf system = {arena};
+    esp_buf_add(&system, esp_str_slice(view->system, 0, at));
+    esp_buf_text(&system, ours->request);
+    esp_buf_add(&system, esp_str_from(view->system, at + strlen(other->request)));
+    ESP_TRY(esp_buf_finish(&system, &view->system, err));
+    ESP_NEED(view->turns.items =
+                 esp_arena_copy(arena, view->turns.items, view->turns.len, sizeof(esp_turn)));
+    for (esp_turn *t = view->turns.items; t < view->turns.items + view->turns.len; t++) {
+        if (t->unparsed) continue;
+        t->reply =
+            esp_cstr(esp_format(arena, "%s%.*s", ours->action_prefix, ESP_STR_ARG(t->action)));
+        ESP_NEED(t->reply.ptr);
+        t->id_count = 0;
+    }
+    return ESP_OK;
 }
 
 esp_status esp_pool_add_episode(const esp_pool *pool, const esp_trainer *t, const esp_episode *e,
@@ -117,6 +133,7 @@ esp_status esp_pool_add_episode(const esp_pool *pool, const esp_trainer *t, cons
             : pool->level == ESP_PLANNER
                 ? esp_planner_view(levels, e, batch->arena, &view, err)
                 : esp_executor_view(levels, e, leg, batch->arena, &view, err));
+    if (pool->level == ESP_FLAT) ESP_TRY(reword(&view, t->agent.strategy, batch->arena, err));
     return add_view(pool, t, &view, batch, err);
 }
 
@@ -134,7 +151,7 @@ static esp_status read(esp_trainer *t, const void *context, size_t index, esp_ba
     const esp_pool_item *item = &pool->items.items[index];
     esp_episode e;
     ESP_TRY(esp_entry_read(item->entry, batch->arena, &e, NULL, err));
-    place_reward(&e);
+    esp_episode_place_reward(&e);
     return blame(pool, index,
                  item->entry->level == ESP_FLAT
                      ? esp_pool_add_episode(pool, t, &e, item->leg, batch, err)
