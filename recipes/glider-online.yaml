@@ -63,7 +63,7 @@ stages:
     data: ${expert}
     alfworld.kinds: ${new_kind}
     steps: 200
-    lr: 3e-4
+    lr: 1e-3
     warmup: 20
     online.replay: 128
     online.episodes: 64
