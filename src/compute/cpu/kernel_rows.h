@@ -144,7 +144,7 @@ typedef struct {
 INLINE gate gate_of(vf x, esp_activation f) {
     gate g = {0};
     if (f == ESP_RELU) {
-        for (int lane = 0; lane < LANES; lane++) g.value[lane] = x[lane] > 0;
+        for (int lane = 0; lane < LANES; lane++) g.value[lane] = (float)(x[lane] > 0);
         return g;
     }
     if (f == ESP_GELU) {
