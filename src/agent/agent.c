@@ -43,6 +43,7 @@ int64_t esp_agent_max_turns(const esp_agent *agent, const esp_env *env) {
 esp_status esp_agent_count_tasks(const esp_agent *agent, esp_split split, int64_t *out,
                                  esp_error *err) {
     ESP_TRY(agent->env->ops->count(agent->env, split, out, err));
+    ESP_TRY(esp_team_check(agent, err));
     return esp_world_match(agent->world, (esp_str){(const char *)out, sizeof *out},
                            "the number of tasks", "give every rank the same environment", err);
 }
@@ -53,7 +54,13 @@ static esp_status play_one(esp_arena *arena, const esp_agent *agent, esp_episode
     ESP_TRY(esp_arena_child(arena, &p.lease, err));
     ESP_TRY(esp_arena_child(arena, &p.scratch, err));
     ESP_TRY(e->origin ? esp_origin_restore(e->origin, &p, err) : esp_play_begin(&p, err));
-    return e->end ? ESP_OK : agent->strategy->play(&p, err);
+    if (!e->end) ESP_TRY(agent->strategy->play(&p, err));
+    if (e->end == ESP_END_FAILED) return ESP_OK;
+    const size_t first = e->origin ? e->origin->turns : 0;
+    if (agent->oracle.score)
+        return agent->oracle.score(agent->oracle.context, &p, first, &e->verdict, err);
+    for (size_t i = first; i < e->turns.len; i++) e->verdict += e->turns.items[i].reward;
+    return ESP_OK;
 }
 
 typedef struct {

@@ -3,6 +3,7 @@
 
 #include "agent/examples.h"
 #include "agent/levels/views.h"
+#include "agent/team/team.h"
 #include "agent/thinker.h"
 
 typedef struct {
@@ -41,11 +42,20 @@ typedef struct {
     bool thinks;               /* the thinker advises the actor */
     bool retries;              /* it makes several attempts, which only an evaluation may */
     bool plans;                /* a planner names sub-tasks, and an executor gives the commands */
+    bool for_teams;            /* each role of a team's task gets a reply */
     esp_status (*play)(esp_play *play, esp_error *err);
 } esp_strategy;
 extern const esp_strategy esp_strategy_react, esp_strategy_act, esp_strategy_ttexplore,
     esp_strategy_reflexion, esp_strategy_best_of_n, esp_strategy_ttexplore_best_of_n,
-    esp_strategy_hierarchical;
+    esp_strategy_hierarchical, esp_strategy_decentralized, esp_strategy_centralized,
+    esp_strategy_pipeline, esp_strategy_discussion;
+
+/* Scores an episode's turns from `first` on, in place of the environment. */
+typedef struct {
+    esp_status (*score)(const void *context, esp_play *play, size_t first, double *out,
+                        esp_error *err);
+    const void *context;
+} esp_oracle;
 
 struct esp_agent {
     esp_env *env;
@@ -62,6 +72,8 @@ struct esp_agent {
     const esp_attempts_config *attempts; /* for one that retries */
     esp_levels levels;                   /* for one that plans */
     esp_role executor;                   /* optional: else the actor is that too */
+    esp_team team;                       /* for one that is for teams */
+    esp_oracle oracle;                   /* optional: gives each episode its verdict */
     esp_examples examples;
     esp_speaker traced; /* whose turns an episode's trace gets; ESP_SPEAKERS for nobody's */
 };
@@ -72,7 +84,7 @@ static inline esp_role *esp_agent_role(esp_agent *agent, esp_speaker speaker) {
 
 /* `env` is the agent's, or a member of that mixture. */
 int64_t esp_agent_max_turns(const esp_agent *agent, const esp_env *env);
-/* The environment's count, which all ranks must agree on. */
+/* The environment's count, which all ranks must agree on. The strategy must suit its tasks. */
 esp_status esp_agent_count_tasks(const esp_agent *agent, esp_split split, int64_t *out,
                                  esp_error *err);
 

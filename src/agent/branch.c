@@ -45,20 +45,41 @@ static const char *fault_of(const esp_step *step, const esp_turn *turn) {
     return step->progress != turn->progress ? "has another progress" : NULL;
 }
 
+/* Whether each role is told before `turn` what it was told in the record. */
+static esp_status check_sights(const esp_episode *from, size_t turn, const esp_step *step,
+                               esp_error *err) {
+    for (size_t i = 0; i < esp_episode_roles(from); i++)
+        ESP_TRY(check_same(step->prompts ? step->prompts[i] : step->observation,
+                           esp_episode_observation(esp_episode_side(from, i), turn), turn, err));
+    return ESP_OK;
+}
+
+static esp_status repeat(const esp_episode *from, size_t turn, const esp_play *p, esp_step *out,
+                         esp_error *err) {
+    const esp_env_ops *ops = p->agent->env->ops;
+    esp_str replies[ESP_MOST_ROLES];
+    if (!from->roles.len)
+        return ops->step(p->state, from->turns.items[turn].action, p->scratch, out, err);
+    for (size_t i = 0; i < from->roles.len; i++)
+        replies[i] = esp_str_trim(from->roles.items[i].turns.items[turn].reply);
+    return ops->joint_step(p->state, replies, p->scratch, out, err);
+}
+
 static esp_status replay(const esp_origin *origin, esp_play *p, esp_error *err) {
     const esp_episode *from = origin->episode, *e = p->episode;
-    esp_env *env = p->agent->env;
     ESP_TRY(esp_play_begin(p, err));
     if (e->end) return ESP_OK;
     ESP_TRY(check_same(e->goal, from->goal, 0, err));
-    ESP_TRY(check_same(e->observation, esp_episode_observation(from, 0), 0, err));
+    for (size_t i = 0; i < esp_episode_roles(e); i++)
+        ESP_TRY(check_same(esp_episode_side(e, i)->observation,
+                           esp_episode_observation(esp_episode_side(from, i), 0), 0, err));
     for (size_t i = 0; i < origin->turns; i++) {
         const esp_turn *turn = &from->turns.items[i];
-        if (turn->unparsed) continue;
+        if (turn->unparsed && !from->roles.len) continue;
         esp_step step = {0};
         ESP_TRY(esp_check_stop(p->agent->monitor, err));
-        ESP_TRY(env->ops->step(p->state, turn->action, p->scratch, &step, err));
-        ESP_TRY(check_same(step.observation, esp_episode_observation(from, i + 1), i + 1, err));
+        ESP_TRY(repeat(from, i, p, &step, err));
+        ESP_TRY(check_sights(from, i + 1, &step, err));
         const char *fault = fault_of(&step, turn);
         if (fault)
             return esp_fail(err, ESP_ERR_IO, "turn %zu of a replay %s; " REPLAY_REMEDY, i + 1,
@@ -84,6 +105,17 @@ static esp_status copy_snapshot(esp_origin *origin, esp_play *p, esp_error *err)
     return status;
 }
 
+static esp_status restore_sides(const esp_origin *origin, esp_episode *e, esp_error *err) {
+    const esp_episode *sides = origin->episode->roles.items;
+    esp_str prompts[ESP_MOST_ROLES];
+    for (size_t i = 0; i < origin->episode->roles.len; i++)
+        prompts[i] = esp_episode_observation(&sides[i], origin->turns);
+    ESP_TRY(esp_episode_add_sides(e, prompts, origin->episode->roles.len, err));
+    for (size_t i = 0; i < e->roles.len; i++)
+        ESP_EXTEND(e->arena, e->roles.items[i].turns, sides[i].turns.items, origin->turns);
+    return ESP_OK;
+}
+
 esp_status esp_origin_restore(esp_origin *origin, esp_play *p, esp_error *err) {
     const esp_episode *from = origin->episode;
     esp_episode *e = p->episode;
@@ -102,5 +134,5 @@ esp_status esp_origin_restore(esp_origin *origin, esp_play *p, esp_error *err) {
     }
     for (size_t i = 0; i < from->thoughts.len && from->thoughts.items[i].turn < origin->turns; i++)
         ESP_PUSH(e->arena, e->thoughts, from->thoughts.items[i]);
-    return ESP_OK;
+    return restore_sides(origin, e, err);
 }

@@ -17,6 +17,22 @@ esp_status esp_episode_refuse_test(const esp_episode *e, esp_error *err) {
                     "--split train");
 }
 
+esp_status esp_episode_add_sides(esp_episode *e, const esp_str *prompts, size_t roles,
+                                 esp_error *err) {
+    e->roles.len = 0;
+    for (size_t i = 0; i < roles; i++) {
+        const esp_str prompt = {esp_strdup(e->arena, prompts[i]), prompts[i].len};
+        ESP_NEED(prompt.ptr);
+        ESP_PUSH(e->arena, e->roles,
+                 (esp_episode){.arena = e->arena,
+                               .system = e->system,
+                               .goal = e->goal,
+                               .observation = prompt,
+                               .fresh = true});
+    }
+    return ESP_OK;
+}
+
 esp_str esp_reply_action(esp_str reply) {
     size_t at = esp_str_find_last(reply, ACTION_MARKER);
     return esp_str_trim(at == ESP_NOT_FOUND ? reply : esp_str_from(reply, at + ACTION_MARKER.len));
@@ -54,6 +70,7 @@ size_t esp_episode_stall(const esp_episode *e, size_t turns) {
 }
 
 size_t esp_episode_first_seen(const esp_episode *e, size_t turn, int64_t window) {
+    if (e->fresh) return turn;
     const size_t dropped =
         (size_t)(turn < e->turns.len ? e->turns.items[turn].dropped : e->dropped);
     return window < 0 || (size_t)window > turn ? dropped : ESP_MAX(dropped, turn - (size_t)window);
@@ -88,7 +105,7 @@ esp_status esp_episode_dialogue(const esp_episode *e, size_t turn, int64_t windo
     const size_t first = esp_episode_first_seen(e, turn, window);
     esp_buf opening = {arena};
     esp_buf_add(&opening,
-                e->goal.len || e->headed || !first ? e->goal : esp_episode_observation(e, 0));
+                e->goal.len || e->headed || e->fresh || !first ? e->goal : esp_episode_observation(e, 0));
     if (opening.len) esp_buf_char(&opening, '\n');
     const bool newer = advice_within(e, first + 1, turn);
     ESP_TRY(add_view(opening, esp_episode_observation(e, first),

@@ -95,7 +95,23 @@ typedef struct esp_episode {
     int64_t attempt;    /* from 1; 0 if there is just one */
     esp_str reflection; /* on this attempt */
     ESP_VEC(struct esp_episode) others;
+
+    /* Of a team's task: each role's side, with its prompts, replies and trace. The turns above then
+     * hold only what came of them. */
+    ESP_VEC(struct esp_episode) roles;
+    bool fresh;      /* each observation stands alone, as a role's prompts do */
+    int32_t misread; /* calls of a generation mode whose replies could not be parsed */
+    double verdict;  /* on the turns since the origin: an oracle's, or their reward; not stored */
 } esp_episode;
+
+/* A task for one player is a team's with one role, whose side is the episode itself. */
+static inline size_t esp_episode_roles(const esp_episode *e) { return ESP_MAX(e->roles.len, 1); }
+static inline const esp_episode *esp_episode_side(const esp_episode *e, size_t role) {
+    return e->roles.len ? &e->roles.items[role] : e;
+}
+/* Gives it a side for each role, with these first prompts. */
+esp_status esp_episode_add_sides(esp_episode *episode, const esp_str *prompts, size_t roles,
+                                 esp_error *err);
 
 const char *esp_end_name(esp_end end);
 

@@ -26,7 +26,7 @@ static void *carry(courier *c, const void *items, size_t bytes) {
 #define CARRY_VEC(c, vec)                                                                          \
     ((vec).cap = (vec).len, (vec).items = carry(c, (vec).items, (vec).len * sizeof *(vec).items))
 
-_Static_assert(sizeof(esp_episode) == 448 && sizeof(esp_leg) == 48 && sizeof(esp_turn) == 104 &&
+_Static_assert(sizeof(esp_episode) == 488 && sizeof(esp_leg) == 48 && sizeof(esp_turn) == 104 &&
                    sizeof(esp_thought) == 72 && sizeof(esp_branch) == 96 &&
                    sizeof(esp_turn_node) == sizeof(esp_episode) + 184,
                "if the new member is a pointer, carry what it points to");
@@ -64,6 +64,8 @@ static void carry_members(courier *c, esp_episode *e) {
     }
     CARRY_VEC(c, e->others);
     for (size_t i = 0; i < e->others.len; i++) carry_members(c, &e->others.items[i]);
+    CARRY_VEC(c, e->roles);
+    for (size_t i = 0; i < e->roles.len; i++) carry_members(c, &e->roles.items[i]);
     CARRY_VEC(c, e->trace.branches);
     for (size_t i = 0; i < e->trace.branches.len; i++) {
         esp_branch *b = &e->trace.branches.items[i];
@@ -85,6 +87,10 @@ static void carry_episode(courier *c, void *things, int64_t index, int rank) {
     e->arena = own.arena;
     e->origin = own.origin;
     e->trace.sampler = 1 + rank;
+    for (esp_episode *side = e->roles.items; side < e->roles.items + e->roles.len; side++) {
+        side->arena = own.arena;
+        side->trace.sampler = 1 + rank;
+    }
 }
 
 static void carry_tree(courier *c, void *things, int64_t index, int rank) {

@@ -60,7 +60,7 @@ static esp_status read_number(esp_arena *scratch, entry *e, esp_error *err) {
     e->number = -1;
     ESP_TRY(esp_json_parse(scratch, e->line, &record, err));
     ESP_TRY(esp_json_int(record, "number", 0, INT64_MAX, &e->number, err));
-    ESP_TRY(esp_episode_read(scratch, esp_json_get(record, "episode"), &episode, err));
+    ESP_TRY(esp_episode_read_any(scratch, esp_json_get(record, "episode"), &episode, err));
     if (e->number >= 0 && episode.end) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT, "this is no finished episode; remove the line");
 }
@@ -129,7 +129,7 @@ esp_status esp_journal_find(const esp_journal *j, int64_t number, esp_arena *are
     *found = e != NULL;
     if (!e) return ESP_OK;
     ESP_TRY(esp_json_parse(arena, e->line, &record, err));
-    return esp_episode_read(arena, esp_json_get(record, "episode"), out, err);
+    return esp_episode_read_any(arena, esp_json_get(record, "episode"), out, err);
 }
 
 esp_status esp_journal_add(esp_journal *j, int64_t number, const esp_episode *episode,

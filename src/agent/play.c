@@ -50,7 +50,9 @@ static esp_status begin(esp_play *p, esp_error *err) {
     ESP_TRY(keep(e->arena, opening.instructions, &e->instructions, err));
     ESP_TRY(keep(e->arena, opening.goal, &e->goal, err));
     ESP_TRY(keep(e->arena, opening.observation, &e->observation, err));
-    return write_system(agent, env, e, err);
+    ESP_TRY(write_system(agent, env, e, err));
+    ESP_TRY(esp_team_check(agent, err));
+    return opening.prompts ? esp_episode_add_sides(e, opening.prompts, env->roles, err) : ESP_OK;
 }
 
 esp_status esp_play_begin(esp_play *p, esp_error *err) {
@@ -131,35 +133,43 @@ esp_status esp_play_step(esp_play *p, esp_turn turn, esp_error *err) {
     else
         ESP_TRY(esp_play_absorb(
             p, p->agent->env->ops->step(p->state, turn.action, e->arena, &step, err), err));
-    turn.reward = step.reward;
-    turn.progress = step.progress;
-    turn.rejected = step.rejected;
-    turn.move = (uint8_t)step.move;
+    return esp_play_record(p, turn, &step, err);
+}
+
+esp_status esp_play_record(esp_play *p, esp_turn turn, const esp_step *step, esp_error *err) {
+    esp_episode *e = p->episode;
+    turn.reward = step->reward;
+    turn.progress = step->progress;
+    turn.rejected = step->rejected;
+    turn.move = (uint8_t)step->move;
     ESP_PUSH(e->arena, e->turns, turn);
     esp_arena_clear(p->scratch);
     if (e->end) return ESP_OK;
-    e->observation = step.observation;
-    e->reward += step.reward;
-    e->progress = step.progress;
-    e->success = step.success;
-    e->end = end_after(e, step.state);
+    e->observation = step->observation;
+    e->reward += step->reward;
+    e->progress = step->progress;
+    e->success = step->success;
+    e->end = end_after(e, step->state);
+    return ESP_OK;
+}
+
+esp_status esp_play_stray(esp_play *p, esp_names valid, esp_str *action, esp_error *err) {
+    if (!valid.len)
+        return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s lists no valid actions; leave out --noise",
+                        p->agent->env->spec);
+    *action = esp_cstr(valid.items[esp_rng_below(&p->episode->rng, valid.len)]);
     return ESP_OK;
 }
 
 static esp_status expert_action(esp_play *p, esp_str *action, esp_error *err) {
     const esp_env *env = p->agent->env;
-    esp_rng *rng = &p->episode->rng;
-    if (esp_rng_uniform(rng) >= p->agent->noise) {
-        if (env->ops->expert) return env->ops->expert(p->state, p->scratch, action, err);
-        return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s has no expert; use --model", env->spec);
+    if (esp_rng_uniform(&p->episode->rng) < p->agent->noise) {
+        esp_names valid = {0};
+        if (env->ops->actions) ESP_TRY(env->ops->actions(p->state, p->scratch, &valid, err));
+        return esp_play_stray(p, valid, action, err);
     }
-    esp_names valid = {0};
-    if (env->ops->actions) ESP_TRY(env->ops->actions(p->state, p->scratch, &valid, err));
-    if (!valid.len)
-        return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s lists no valid actions; leave out --noise",
-                        env->spec);
-    *action = esp_cstr(valid.items[esp_rng_below(rng, valid.len)]);
-    return ESP_OK;
+    if (env->ops->expert) return env->ops->expert(p->state, p->scratch, action, err);
+    return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s has no expert; use --model", env->spec);
 }
 
 static esp_status ask_expert(esp_play *p, esp_turn *out, esp_error *err) {
@@ -180,13 +190,14 @@ esp_status esp_play_reply(esp_play *p, const esp_role *role, esp_episode *view, 
     const esp_agent_config *c = p->agent->config;
     esp_episode *e = p->episode;
     const size_t turns = view->turns.len;
+    esp_trace *trace = view->fresh ? &view->trace : &e->trace;
     esp_dialogue seen;
     esp_answer answer;
     for (;;) {
         const size_t first = esp_episode_first_seen(view, turns, window);
         const bool can_shorten = c->overflow == ESP_OVERFLOW_DROP && first < turns;
         ESP_TRY(esp_episode_dialogue(view, turns, window, p->scratch, &seen, err));
-        ESP_TRY(ask(p, role, ESP_ACTOR, (esp_question){&seen, rng, &e->trace, can_shorten}, &answer,
+        ESP_TRY(ask(p, role, ESP_ACTOR, (esp_question){&seen, rng, trace, can_shorten}, &answer,
                     err));
         if (e->end || !answer.no_room || !can_shorten) break;
         view->dropped = (int32_t)esp_drop_oldest(first, turns);

@@ -19,14 +19,18 @@ esp_status esp_play_begin(esp_play *play, esp_error *err);
 esp_status esp_play_ask(esp_play *play, esp_speaker speaker, esp_question question, esp_answer *out,
                         esp_error *err);
 /* Has `role`, the actor or one in its place, write the next reply of `view`: the episode itself, or
- * a level of it. Raises view->dropped as far as the context needs. */
+ * a level or a side of it. Raises view->dropped as far as the context needs. */
 esp_status esp_play_reply(esp_play *play, const esp_role *role, esp_episode *view, int64_t window,
                           esp_rng rng, esp_turn *out, esp_error *err);
 /* Takes the turn's reply to the environment, and records what came of it. In a planned episode the
  * caller has found its action. */
 esp_status esp_play_step(esp_play *play, esp_turn turn, esp_error *err);
+/* Adds a turn with what the environment made of it, unless that has failed the episode. */
+esp_status esp_play_record(esp_play *play, esp_turn turn, const esp_step *step, esp_error *err);
 /* One turn of the actor or the expert. */
 esp_status esp_play_act(esp_play *play, esp_error *err);
+/* A random one of the valid actions, as --noise asks. */
+esp_status esp_play_stray(esp_play *play, esp_names valid, esp_str *action, esp_error *err);
 /* Turns until the episode ends, with a thought before each that is due one. */
 esp_status esp_play_out(esp_play *play, esp_error *err);
 

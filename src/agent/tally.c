@@ -38,6 +38,7 @@ static void explore(esp_exploration *sums, const esp_episode *e, entry_fn *entry
 static void add_cost(esp_tally *t, const esp_episode *e, size_t first) {
     bool shortened = false;
     t->attempts++;
+    t->misread += e->misread;
     t->tokens_read += e->tokens_read;
     t->tokens_sampled += e->tokens_sampled;
     for (esp_speaker s = 0; s < ESP_SPEAKERS; s++) t->seconds[s] += e->seconds[s];
@@ -89,7 +90,7 @@ void esp_tally_add(esp_tally *t, const esp_episode *e) {
         if (e->trace.sampler) esp_error_prefix(&t->first_failure, "rank %d", e->trace.sampler - 1);
         return;
     }
-    const double score = fmin(fmax(e->reward, 0), 1);
+    const double score = e->roles.len ? e->progress : fmin(fmax(e->reward, 0), 1);
     const size_t first = e->origin ? e->origin->turns : 0;
     const esp_episode *last = e;
     t->ends[e->end]++;
@@ -106,7 +107,7 @@ void esp_tally_add(esp_tally *t, const esp_episode *e) {
         if (e->others.items[i].attempt > last->attempt) last = &e->others.items[i];
     }
     t->last_progress += last->progress;
-    if (e->turns.len <= first) return;
+    if (e->turns.len <= first || e->roles.len) return;
     t->explored++;
     explore(&t->actions, e, action_of, first);
     explore(&t->observations, e, answer_to, first);

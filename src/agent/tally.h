@@ -23,14 +23,14 @@ typedef struct {
     int64_t successes;
     int64_t ends[ESP_END_FAILED];
     double reward;
-    double score, score_squares; /* the reward, held between 0 and 1 */
+    double score, score_squares; /* the reward, held between 0 and 1; or a team's progress */
     double progress, progress_squares;
     double last_progress; /* of each task's last attempt */
     esp_exploration actions, observations;
     int64_t explored; /* the episodes in those two: the ones with a turn */
     esp_dialogue_tally dialogues;
 
-    int64_t attempts, turns, rejected, unparsed, cut_off_replies;
+    int64_t attempts, turns, rejected, unparsed, cut_off_replies, misread;
     int64_t shortened; /* attempts in which a role's context lost turns */
     int64_t thoughts, malformed, thoughts_without_room;
     int64_t legs, legs_finished;

@@ -15,13 +15,33 @@ static void put_if_some(esp_buf *b, const char *key, int64_t count) {
     if (count) esp_put_int(b, key, count);
 }
 
-static void write_turn(const esp_turn *t, esp_buf *b) {
-    esp_put_open(b, NULL, '{');
+static void write_exchange(const esp_turn *t, bool with_action, esp_buf *b) {
     esp_put_str(b, "observation", t->observation);
     esp_put_str(b, "reply", t->reply);
     put_if_any(b, "reasoning", t->reasoning);
-    esp_put_str(b, "action", t->action);
+    if (with_action) esp_put_str(b, "action", t->action);
     if (t->id_count) esp_put_ids(b, "ids", t->ids, t->id_count);
+}
+
+static void write_roles(const esp_episode *e, size_t turn, esp_buf *b) {
+    esp_put_open(b, "roles", '[');
+    for (size_t i = 0; i < e->roles.len; i++) {
+        const esp_turn *t = &e->roles.items[i].turns.items[turn];
+        esp_put_open(b, NULL, '{');
+        write_exchange(t, false, b);
+        if (t->cut_off) esp_put_bool(b, "cut_off", true);
+        esp_put_close(b, '}');
+    }
+    esp_put_close(b, ']');
+}
+
+static void write_turn(const esp_episode *e, size_t turn, esp_buf *b) {
+    const esp_turn *t = &e->turns.items[turn];
+    esp_put_open(b, NULL, '{');
+    if (e->roles.len)
+        write_roles(e, turn, b);
+    else
+        write_exchange(t, true, b);
     esp_put_real(b, "reward", t->reward);
     esp_put_real(b, "progress", t->progress);
     if (t->rejected) esp_put_bool(b, "rejected", true);
@@ -96,14 +116,15 @@ void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const ch
     if (e->forfeited) esp_put_bool(b, "forfeited", true);
     if (e->planned) esp_put_bool(b, "planned", true);
     put_if_some(b, "attempt", e->attempt);
+    put_if_some(b, "misread", e->misread);
     put_if_some(b, "tokens_read", e->tokens_read);
     put_if_some(b, "tokens_sampled", e->tokens_sampled);
     put_if_any(b, "system", e->system);
     put_if_any(b, "goal", e->goal);
     esp_put_open(b, "turns", '[');
-    for (size_t i = 0; i < e->turns.len; i++) write_turn(&e->turns.items[i], b);
+    for (size_t i = 0; i < e->turns.len; i++) write_turn(e, i, b);
     esp_put_close(b, ']');
-    esp_put_str(b, "last_observation", e->observation);
+    if (!e->roles.len) esp_put_str(b, "last_observation", e->observation);
     if (e->thoughts.len) write_thoughts(e, b);
     if (e->legs.len) write_legs(e, b);
     put_if_any(b, "reflection", e->reflection);
@@ -166,6 +187,7 @@ static esp_status read_turn(esp_arena *arena, json_object *item, size_t number, 
                     .unparsed = flag_at(item, "unparsed"),
                     .dropped = (int32_t)count_at(item, "dropped", number - 1),
                     .reasoning = text_at(item, "reasoning")};
+    if (esp_json_len(esp_json_get(item, "roles"))) t->observation = t->reply = ESP_STR("");
     if (!t->observation.ptr || !t->reply.ptr)
         return esp_fail(err, ESP_ERR_INPUT,
                         "turn %zu needs an \"observation\" and a \"reply\", both text", number);
@@ -175,6 +197,23 @@ static esp_status read_turn(esp_arena *arena, json_object *item, size_t number, 
     if (!t->action.ptr) t->action = esp_reply_action(t->reply);
     ESP_TRY_AT(esp_json_bool(item, "cut_off", &t->cut_off, err), err, "turn %zu", number);
     return read_ids(arena, item, &t->ids, &t->id_count, err);
+}
+
+static esp_status read_roles(json_object *list, size_t number, esp_episode *e, esp_error *err) {
+    static const esp_str blank[ESP_MOST_ROLES];
+    const size_t roles = esp_json_len(list);
+    if (number == 1) ESP_TRY(esp_episode_add_sides(e, blank, ESP_MIN(roles, ESP_MOST_ROLES), err));
+    if (roles != e->roles.len)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "turn %zu has %zu \"roles\"; give every turn the same, and at most %d",
+                        number, roles, ESP_MOST_ROLES);
+    for (size_t i = 0; i < roles; i++) {
+        esp_turn turn;
+        ESP_TRY_AT(read_turn(e->arena, json_object_array_get_idx(list, i), number, &turn, err), err,
+                   "role %zu", i);
+        ESP_PUSH(e->arena, e->roles.items[i].turns, turn);
+    }
+    return ESP_OK;
 }
 
 static esp_status read_legs(json_object *list, esp_episode *e, esp_error *err) {
@@ -222,7 +261,7 @@ static esp_status read_others(json_object *list, esp_episode *e, esp_error *err)
     return ESP_OK;
 }
 
-esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *out,
+esp_status esp_episode_read_any(esp_arena *arena, json_object *record, esp_episode *out,
                             esp_error *err) {
     *out = (esp_episode){
         .task = {ESP_SPLIT_TRAIN, int_at(record, "task"), int_at(record, "seed")},
@@ -241,6 +280,7 @@ esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *
         .planned = flag_at(record, "planned"),
         .attempt = int_at(record, "attempt"),
         .reflection = text_at(record, "reflection"),
+        .misread = (int32_t)count_at(record, "misread", INT32_MAX),
     };
     int64_t version = EPISODE_VERSION;
     ESP_TRY(esp_json_int(record, "version", 1, INT32_MAX, &version, err));
@@ -261,12 +301,22 @@ esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *
     json_object *turns = esp_json_get(record, "turns");
     for (size_t i = 0; i < esp_json_len(turns); i++) {
         esp_turn turn;
-        ESP_TRY(read_turn(arena, json_object_array_get_idx(turns, i), i + 1, &turn, err));
+        json_object *item = json_object_array_get_idx(turns, i);
+        ESP_TRY(read_turn(arena, item, i + 1, &turn, err));
+        ESP_TRY(read_roles(esp_json_get(item, "roles"), i + 1, out, err));
         ESP_PUSH(arena, out->turns, turn);
     }
     ESP_TRY(read_thoughts(esp_json_get(record, "thoughts"), out, err));
     ESP_TRY(read_legs(esp_json_get(record, "subtasks"), out, err));
     return read_others(esp_json_get(record, "other_attempts"), out, err);
+}
+
+esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *out,
+                            esp_error *err) {
+    ESP_TRY(esp_episode_read_any(arena, record, out, err));
+    if (!out->roles.len) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "this is a team's episode, which only sft learns from; give one of one player");
 }
 
 static esp_status visit_one(esp_arena *arena, json_object *record, esp_episode_fn *visit,

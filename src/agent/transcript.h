@@ -13,6 +13,9 @@ bool esp_is_episode(const json_object *record);
  * tokenizer's. */
 esp_status esp_episode_read(esp_arena *arena, json_object *record, esp_episode *out,
                             esp_error *err);
+/* The same, but it may be a team's. */
+esp_status esp_episode_read_any(esp_arena *arena, json_object *record, esp_episode *out,
+                                esp_error *err);
 
 /* Sees an episode, which lasts only as long as the call, and its environment's name, if it has one.
  */

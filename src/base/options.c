@@ -152,6 +152,9 @@ esp_setting *esp_options_find(const esp_options *options, esp_str key) {
     for (size_t i = 0; i < options->settings.len; i++)
         if (esp_same_key(esp_cstr(options->settings.items[i].key), key))
             return &options->settings.items[i];
+    for (const char *const *pair = options->aliases; pair && *pair; pair += 2)
+        if (esp_same_key(esp_cstr(pair[0]), key))
+            return esp_options_find(options, esp_cstr(pair[1]));
     return NULL;
 }
 
@@ -258,6 +261,21 @@ void esp_setting_value(const esp_setting *setting, esp_buf *out) {
         break;
     }
     }
+}
+
+bool esp_options_given_now(const esp_options *options, const char *key) {
+    const esp_setting *s = esp_options_find(options, esp_cstr(key));
+    return s && s->given && !s->adopted;
+}
+
+esp_status esp_options_refuse(const esp_options *options, const char *key, const char *use,
+                              esp_error *err) {
+    if (!esp_options_given_now(options, key)) return ESP_OK;
+    esp_buf flag = {options->arena};
+    put_flag(&flag, esp_cstr(key));
+    ESP_NEED(!flag.failed);
+    return esp_fail(err, ESP_ERR_INPUT, "%.*s is only for %s; leave it out, or choose that",
+                    ESP_STR_ARG(flag), use);
 }
 
 bool esp_options_any_given(const esp_options *options, const char *start) {

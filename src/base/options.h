@@ -70,6 +70,7 @@ typedef struct {
 typedef struct {
     esp_arena *arena;
     ESP_VEC(esp_setting) settings;
+    const char *const *aliases; /* optional: another name, its key, ..., NULL */
 } esp_options;
 
 /* Whether two names are equal, taking `-` and `_` as the same. */
@@ -84,6 +85,11 @@ esp_setting *esp_options_find(const esp_options *options, esp_str key);
 /* The same, but an unknown key fails, with the nearest known one as a hint. */
 esp_status esp_options_require(const esp_options *options, esp_str key, esp_setting **out,
                                esp_error *err);
+/* Whether the user gave the option this time, and not only to a run that is resumed. */
+bool esp_options_given_now(const esp_options *options, const char *key);
+/* Fails if so, and says that it is only for `use`. */
+esp_status esp_options_refuse(const esp_options *options, const char *key, const char *use,
+                              esp_error *err);
 /* Whether the user gave, this time, any option whose key starts so. */
 bool esp_options_any_given(const esp_options *options, const char *start);
 /* Sets a user's value. Each call adds one item to a list; the first replaces its default. */

@@ -202,7 +202,7 @@ static esp_status measure_machine(esp_arena *arena, cli_call *call, esp_machine_
 
 static esp_status add_critic(cli_call *call, esp_bench *b, esp_error *err) {
     const esp_optimizer_config *config = b->optimizer->config;
-    ESP_TRY(esp_lm_open_critic(b->lm, b->lm->config, CLI_CONFIG(call, esp_tuning_options),
+    ESP_TRY(esp_lm_open_critic(b->lm, b->lm, b->lm->config, CLI_CONFIG(call, esp_tuning_options),
                                esp_rng_seed(1), 1, NULL, &b->critic, err));
     ESP_TRY(esp_optimizer_new(b->lm->arena, b->critic->trained, config, b->critic_optimizers, err));
     return esp_optimizer_new(b->lm->arena, &b->critic->policy.head->params, config,

@@ -49,8 +49,10 @@ static void put_own_table(const cli_result *r, esp_buf *out) {
                        t->thoughts, t->malformed);
     put_count(out, t->thoughts_without_room, "thoughts had no room; see --thinker.max-context");
     put_count(out, t->unparsed,
-              t->legs ? "of the executor's replies had no command and verdict; see --max-new-tokens"
+              r->strategy->for_teams ? "joint replies lacked a role's part; see --max-new-tokens" : t->legs ? "of the executor's replies had no command and verdict; see --max-new-tokens"
                       : "replies named no action; see --action-format and --max-new-tokens");
+    put_count(out, r->strategy == &esp_strategy_discussion ? t->misread : 0,
+              "revisions were empty, so their drafts stood");
     put_count(out, t->legs - t->legs_finished,
               "sub-tasks were never declared done; see --executor.max-turns");
     put_count(out, t->shortened, "lost their oldest turns to a full context; see --max-context");
@@ -107,6 +109,7 @@ void cli_results_table(const cli_result *results, size_t count, esp_buf *out) {
                    "\n%-*s attempts  steps thoughts tokens read  sampled the thinker  seconds\n",
                    NAME_WIDTH, "Cost of a task");
     for (size_t i = 0; i < count; i++) put_cost_row(&results[i], out);
+    if (results->strategy->for_teams) return;
     esp_buf_printf(
         out,
         "\n%-*s actions: diversity repetition stutter observations: diversity repetition stutter\n",

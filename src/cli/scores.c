@@ -202,6 +202,7 @@ void cli_put_tally(esp_buf *b, const esp_tally *t) {
     esp_put_close(b, '}');
     esp_put_real(b, "last_attempt_progress", esp_tally_mean(t, t->last_progress));
     esp_put_int(b, "unparsed", t->unparsed);
+    if (t->misread) esp_put_int(b, "misread", t->misread);
     esp_put_int(b, "shortened", t->shortened);
     if (t->legs) esp_put_int(b, "subtasks", t->legs);
     if (t->legs) esp_put_int(b, "subtasks_finished", t->legs_finished);

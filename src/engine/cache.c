@@ -146,8 +146,12 @@ esp_demand esp_cache_demand(const esp_cache *cache) {
     return (esp_demand){(size_t)pages * cache->page_bytes, pages * ESP_PAGE};
 }
 
+/* Adapters of one rank on one base leave rows that are laid out alike. */
 static bool is_stashed(const esp_cache *cache, esp_policy policy) {
-    return cache->recalls && esp_same_policy(policy, cache->room.policy);
+    const esp_policy first = cache->room.policy;
+    if (policy.adapter && first.adapter && policy.adapter->rank == first.adapter->rank)
+        policy.adapter = first.adapter;
+    return cache->recalls && esp_same_policy(policy, first);
 }
 
 esp_status esp_cache_prepare(esp_cache *cache, esp_arena *arena, esp_policy policy, esp_input *in,

@@ -26,6 +26,7 @@ typedef struct {
     esp_str observation;
     esp_str difficulty;           /* optional: a word or two by which results are broken down */
     const struct esp_env *member; /* of a mixture: the one that the task is from */
+    const esp_str *prompts;       /* of a team's task, in place of the observation: each role's */
 } esp_opening;
 
 typedef enum { ESP_RUNNING, ESP_TERMINATED, ESP_TRUNCATED } esp_episode_state;
@@ -46,7 +47,11 @@ typedef struct {
     bool rejected; /* the action was not understood or not allowed */
     esp_episode_state state;
     esp_move move;
+    const esp_str *prompts; /* of a team's task that goes on: each role's next, which stands alone */
+    bool unparsed;          /* a coordinator's reply lacked some role's part */
 } esp_step;
+
+enum { ESP_MOST_ROLES = 64 };
 
 /* An open environment serves many episodes at once, each used by one thread at a time. Results are
  * allocated from the arena of the call. A bad move is an ordinary step. A failing status means
@@ -79,6 +84,18 @@ typedef struct {
     void (*cast)(esp_env *env, const struct esp_role *patient);
     /* Of a mixture: the member that an episode is in. */
     const esp_env *(*member)(void *episode);
+
+    /* A team's task has these in place of `step`, `expert` and `actions`. Its
+     * progress is the turn's reward as a share of the range. */
+    esp_status (*joint_step)(void *episode, const esp_str *replies, esp_arena *arena, esp_step *out,
+                             esp_error *err);
+    esp_status (*joint_expert)(void *episode, esp_arena *arena, esp_str *replies, esp_error *err);
+    esp_status (*role_actions)(void *episode, size_t role, esp_arena *arena, esp_names *out,
+                               esp_error *err);
+    /* Optional: improves on the parts that tags marked in a coordinator's reply. One that is
+     * missing has no `ptr`. */
+    esp_status (*find_parts)(void *episode, esp_str reply, esp_arena *arena, esp_str *parts,
+                             esp_error *err);
 } esp_env_ops;
 
 /* What an environment asks of whoever plays it. A mixture has none: see esp_env_rules_of. */
@@ -89,6 +106,8 @@ typedef struct {
      * added to its last turn's reward. */
     bool forfeits;
     double forfeit;
+    /* Optional, of a team's task: the tag of each role's part, and advice for a coordinator. */
+    const char *const *tags, *advice;
 } esp_env_rules;
 
 /* An implementation embeds this as the first member of its own struct. */
@@ -100,6 +119,7 @@ struct esp_env {
     esp_env_rules rules;
     bool has_patient;
     esp_half half; /* set by esp_env_halve */
+    size_t roles;  /* of a team's task, else 0; known once a split has been counted */
 };
 
 /* Those that hold in an episode that has begun. */
@@ -136,9 +156,10 @@ typedef struct esp_env_kind {
     bool halves_itself; /* by `args->half`, in place of the usual dealing */
 } esp_env_kind;
 
-extern const esp_env_kind esp_env_alfworld, esp_env_babyai, esp_env_dialogue, esp_env_exec,
-    esp_env_gym, esp_env_jericho, esp_env_locks, esp_env_mix, esp_env_openenv, esp_env_pddl,
-    esp_env_python, esp_env_qa, esp_env_scienceworld, esp_env_textworld;
+extern const esp_env_kind esp_env_alfworld, esp_env_arxiv, esp_env_babyai, esp_env_coding,
+    esp_env_dialogue, esp_env_exec, esp_env_gym, esp_env_hunt, esp_env_jericho, esp_env_locks,
+    esp_env_mix, esp_env_openenv, esp_env_pddl, esp_env_python, esp_env_qa, esp_env_scienceworld,
+    esp_env_textworld, esp_env_tldr;
 
 /* Opens "name:argument" as one of `kinds`, a list that ends with NULL. `options` must hold the
  * kinds' groups. The environment lasts until the arena is released. */

@@ -36,6 +36,12 @@ static esp_status count_members(mixture *mix, esp_split split, esp_error *err) {
     EACH_MEMBER (mix)
         ESP_TRY_AT(m->env->ops->count(m->env, split, &m->tasks[split], err), err, "%s",
                    m->env->spec);
+    mix->base.roles = mix->members.items->env->roles;
+    EACH_MEMBER (mix)
+        if (m->env->roles != mix->base.roles)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "%s and %s are not for teams of one size; mix only tasks that are",
+                            mix->members.items->env->spec, m->env->spec);
     mix->counted[split] = true;
     return ESP_OK;
 }
@@ -137,6 +143,32 @@ static esp_status expert(void *handle, esp_arena *arena, esp_str *action, esp_er
                                : lacks(e, "expert", err);
 }
 
+static esp_status joint_step(void *handle, const esp_str *replies, esp_arena *arena, esp_step *out,
+                             esp_error *err) {
+    const episode *e = handle;
+    return e->env->ops->joint_step(e->state, replies, arena, out, err);
+}
+
+static esp_status joint_expert(void *handle, esp_arena *arena, esp_str *replies, esp_error *err) {
+    const episode *e = handle;
+    return e->env->ops->joint_expert ? e->env->ops->joint_expert(e->state, arena, replies, err)
+                                     : lacks(e, "expert", err);
+}
+
+static esp_status role_actions(void *handle, size_t role, esp_arena *arena, esp_names *out,
+                               esp_error *err) {
+    const episode *e = handle;
+    return e->env->ops->role_actions ? e->env->ops->role_actions(e->state, role, arena, out, err)
+                                     : lacks(e, "list of actions", err);
+}
+
+static esp_status find_parts(void *handle, esp_str reply, esp_arena *arena, esp_str *parts,
+                             esp_error *err) {
+    const episode *e = handle;
+    return e->env->ops->find_parts ? e->env->ops->find_parts(e->state, reply, arena, parts, err)
+                                   : ESP_OK;
+}
+
 static esp_status hash(esp_env *env, esp_hash *digest, esp_error *err) {
     EACH_MEMBER ((mixture *)env)
         if (m->env->ops->hash) ESP_TRY(m->env->ops->hash(m->env, digest, err));
@@ -180,7 +212,7 @@ static esp_status add_member(esp_arena *arena, mixture *mix, esp_str text, const
 static esp_status open_mixture(esp_arena *arena, const esp_env_args *args, esp_env **out,
                                esp_error *err) {
     static const esp_env_ops ops = {sizeof ops, count,  begin, step, snapshot,
-                                    actions,    expert, hash,  cast, member_of};
+                                    actions,    expert, hash,  cast, member_of, joint_step, joint_expert, role_actions, find_parts};
     mixture *mix;
     ESP_ALLOC(arena, mix, 1);
     *mix = (mixture){{&ops}, .lock = PTHREAD_MUTEX_INITIALIZER};

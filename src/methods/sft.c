@@ -43,14 +43,14 @@ static esp_status read(esp_trainer *t, json_object *record, esp_batch *batch, es
     ESP_TRY(esp_record_voice(&t->lm->voice, batch->arena, record, &voice, err));
     if (esp_is_episode(record)) {
         esp_episode episode;
-        ESP_TRY(esp_episode_read(batch->arena, record, &episode, err));
+        ESP_TRY(esp_episode_read_any(batch->arena, record, &episode, err));
         if (episode.end == ESP_END_FAILED || !episode.turns.len) return ESP_OK;
         if (episode.planned || t->agent.strategy->plans)
             return esp_fail(err, ESP_ERR_INPUT,
                             "sft knows no planner; use --method glider-bc, with --strategy act for "
                             "a flat agent");
-        ESP_TRY(
-            esp_given_episode(voice, batch->arena, &episode, t->agent.config->window, trace, err));
+        for (size_t i = 0; i < esp_episode_roles(&episode); i++)
+            ESP_TRY(esp_given_episode(voice, batch->arena, esp_episode_side(&episode, i), t->agent.config->window, trace, err));
     } else {
         ESP_TRY(read_trace(voice, batch->arena, record, t->agent.config->system, trace, err));
     }

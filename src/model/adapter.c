@@ -77,6 +77,20 @@ esp_status esp_adapter_create(esp_arena *arena, const esp_model *base, int64_t r
     return ESP_OK;
 }
 
+esp_status esp_adapter_like(esp_arena *arena, const esp_adapter *other, esp_adapter **out,
+                            esp_error *err) {
+    const esp_model *base = other->base;
+    ESP_TRY(new_adapter(arena, base, true, out, err));
+    (*out)->rank = other->rank;
+    (*out)->alpha = other->alpha;
+    (*out)->rank_stabilised = other->rank_stabilised;
+    for (int64_t i = 0; i < base->config.layers; i++)
+        for (esp_projection p = 0; p < ESP_PROJECTIONS; p++)
+            if (other->layers[i][p].a)
+                ESP_TRY(attach(*out, &base->layers[i].projections[p], &(*out)->layers[i][p], err));
+    return esp_params_allocate(&(*out)->params, err);
+}
+
 static bool is_set(json_object *value) {
     if (json_object_is_type(value, json_type_object)) return json_object_object_length(value) > 0;
     if (json_object_is_type(value, json_type_array)) return esp_json_len(value) > 0;

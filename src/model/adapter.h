@@ -26,6 +26,11 @@ typedef struct {
     esp_head *head;
 } esp_policy;
 
+/* Those that would learn: the adapter's, or else the model's. */
+static inline esp_params *esp_policy_params(esp_policy policy) {
+    return policy.adapter ? &policy.adapter->params : &policy.model->params;
+}
+
 /* The weights that one token's forward pass reads. */
 size_t esp_policy_bytes_read(esp_policy policy);
 
@@ -37,6 +42,9 @@ static inline bool esp_same_policy(esp_policy a, esp_policy b) {
  * projections' names with commas between, such as "q_proj,v_proj". */
 esp_status esp_adapter_create(esp_arena *arena, const esp_model *base, int64_t rank, double alpha,
                               const char *targets, esp_rng rng, esp_adapter **out, esp_error *err);
+/* A trainable one of the same shape, all zeros. */
+esp_status esp_adapter_like(esp_arena *arena, const esp_adapter *other, esp_adapter **out,
+                            esp_error *err);
 esp_status esp_adapter_load(esp_arena *arena, const esp_model *base, const char *folder,
                             bool trainable, esp_adapter **out, esp_error *err);
 /* The base model that an adapter's folder names. */

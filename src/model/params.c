@@ -243,3 +243,8 @@ esp_status esp_params_read_shard(const esp_params *params, esp_mat shard, const 
                                  esp_error *err) {
     return ESP_WITH_ARENA(read_row, params, params->shards, shard, path, err);
 }
+
+void esp_params_copy(esp_params *params, esp_mat values) {
+    ESP_OP(params->dev, gather, params->values, values, NULL);
+    esp_params_refresh(params);
+}

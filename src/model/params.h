@@ -52,6 +52,9 @@ esp_status esp_param_fill(esp_params *params, esp_param *param, esp_fill fill, d
 /* Brings the weights up to date after the values have changed. */
 void esp_params_refresh(esp_params *params);
 
+/* Takes its values from a row that is laid out like them. */
+void esp_params_copy(esp_params *params, esp_mat values);
+
 /* A parameter's part of a row that is laid out like `values`, such as `grads`. */
 esp_mat esp_param_part(const esp_params *params, const esp_param *param, esp_mat row);
 /* The same part, as places in that row. */

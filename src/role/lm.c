@@ -226,25 +226,31 @@ static esp_status open_guest(const esp_lm *host, const esp_lm_config *config, bo
     return open_model(*out, trainable, monitor, err);
 }
 
-esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, int64_t concurrency,
-                              const esp_monitor *monitor, esp_lm **out, esp_error *err) {
-    ESP_TRY(open_guest(host, config, false, monitor, out, err));
+esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, esp_tuning_config *tuning,
+                              esp_rng rng, int64_t concurrency, const esp_monitor *monitor,
+                              esp_lm **out, esp_error *err) {
+    ESP_TRY(open_guest(host, config, tuning && tuning->lora_rank == 0, monitor, out, err));
     esp_lm *lm = *out;
     settle_context(lm, monitor);
     ESP_TRY(load_beside(host, lm, err));
-    if (lm->source.adapter) ESP_TRY(add_frozen_adapter(lm, &host->budget, &lm->policy, err));
+    if (tuning)
+        ESP_TRY(prepare_training(lm, &host->budget, tuning, rng, err));
+    else if (lm->source.adapter)
+        ESP_TRY(add_frozen_adapter(lm, &host->budget, &lm->policy, err));
+    /* Adapters that learn together share the host's room, and its stash of activations. */
+    if (tuning && lm->policy.model == host->policy.model) return ESP_OK;
     return add_lane(host, lm, concurrency, err);
 }
 
-static esp_status check_can_follow(const esp_lm *host, const esp_lm *lm, esp_error *err) {
+static esp_status check_can_follow(const esp_lm *actor, const esp_lm *lm, esp_error *err) {
     const esp_config *c = &lm->policy.model->config;
-    const esp_tokenizer *ours = host->voice.tokenizer, *its = lm->voice.tokenizer;
-    if (c->max_positions < host->context)
+    const esp_tokenizer *ours = actor->voice.tokenizer, *its = lm->voice.tokenizer;
+    if (c->max_positions < actor->context)
         return esp_fail(err, ESP_ERR_INPUT,
                         "its context of %" PRId64 " tokens is shorter than the actor's; give the "
                         "actor --max-context %" PRId64,
                         c->max_positions, c->max_positions);
-    bool same = c->vocab >= host->policy.model->config.vocab;
+    bool same = c->vocab >= actor->policy.model->config.vocab;
     if (ours) ESP_TRY(esp_voice_require(&lm->voice, false, err));
     for (int32_t id = 0; same && ours && id < esp_tokenizer_size(ours); id++)
         same = esp_str_equal(esp_tokenizer_bytes(ours, id), esp_tokenizer_bytes(its, id));
@@ -260,13 +266,18 @@ static const char *head_folder(const esp_lm *lm) {
     return lm->source.adapter ? lm->source.adapter : lm->source.folder;
 }
 
-esp_status esp_lm_open_critic(esp_lm *host, const esp_lm_config *config, esp_tuning_config *tuning,
+esp_status esp_lm_open_critic(esp_lm *host, const esp_lm *actor, const esp_lm_config *config, esp_tuning_config *tuning,
                               esp_rng rng, int64_t concurrency, const esp_monitor *monitor,
                               esp_lm **out, esp_error *err) {
     ESP_TRY(open_guest(host, config, tuning->lora_rank == 0, monitor, out, err));
     esp_lm *lm = *out;
-    lm->context = host->context;
-    ESP_TRY(check_can_follow(host, lm, err));
+    if (actor) {
+        lm->context = actor->context;
+        ESP_TRY(check_can_follow(actor, lm, err));
+    } else {
+        settle_context(lm, monitor);
+        ESP_TRY(esp_voice_require(&lm->voice, false, err));
+    }
     ESP_TRY(load_beside(host, lm, err));
     ESP_TRY(prepare_training(lm, &host->budget, tuning, rng, err));
     ESP_TRY(esp_head_open(lm->arena, lm->dev, lm->policy.model->config.dim, head_folder(lm), rng,
@@ -274,15 +285,30 @@ esp_status esp_lm_open_critic(esp_lm *host, const esp_lm_config *config, esp_tun
     return add_lane(host, lm, concurrency, err);
 }
 
-esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err) {
+esp_status esp_lm_reference(const esp_lm *lm, esp_budget *budget, esp_policy *out, esp_error *err) {
     *out = (esp_policy){lm->policy.model};
     if (out->model->params.trainable) {
         ESP_TRY(esp_model_open(lm->arena, lm->dev, lm->source.folder, lm->config->dtype, false,
                                &out->model, err));
-        ESP_TRY(esp_budget_afford(&lm->budget, &out->model->params, err));
+        ESP_TRY(esp_budget_afford(budget, &out->model->params, err));
         ESP_TRY(esp_model_load(out->model, err));
     }
-    return lm->source.adapter ? add_frozen_adapter(lm, &lm->budget, out, err) : ESP_OK;
+    return lm->source.adapter ? add_frozen_adapter(lm, budget, out, err) : ESP_OK;
+}
+
+esp_status esp_lm_twin(const esp_lm *lm, esp_budget *budget, esp_policy *out, esp_error *err) {
+    *out = (esp_policy){lm->policy.model};
+    ESP_TRY(esp_budget_spend(budget, esp_params_bytes(lm->trained), "the copies of earlier weights",
+                             "train a small adapter, as with --lora-rank 16", err));
+    if (lm->policy.adapter) {
+        ESP_TRY(esp_adapter_like(lm->arena, lm->policy.adapter, &out->adapter, err));
+    } else {
+        ESP_TRY(esp_model_open(lm->arena, lm->dev, lm->source.folder, lm->config->dtype, true,
+                               &out->model, err));
+        ESP_TRY(esp_model_load(out->model, err));
+    }
+    esp_params_copy(esp_policy_params(*out), lm->trained->values);
+    return ESP_OK;
 }
 
 static esp_status hash_if_there(esp_arena *arena, esp_hash *hash, const char *folder,

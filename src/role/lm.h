@@ -52,17 +52,20 @@ esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
                        const esp_machine_config *machine, esp_tuning_config *tuning, esp_rng rng,
                        const esp_monitor *monitor, esp_lm **out, esp_error *err);
 
-/* A frozen model that shares the host's device, engine and memory, and its weights too if both
- * have the same frozen base. It has no budget of its own. */
-esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, int64_t concurrency,
-                              const esp_monitor *monitor, esp_lm **out, esp_error *err);
-/* The same, but it learns, has a value head, and reads the host's ids in the host's context. */
-esp_status esp_lm_open_critic(esp_lm *host, const esp_lm_config *config, esp_tuning_config *tuning,
+/* The same for a model that shares the host's device, engine and memory, and its weights too if
+ * both have the same frozen base. It has no budget of its own. */
+esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, esp_tuning_config *tuning,
                               esp_rng rng, int64_t concurrency, const esp_monitor *monitor,
                               esp_lm **out, esp_error *err);
+/* Such a model with a value head. If there is an `actor`, it reads that one's ids and context. */
+esp_status esp_lm_open_critic(esp_lm *host, const esp_lm *actor, const esp_lm_config *config,
+                              esp_tuning_config *tuning, esp_rng rng, int64_t concurrency,
+                              const esp_monitor *monitor, esp_lm **out, esp_error *err);
 
-/* The policy as it was opened, frozen. With LoRA it shares the base. */
-esp_status esp_lm_reference(esp_lm *lm, esp_policy *out, esp_error *err);
+/* The policy as it was opened, frozen. With LoRA it shares the base. `budget` is its host's. */
+esp_status esp_lm_reference(const esp_lm *lm, esp_budget *budget, esp_policy *out, esp_error *err);
+/* A policy with a copy of the trained weights as they are now, which esp_params_copy can renew. */
+esp_status esp_lm_twin(const esp_lm *lm, esp_budget *budget, esp_policy *out, esp_error *err);
 /* Changes when the base, its tokenizer, the template or the starting adapter or head does. */
 esp_status esp_lm_fingerprint(const esp_lm *lm, const esp_monitor *monitor, esp_digest *out,
                               esp_error *err);

@@ -61,7 +61,7 @@ static esp_status check_ids(esp_arena *scratch, const esp_voice *voice, esp_turn
     return ESP_OK;
 }
 
-esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, esp_episode *episode,
+esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, const esp_episode *episode,
                              int64_t window, esp_trace *trace, esp_error *err) {
     ESP_TRY(esp_voice_require(voice, true, err));
     for (size_t turn = 0; turn < episode->turns.len; turn++) {

@@ -7,8 +7,8 @@
 esp_status esp_given_chat(const esp_voice *voice, esp_arena *arena, const esp_dialogue *chat,
                           esp_trace *trace, esp_error *err);
 /* Every reply of an episode, each in the context that the agent would see, and as it was
- * sampled if its ids are this model's. */
-esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, esp_episode *episode,
+ * sampled if its ids are this model's. Other ids are taken out of its turns. */
+esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, const esp_episode *episode,
                              int64_t window, esp_trace *trace, esp_error *err);
 /* Raw text after a raw prompt, which may be empty, and then the end token. */
 esp_status esp_given_text(const esp_voice *voice, esp_arena *arena, esp_str prompt, esp_str text,

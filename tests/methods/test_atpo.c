@@ -323,7 +323,7 @@ static void compare_with_flat(const char *flags) {
     const esp_lm *critic = forest->values.critic.lm;
     esp_params *const groups[] = {t->lm->trained, critic->trained, &critic->policy.head->params};
     flat f = {t->lm->policy, .critic = critic->policy};
-    assert_ok(esp_lm_reference(t->lm, &f.reference, &test_err));
+    assert_ok(esp_lm_reference(t->lm, &t->lm->budget, &f.reference, &test_err));
     test_shake(groups[2], 0.3, 1);
     assert_ok(esp_forest_gather(t, forest, &r->batch, &test_err));
     assert_ok(esp_batch_seal(&r->batch, &test_err));

@@ -50,7 +50,7 @@ static void train_with(const char *rank) {
     assert_ok(esp_lm_open(test_arena, &folder, esp_options_get(&o, &esp_machine_options),
                           esp_options_get(&o, &esp_tuning_options), esp_rng_seed(0), NULL, &thinker,
                           &test_err));
-    assert_ok(esp_lm_open_beside(thinker, &folder, 4, NULL, &actor, &test_err));
+    assert_ok(esp_lm_open_beside(thinker, &folder, NULL, (esp_rng){0}, 4, NULL, &actor, &test_err));
     assert_ok(esp_env_locks.open(test_arena, &(esp_env_args){.argument = "2"}, &env, &test_err));
     env->spec = "locks:2";
     esp_trainer t = {test_arena, &o, &method, thinker,

@@ -20,7 +20,7 @@ typedef struct {
     bool unsplit;
     atomic_bool has_warned_unsplit, has_varied;
     atomic_bool has_guessed; /* at success, from a partial reward */
-    atomic_bool has_version;
+    atomic_bool has_version, has_roles;
     char version[128];
 } worker_env;
 
@@ -79,16 +79,22 @@ static esp_status wake(esp_arena *scratch, worker_episode *e, esp_error *err) {
                   esp_lease_ask_any(&e->lease, esp_cstr(e->restore), scratch, &reply, err), err);
 }
 
-/* Sends `op`, with `action` if there is one, in an episode that is still running. */
+/* In an episode that is still running. */
+static esp_status send(worker_episode *e, const char *op, esp_str request, esp_arena *arena,
+                       json_object **reply, esp_error *err) {
+    if (!e->lease.worker && !e->restore)
+        return esp_fail(err, ESP_ERR_INPUT, "the episode is over; begin another");
+    if (!e->lease.worker) ESP_TRY(ESP_WITH_ARENA(wake, e, err));
+    return settle(e, op, esp_lease_ask(&e->lease, request, arena, reply, err), err);
+}
+
+/* Sends `op`, with `action` if there is one. */
 static esp_status call(worker_episode *e, const char *op, const esp_str *action, esp_arena *arena,
                        json_object **reply, esp_error *err) {
     esp_str request;
     ESP_TRY(write_request(arena, op, action ? "action" : NULL, action ? *action : (esp_str){0},
                           &request, err));
-    if (!e->lease.worker && !e->restore)
-        return esp_fail(err, ESP_ERR_INPUT, "the episode is over; begin another");
-    if (!e->lease.worker) ESP_TRY(ESP_WITH_ARENA(wake, e, err));
-    return settle(e, op, esp_lease_ask(&e->lease, request, arena, reply, err), err);
+    return send(e, op, request, arena, reply, err);
 }
 
 static esp_status park(esp_arena *scratch, worker_episode *e, esp_error *err) {
@@ -134,8 +140,9 @@ static uint64_t hash_unordered(esp_str text) {
 static void watch_opening(worker_env *env, esp_task task, const esp_opening *opening) {
     const esp_rng of_split = esp_rng_fork(esp_rng_seed((uint64_t)task.seed), task.split);
     const uint64_t key = esp_rng_fork(of_split, (uint64_t)task.index).state;
-    const uint32_t text =
-        (uint32_t)(hash_unordered(opening->goal) + hash_unordered(opening->observation));
+    uint32_t text = (uint32_t)(hash_unordered(opening->goal) + hash_unordered(opening->observation));
+    for (size_t i = 0; i < env->base.roles; i++)
+        text += (uint32_t)hash_unordered(opening->prompts[i]);
     const uint64_t now = key >> 32 << 32 | text;
     const uint64_t before = atomic_exchange(&env->openings[key % REMEMBERED_OPENINGS], now);
     if (before >> 32 != now >> 32 || before == now || atomic_exchange(&env->has_varied, true))
@@ -160,6 +167,17 @@ static esp_status open_labelled(worker_episode *e, esp_task task, esp_opening *o
     return ESP_OK;
 }
 
+/* The first word on the number of roles, which comes before episodes run, holds for all tasks. */
+static esp_status adopt_roles(worker_env *env, size_t roles, esp_error *err) {
+    if (!atomic_exchange(&env->has_roles, true)) {
+        env->base.roles = roles;
+        env->base.rules.whole_reply = roles > 0;
+    }
+    if (roles == env->base.roles) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT, "this task has %zu \"prompts\", but an earlier one had %zu",
+                    roles, env->base.roles);
+}
+
 static esp_status worker_begin(esp_env *base, esp_task task, esp_arena *arena, void **episode,
                                esp_opening *out, esp_error *err) {
     worker_env *env = (worker_env *)base;
@@ -179,6 +197,7 @@ static esp_status worker_begin(esp_env *base, esp_task task, esp_arena *arena, v
     ESP_TRY(settle(e, "reset", esp_lease_ask_any(&e->lease, esp_cstr(request), arena, &reply, err),
                    err));
     ESP_TRY(settle_reply(e, "reset", esp_reply_reset(reply, arena, &reset, err), err));
+    ESP_TRY(settle_reply(e, "reset", adopt_roles(env, reset.roles, err), err));
     e->has_expert = reset.has_expert;
     e->has_actions = reset.has_actions;
     e->has_snapshot = reset.has_snapshot;
@@ -244,14 +263,34 @@ static esp_status read_step(worker_episode *e, const json_object *reply, esp_ste
     return ESP_OK;
 }
 
+static esp_status end_step(worker_episode *e, const esp_step *step, esp_error *err) {
+    if (step->state != ESP_RUNNING) finish(e);
+    return e->restore ? ESP_WITH_ARENA(park, e, err) : ESP_OK;
+}
+
 static esp_status worker_step(void *episode, esp_str action, esp_arena *arena, esp_step *out,
                               esp_error *err) {
     worker_episode *e = episode;
     json_object *reply = NULL;
     ESP_TRY(call(e, "step", &action, arena, &reply, err));
     ESP_TRY(settle_reply(e, "step", read_step(e, reply, out, err), err));
-    if (out->state != ESP_RUNNING) finish(e);
-    return e->restore ? ESP_WITH_ARENA(park, e, err) : ESP_OK;
+    return end_step(e, out, err);
+}
+
+static esp_status worker_joint_step(void *episode, const esp_str *replies, esp_arena *arena,
+                                    esp_step *out, esp_error *err) {
+    worker_episode *e = episode;
+    const size_t roles = e->env->base.roles;
+    json_object *reply = NULL;
+    esp_buf b = {arena};
+    esp_str request;
+    esp_buf_text(&b, "{\"op\":\"step\",\"replies\":[");
+    for (size_t i = 0; i < roles; i++) esp_put_str(&b, NULL, replies[i]);
+    esp_buf_text(&b, "]}\n");
+    ESP_TRY(esp_buf_finish(&b, &request, err));
+    ESP_TRY(send(e, "step", request, arena, &reply, err));
+    ESP_TRY(settle_reply(e, "step", esp_reply_joint_step(reply, roles, arena, out, err), err));
+    return end_step(e, out, err);
 }
 
 static esp_status require_announced(const worker_episode *e, bool announced, const char *op,
@@ -299,15 +338,17 @@ static esp_status worker_actions(void *episode, esp_arena *arena, esp_names *out
     return end_query(e, NULL, err);
 }
 
+/* For a team, `action` has room for each role's reply. */
 static esp_status worker_expert(void *episode, esp_arena *arena, esp_str *action, esp_error *err) {
     worker_episode *e = episode;
+    const size_t roles = e->env->base.roles;
     json_object *reply = NULL;
     ESP_TRY(require_announced(e, e->has_expert, "expert", err));
     ESP_TRY(call(e, "expert", NULL, arena, &reply, err));
-    if (declines(reply, "action"))
+    if (declines(reply, roles ? "replies" : "action"))
         return end_query(e, "has no expert from this state; leave out --noise, or use --model",
                          err);
-    ESP_TRY(settle_reply(e, "expert", esp_reply_text(reply, "action", action, err), err));
+    ESP_TRY(settle_reply(e, "expert", roles ? esp_reply_each(reply, "replies", roles, action, err) : esp_reply_text(reply, "action", action, err), err));
     return end_query(e, NULL, err);
 }
 
@@ -325,7 +366,7 @@ static const esp_env_ops ops = {.size = sizeof(esp_env_ops),
                                 .snapshot = worker_snapshot,
                                 .actions = worker_actions,
                                 .expert = worker_expert,
-                                .hash = worker_hash};
+                                .hash = worker_hash, .joint_step = worker_joint_step, .joint_expert = worker_expert};
 
 static esp_status read_introduction(worker_env *env, const json_object *reply, esp_error *err) {
     esp_str version = {0};
@@ -338,6 +379,9 @@ static esp_status read_introduction(worker_env *env, const json_object *reply, e
                    err, "the count of tasks");
         env->task_counts[split] = count ? ESP_MAX(count, 0) : COUNT_NONE;
     }
+    int64_t roles = 0;
+    ESP_TRY(esp_json_int(reply, "roles", 0, ESP_MOST_ROLES, &roles, err));
+    ESP_TRY(adopt_roles(env, (size_t)roles, err));
     ESP_TRY(esp_json_bool(reply, "unsplit", &env->unsplit, err));
     return esp_json_text(reply, "fingerprint", &env->fingerprint, err);
 }

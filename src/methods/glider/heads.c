@@ -13,11 +13,6 @@ static esp_status make_pair(esp_arena *arena, esp_device *dev, int64_t dim, bool
     return esp_params_allocate(&out->params, err);
 }
 
-static void copy_to_target(esp_glider_heads *h) {
-    ESP_OP(h->online.params.dev, gather, h->target.params.values, h->online.params.values, NULL);
-    esp_params_refresh(&h->target.params);
-}
-
 esp_status esp_glider_heads_new(esp_arena *arena, esp_device *dev, int64_t dim, bool has_v,
                                 esp_rng rng, esp_glider_heads *out, esp_error *err) {
     *out = (esp_glider_heads){0};
@@ -25,7 +20,7 @@ esp_status esp_glider_heads_new(esp_arena *arena, esp_device *dev, int64_t dim, 
     ESP_TRY(make_pair(arena, dev, dim, has_v, &out->target, err));
     ESP_TRY(esp_mlp_fill(&out->online.q, rng, err));
     ESP_TRY(esp_mlp_fill(&out->online.v, rng, err));
-    copy_to_target(out);
+    esp_params_copy(&out->target.params, out->online.params.values);
     return esp_mlp_space_new(arena, &out->online.q, &out->space, err);
 }
 
@@ -34,7 +29,7 @@ static esp_status load(esp_arena *scratch, esp_glider_heads *h, esp_error *err) 
     ESP_TRY(esp_tensors_open(scratch, h->source, &tensors, err));
     ESP_TRY_AT(esp_params_load(&h->online.params, &tensors, "", err), err,
                "the heads (give the --glider.form that they were trained in)");
-    copy_to_target(h);
+    esp_params_copy(&h->target.params, h->online.params.values);
     return ESP_OK;
 }
 
