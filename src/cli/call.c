@@ -21,7 +21,7 @@ static esp_status add_groups(cli_call *call, const esp_option_group *const *grou
 
 esp_status cli_call_init(cli_call *call, esp_arena *arena, const cli_command *command,
                          const esp_monitor *monitor, esp_error *err) {
-    *call = (cli_call){arena, command, {arena}, .monitor = monitor, .result = {arena}};
+    *call = (cli_call){arena, command, {arena, .aliases = cli_aliases}, .monitor = monitor, .result = {arena}};
     ESP_TRY(add_groups(call, command->options, err));
     for (const esp_method *const *m = cli_methods; command->takes_method && *m; m++)
         ESP_TRY(add_groups(call, (*m)->options, err));
@@ -52,6 +52,7 @@ esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_err
     ESP_TRY(cli_require(spec, "--env", err));
     ESP_TRY(esp_env_open(call->arena, cli_env_kinds, spec, &call->options, config->env_timeout,
                          call->monitor, out, err));
+    ESP_TRY(cli_centralize(call, out, err));
     ESP_PUSH(call->arena, call->envs, *out);
     return cli_match_env(call, *out, err);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/evaluate.h"
-#include "role/endpoint.h"
+#include "role/company.h"
 #include "train/trainer.h"
 
 /* Each list ends with NULL. */
@@ -74,6 +74,8 @@ esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error 
 
 /* Lets trained models be prompted as they were in training. */
 esp_status cli_inherit(cli_call *call, esp_error *err);
+/* Whether --model or --agents names one. */
+bool cli_has_model(const cli_call *call);
 /* Opens --model, frozen. One that `samples` needs more memory. */
 esp_status cli_open_lm(cli_call *call, bool samples, esp_lm **out, esp_error *err);
 
@@ -85,8 +87,12 @@ typedef struct {
     esp_tuning_config *tuning; /* NULL if every role is frozen */
     esp_speaker speaker;
     int64_t seed;
-    bool samples; /* the agent will play */
+    bool samples;   /* the agent will play */
+    bool as_a_team; /* each role may learn by itself */
 } cli_learner;
+static inline esp_rng cli_adapter_stream(cli_learner learner) {
+    return esp_rng_named(esp_rng_seed((uint64_t)learner.seed), "adapter");
+}
 /* An agent with the first strategy, and without its environment. With no --model, the expert plays.
  * `host` is optional, and gets the model that learns. */
 esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, esp_lm **host,
@@ -95,6 +101,20 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
 /* For a command with no agent: gives the open environments their patient. *engine is that of a
  * local one, or else NULL. */
 esp_status cli_cast_patient(cli_call *call, esp_engine **engine, esp_error *err);
+
+/* team.c */
+
+#define CLI_TEAM_OPTIONS &esp_team_options, &esp_modes_options
+/* CoMLRL's names for options that have another here. */
+extern const char *const cli_aliases[];
+/* Hands a team's task to a coordinator, if --collaboration-mode asks for that. */
+esp_status cli_centralize(const cli_call *call, esp_env **env, esp_error *err);
+/* The roles of the open environments, or of the pairs; 0 for one player. A team also gets its usual
+ * strategy. */
+esp_status cli_size_team(cli_call *call, size_t *out, esp_error *err);
+/* Casts each role of the agent's team. Its actor is the first that learns, or else the first. */
+esp_status cli_cast_team(cli_call *call, esp_company *company, cli_learner learner,
+                         esp_agent *agent, esp_error *err);
 
 /* upstream.c */
 extern const esp_option_group cli_upstream_options;

@@ -36,7 +36,7 @@ void cli_put_settings(esp_buf *b, const cli_call *call, bool incidental_too) {
 static esp_status open_agent(cli_player *p, esp_env *env, esp_error *err) {
     const cli_playing_config *c = p->config;
     cli_call *call = p->call;
-    if (c->expert == cli_given(call, "model"))
+    if (c->expert == cli_has_model(call))
         return esp_fail(err, ESP_ERR_INPUT, "give either --model or --expert");
     if (c->noise > 0 && !c->expert)
         return esp_fail(err, ESP_ERR_INPUT, "--noise is for --expert; a model has --temperature");
@@ -66,6 +66,7 @@ static esp_status put_inputs(const cli_player *p, esp_buf *b, esp_error *err) {
     ESP_TRY(esp_hash_new(call->arena, ESP_SHA256, &tasks, err));
     if (agent->env->ops->hash) ESP_TRY(agent->env->ops->hash(agent->env, tasks, err));
     ESP_TRY(esp_role_hash(&agent->executor, call->monitor, tasks, err));
+    ESP_TRY(esp_team_hash(&agent->team, agent->actor.lm, call->monitor, tasks, err));
     if (p->subtasks) ESP_TRY(esp_records_hash(p->subtasks->records, tasks, call->monitor, err));
     const esp_digest digest = esp_hash_finish(tasks);
     const char *const inputs[][2] = {{"the model", *actor ? actor : "the expert"},

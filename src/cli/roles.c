@@ -20,9 +20,16 @@ static esp_lm_config *model_of(const cli_call *call, part who) {
 
 static esp_status inherit(cli_call *call, part who, esp_error *err) {
     const esp_lm_config *c = model_of(call, who);
+    const esp_team_config *team = CLI_CONFIG(call, esp_team_options);
     const char *result = !c ? NULL : c->adapter ? c->adapter : c->model;
+    if (!result && who == ESP_ACTOR && team && team->agents.len) result = team->agents.items[0];
     if (!result || !esp_is_folder(result)) return ESP_OK;
     return esp_run_inherit(result, groups[who].lm->prefix, &call->options, call->monitor, err);
+}
+
+bool cli_has_model(const cli_call *call) {
+    const esp_team_config *team = CLI_CONFIG(call, esp_team_options);
+    return model_of(call, ESP_ACTOR)->model || (team && team->agents.len);
 }
 
 static int thinker_sources(const cli_call *call) {
@@ -40,18 +47,18 @@ esp_status cli_inherit(cli_call *call, esp_error *err) {
     return inherit(call, ESP_ACTOR, err);
 }
 
-static esp_status open_host(cli_call *call, const esp_lm_config *config, cli_learner learner,
-                            esp_lm **out, esp_error *err) {
-    esp_machine_config machine = *(esp_machine_config *)CLI_CONFIG(call, esp_machine_options);
-    if (!learner.samples) machine.concurrency = 0;
-    machine.world = call->world;
-    return esp_lm_open(call->arena, config, &machine, learner.tuning,
-                       esp_rng_named(esp_rng_seed((uint64_t)learner.seed), "adapter"),
-                       call->monitor, out, err);
+static esp_company company_of(const cli_call *call, bool samples) {
+    esp_company c = {call->arena, *(esp_machine_config *)CLI_CONFIG(call, esp_machine_options),
+                     call->monitor};
+    if (!samples) c.machine.concurrency = 0;
+    c.machine.world = call->world;
+    return c;
 }
 
 esp_status cli_open_lm(cli_call *call, bool samples, esp_lm **out, esp_error *err) {
-    return open_host(call, model_of(call, ESP_ACTOR), (cli_learner){.samples = samples}, out, err);
+    const esp_company c = company_of(call, samples);
+    return esp_lm_open(call->arena, model_of(call, ESP_ACTOR), &c.machine, NULL, (esp_rng){0},
+                       call->monitor, out, err);
 }
 
 esp_status cli_list_strategies(const cli_call *call, cli_strategy_list *out, esp_error *err) {
@@ -107,35 +114,21 @@ typedef struct {
     cli_call *call;
     esp_agent *agent;
     cli_learner learner;
-    esp_lm *host; /* the first local model, whose engine and memory the others share */
+    esp_company company;
 } casting;
 
 static esp_status open_role(casting *c, part who, const esp_lm_config *config, esp_role *role,
                             esp_error *err) {
-    cli_call *call = c->call;
-    const bool learns = c->learner.tuning && who == (part)c->learner.speaker;
-    if (esp_is_endpoint(config->model) && !learns) {
-        esp_endpoint_config server =
-            *(esp_endpoint_config *)CLI_CONFIG(call, *groups[who].endpoint);
-        if (config->adapter)
-            return esp_fail(err, ESP_ERR_INPUT,
-                            "an endpoint takes no --adapter; name the adapter's model after #");
-        server.variables = config->chat_template_kwargs;
-        return esp_endpoint_open(call->arena, config->model, &server, call->monitor,
-                                 &role->endpoint, err);
-    }
-    esp_lm *lm;
-    ESP_TRY(c->host ? esp_lm_open_beside(c->host, config, c->agent->concurrency, call->monitor, &lm,
-                                         err)
-                    : open_host(call, config, c->learner, &lm, err));
-    if (!c->host) c->host = lm;
-    role->lm = lm;
-    role->policy = lm->policy;
-    return c->learner.samples ? esp_voice_require(&lm->voice, true, err) : ESP_OK;
+    const esp_part_to_cast cast = {config, CLI_CONFIG(c->call, *groups[who].endpoint),
+                                   who == (part)c->learner.speaker ? c->learner.tuning : NULL,
+                                   cli_adapter_stream(c->learner)};
+    return esp_company_cast(&c->company, cast, role, err);
 }
 
 static esp_status cast_actor(casting *c, esp_error *err) {
-    if (!model_of(c->call, ESP_ACTOR)->model && !c->learner.tuning) return ESP_OK;
+    if (!cli_has_model(c->call) && !c->learner.tuning) return ESP_OK;
+    if (c->agent->team.size && (!c->learner.tuning || c->learner.as_a_team))
+        return cli_cast_team(c->call, &c->company, c->learner, c->agent, err);
     return open_role(c, ESP_ACTOR, model_of(c->call, ESP_ACTOR), &c->agent->actor, err);
 }
 
@@ -270,10 +263,10 @@ static esp_status cast_patient(casting *c, esp_error *err) {
 }
 
 esp_status cli_cast_patient(cli_call *call, esp_engine **engine, esp_error *err) {
-    casting c = {call, &(esp_agent){.concurrency = 1}};
+    casting c = {call, .company = company_of(call, true)};
     ESP_TRY(inherit(call, PATIENT, err));
     ESP_TRY(cast_patient(&c, err));
-    *engine = c.host ? c.host->engine : NULL;
+    *engine = c.company.host ? c.company.host->engine : NULL;
     return ESP_OK;
 }
 
@@ -282,6 +275,8 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
     const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
     cli_strategy_list strategies;
     bool thinks = false, plans = false;
+    size_t roles;
+    ESP_TRY(cli_size_team(call, &roles, err));
     ESP_TRY(cli_list_strategies(call, &strategies, err));
     for (size_t i = 0; i < strategies.len; i++) {
         thinks |= strategies.items[i]->thinks;
@@ -303,12 +298,13 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
     if (out->config->examples)
         ESP_TRY(esp_examples_load(call->arena, out->config->examples, call->monitor, &out->examples,
                                   err));
-    casting c = {call, out, learner};
+    if (roles) ESP_TRY(esp_team_init(&out->team, roles, CLI_CONFIG(call, esp_modes_options), err));
+    casting c = {call, out, learner, company_of(call, learner.samples)};
     if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
     if (plans) ESP_TRY(cast_executor(&c, err));
     ESP_TRY(cast_patient(&c, err));
-    if (host) *host = c.host;
-    if (!c.host) return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);
-    out->engine = c.host->engine;
+    if (host) *host = c.company.host;
+    if (!c.company.host) return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);
+    out->engine = c.company.host->engine;
     return ESP_OK;
 }

@@ -23,6 +23,8 @@ static void warn_of_strays(const cli_call *call, const esp_method *method) {
 static esp_status check_sources(const esp_train_config *c, const esp_method *method,
                                 const char *env, esp_error *err) {
     const bool offline = method->read || method->open;
+    if (method->takes_pairs)
+        return cli_require(env ? env : c->data, "--env, or --data with pairs,", err);
     if (method->also_plays)
         return cli_require(c->data ? env : NULL, c->data ? "--env" : "--data", err);
     if (offline && (!c->data || env))
@@ -93,11 +95,19 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (c->eval_env) ESP_TRY(cli_open_env(call, c->eval_env, &t.eval_env, err));
     learner.seed = c->seed;
     learner.samples = env || t.eval_env;
+    learner.as_a_team = t.method->for_teams;
     ESP_TRY(cli_make_agent(call, learner, &t.agent, &t.lm, err));
     t.agent.env = env;
+    if (env && env->roles && !t.method->for_teams)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s trains one player, and %s is a team's task; use --method magrpo",
+                        t.method->name, env->spec);
     ESP_TRY(esp_train(&t, &call->result, err));
     esp_buf line = {call->arena};
-    esp_buf_printf(&line, "%s/%s\n", c->out, esp_lm_folder_name(t.lm));
+    if (t.agent.team.roles)
+        esp_buf_printf(&line, "%s\n", c->out);
+    else
+        esp_buf_printf(&line, "%s/%s\n", c->out, esp_lm_folder_name(t.lm));
     return cli_print(&line, err);
 }
 
@@ -107,7 +117,7 @@ const cli_command cli_train = {
     .summary = "Trains a model, and prints the folder of the result.",
     .options = (const esp_option_group *const[]){&esp_train_options, &esp_tuning_options,
                                                  &esp_optimizer_options, CLI_ACTOR_OPTIONS,
-                                                 CLI_THINKER_OPTIONS, CLI_LEVEL_OPTIONS,
+                                                 CLI_THINKER_OPTIONS, CLI_LEVEL_OPTIONS, CLI_TEAM_OPTIONS,
                                                  &cli_upstream_options, &esp_machine_options, NULL},
     .defaults = (const char *const[]){CLI_THINKER_DEFAULTS, NULL},
     .takes_env = true,

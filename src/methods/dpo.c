@@ -1,24 +1,22 @@
 /* Direct preference optimisation (Rafailov et al. 2023). With S the sum of a reply's log p:
  *   h = (S_chosen - S_chosen,ref) - (S_rejected - S_rejected,ref)      L = -log sigmoid(beta h) */
+#include "methods/dpo.h"
+
 #include "methods/methods.h"
 #include "role/record.h"
 #include "train/given.h"
 #include "train/losses.h"
 
-typedef struct {
-    double beta;
-} dpo_config;
-
 static const esp_option options[] = {
-    {ESP_FIELD(dpo_config, beta), .initial = "0.1", .min = 1e-9, .max = 1e6,
+    {ESP_FIELD(esp_dpo_config, beta), .initial = "0.1", .min = 1e-9, .max = 1e6,
      .help = "How closely the policy is held to the one it started from."},
 };
-static const esp_option_group group = ESP_GROUP("DPO", "dpo", dpo_config, options);
+const esp_option_group esp_dpo_options = ESP_GROUP("DPO", "dpo", esp_dpo_config, options);
 
 static esp_status start(esp_trainer *t, void **state, esp_error *err) {
     (void)err;
     t->wants_reference = true;
-    *state = esp_options_get(t->options, &group);
+    *state = esp_options_get(t->options, &esp_dpo_options);
     return ESP_OK;
 }
 
@@ -50,7 +48,7 @@ static void set_slope(esp_batch *b, const esp_sample *s, double slope) {
 }
 
 static double loss(const void *state, esp_batch *b, size_t begin, size_t end) {
-    const double beta = ((const dpo_config *)state)->beta, weight = 2 / (double)b->samples.len;
+    const double beta = ((const esp_dpo_config *)state)->beta, weight = 2 / (double)b->samples.len;
     double total = 0;
     for (; begin < end; begin = esp_batch_unit_end(b, begin)) {
         const esp_sample *chosen = &b->samples.items[b->items.items[begin].sample];
@@ -72,7 +70,7 @@ static double loss(const void *state, esp_batch *b, size_t begin, size_t end) {
 const esp_method esp_method_dpo = {
     .name = "dpo",
     .help = "Learns from pairs of a chosen and a rejected answer.",
-    .options = (const esp_option_group *const[]){&group, NULL},
+    .options = (const esp_option_group *const[]){&esp_dpo_options, NULL},
     .start = start,
     .read = read,
     .weigh = weigh,

@@ -343,7 +343,7 @@ const char *esp_lm_folder_name(const esp_lm *lm) {
 }
 
 const char *esp_lm_weights_name(const esp_lm *lm) {
-    return lm->policy.adapter ? "adapter/adapter_model.safetensors" : "model/model.safetensors";
+    return lm->policy.adapter ? "adapter_model.safetensors" : "model.safetensors";
 }
 
 static esp_status copy_text_files(esp_arena *arena, const char *from, const char *to,

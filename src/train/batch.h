@@ -59,7 +59,7 @@ typedef struct {
     esp_mat states;
     bool idle; /* the policy does not learn, so its passes only go forward */
 
-    esp_metric metrics[64];
+    esp_metric metrics[256];
     size_t metric_count;
 } esp_batch;
 

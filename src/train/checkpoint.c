@@ -1,5 +1,7 @@
 #include "train/checkpoint.h"
 
+#include "agent/team/roster.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -7,13 +9,17 @@ typedef struct {
     const char *weights, *first, *second;
 } group_files;
 
-/* The first group's weights are in the ecosystem's layout, so that a checkpoint serves as a model.
- */
+static const char *folder_of(const esp_trainer *t, size_t group) {
+    return group ? t->groups.items[group].name : esp_lm_folder_name(t->lm);
+}
+
+/* The roles' weights are in the ecosystem's layout, so that a checkpoint serves as a model. */
 static esp_status files_of(const esp_trainer *t, esp_arena *arena, const char *folder, size_t group,
                            group_files *out, esp_error *err) {
     const char *name = t->groups.items[group].name;
-    out->weights = group ? esp_format(arena, "%s/%s.safetensors", folder, name)
-                         : esp_path(arena, folder, esp_lm_weights_name(t->lm));
+    const esp_lm *player = group ? t->groups.items[group].player : t->lm;
+    out->weights = player ? esp_format(arena, "%s/%s/%s", folder, folder_of(t, group), esp_lm_weights_name(player))
+                          : esp_format(arena, "%s/%s.safetensors", folder, name);
     out->first = esp_format(arena, "%s/%s.moment1.safetensors", folder, name);
     out->second = esp_format(arena, "%s/%s.moment2.safetensors", folder, name);
     ESP_NEED(out->weights && out->first && out->second);
@@ -42,19 +48,45 @@ static esp_status write_keepsakes(const esp_keepsake *all, size_t count, esp_are
     return ESP_OK;
 }
 
+static esp_status write_roster(esp_arena *scratch, const esp_trainer *t, const char *folder,
+                               esp_error *err) {
+    const esp_team *team = &t->agent.team;
+    const char *path = esp_path(scratch, folder, ESP_ROSTER_FILE);
+    esp_buf items = {scratch};
+    esp_str text;
+    ESP_NEED(path);
+    if (!team->roles) return ESP_OK;
+    for (const esp_role *role = team->roles; role < team->roles + team->size; role++) {
+        const char *own = NULL;
+        for (size_t i = 0; role->lm && i < t->groups.len; i++)
+            if (t->groups.items[i].optimizer.params == role->lm->trained) own = folder_of(t, i);
+        esp_roster_put(&items, role, own);
+    }
+    ESP_TRY(esp_roster_finish(&items, &text, err));
+    return esp_file_write(path, text, err);
+}
+
+static esp_status write_weights(const esp_trainer *t, esp_arena *arena, const char *folder,
+                                size_t group, group_files files, esp_error *err) {
+    const esp_params *params = t->groups.items[group].optimizer.params;
+    const esp_lm *player = group ? t->groups.items[group].player : t->lm;
+    if (!player) return esp_params_write(params, params->values, files.weights, err);
+    const char *own = esp_path(arena, folder, folder_of(t, group));
+    ESP_NEED(own);
+    ESP_TRY(esp_folder_make(own, err));
+    return esp_lm_save(player, own, err);
+}
+
 static esp_status write_all(void *context, const char *folder, esp_buf *state, esp_error *err) {
     const esp_trainer *t = context;
-    const char *actor = esp_path(state->arena, folder, esp_lm_folder_name(t->lm));
-    ESP_NEED(actor);
-    ESP_TRY(esp_folder_make(actor, err));
-    ESP_TRY(esp_lm_save(t->lm, actor, err));
+    ESP_TRY(ESP_WITH_ARENA(write_roster, t, folder, err));
     esp_put_raw(state, NULL, (esp_str){t->marked.ptr, t->marked.len});
     esp_put_open(state, "updates", '{');
     for (size_t i = 0; i < t->groups.len; i++) {
         const esp_optimizer *o = &t->groups.items[i].optimizer;
         group_files files;
         ESP_TRY(files_of(t, state->arena, folder, i, &files, err));
-        if (i) ESP_TRY(esp_params_write(o->params, o->params->values, files.weights, err));
+        ESP_TRY(write_weights(t, state->arena, folder, i, files, err));
         ESP_TRY(write_moments(o, files, err));
         esp_put_int(state, t->groups.items[i].name, o->updates);
     }
@@ -154,5 +186,6 @@ esp_status esp_checkpoint_publish(const esp_trainer *t, esp_error *err) {
     for (size_t i = 0; i < t->companions.len; i++)
         ESP_TRY(publish(t, t->companions.items[i].name, t->companions.items[i].lm, err));
     ESP_TRY(write_keepsakes(t->results.items, t->results.len, t->arena, t->run->folder, err));
+    ESP_TRY(ESP_WITH_ARENA(write_roster, t, t->run->folder, err));
     return publish(t, esp_lm_folder_name(t->lm), t->lm, err);
 }

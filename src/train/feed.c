@@ -98,7 +98,10 @@ static esp_status settle_steps(esp_trainer *t, esp_error *err) {
     if (c->sampled_tokens && !esp_trainer_plays(t))
         return esp_fail(err, ESP_ERR_INPUT, "%s samples nothing; leave out --sampled-tokens",
                         t->method->name);
-    if (c->steps || (c->sampled_tokens && !c->epochs)) return ESP_OK;
+    if (c->sampled_tokens && t->method->steps_left)
+        return esp_fail(err, ESP_ERR_INPUT, "%s goes by rounds; leave out --sampled-tokens",
+                        t->method->name);
+    if (c->steps || t->method->steps_left || (c->sampled_tokens && !c->epochs)) return ESP_OK;
     if (c->epochs && !t->tasks)
         return esp_fail(err, ESP_ERR_INPUT, "%s has no end of tasks; give --steps, not --epochs",
                         t->agent.env->spec);
@@ -199,7 +202,7 @@ static esp_status divide(const esp_trainer *t, esp_batch *batch, esp_error *err)
 }
 
 static esp_status prepare(esp_trainer *t, esp_batch *batch, esp_error *err) {
-    ESP_TRY(esp_batch_seal(batch, err));
+    if (!batch->weight) ESP_TRY(esp_batch_seal(batch, err));
     ESP_TRY(t->method->weigh(t->state, batch, err));
     batch->idle = !esp_group_learns(t, &t->groups.items[0]);
     if (batch->idle && !batch->probes.len) batch->items.len = 0;
@@ -227,6 +230,20 @@ esp_status esp_feed_next(esp_trainer *t, esp_batch *batch, esp_error *err) {
     ESP_TRY(t->method->gather(t, t->state, batch, err));
     ESP_TRY(esp_forecast_step(t, batch, err));
     return prepare(t, batch, err);
+}
+
+esp_status esp_feed_score(esp_trainer *t, esp_policy policy, const esp_batch *batch, float *out,
+                          esp_error *err) {
+    esp_batch own = *batch;
+    double *sums;
+    ESP_ALLOC(own.arena, sums, own.tokens);
+    for (size_t i = 0; i < own.tokens; i++) out[i] = 0;
+    ESP_TRY(esp_batch_keep_own(&own, t->world, err));
+    ESP_TRY(esp_learner_score(&t->learner, policy, &own, out, err));
+    for (size_t i = 0; i < own.tokens; i++) sums[i] = out[i];
+    ESP_TRY(esp_world_sum(t->world, sums, own.tokens, err));
+    for (size_t i = 0; i < own.tokens; i++) out[i] = (float)sums[i];
+    return ESP_OK;
 }
 
 static esp_status mean_loss(esp_arena *arena, esp_trainer *t, esp_supply supply, double *loss,

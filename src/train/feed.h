@@ -28,3 +28,7 @@ esp_status esp_feed_open(esp_trainer *trainer, esp_digest *digest, esp_error *er
 esp_status esp_feed_next(esp_trainer *trainer, esp_batch *batch, esp_error *err);
 /* Adds the validation figures to the step's metrics. */
 esp_status esp_feed_validate(esp_trainer *trainer, esp_batch *batch, esp_error *err);
+
+/* What the policy gives each token of a sealed batch. The ranks share the work, and all get all. */
+esp_status esp_feed_score(esp_trainer *trainer, esp_policy policy, const esp_batch *batch,
+                          float *out, esp_error *err);

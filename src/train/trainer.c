@@ -10,6 +10,8 @@
 
 int64_t esp_trainer_last_step(const esp_trainer *t) {
     const esp_train_config *c = t->config;
+    if (t->method->steps_left)
+        return ESP_MIN(t->step + t->method->steps_left(t->state), c->steps ? c->steps : INT64_MAX);
     if (!c->sampled_tokens) return c->steps;
     if (t->sampled >= c->sampled_tokens) return t->step;
     const double forecast =
@@ -68,8 +70,9 @@ static esp_status start_learner(esp_trainer *t, esp_error *err) {
     ESP_TRY(esp_shards_open(t->arena, t->world, lm->dev, t->monitor, &t->shards, err));
     ESP_TRY(add_group(t, esp_speaker_name(t->agent.traced), lm->trained,
                       esp_options_get(t->options, &esp_optimizer_options), "--lr", err));
+    ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &t->partners, err));
     if (t->method->start) ESP_TRY(t->method->start(t, &t->state, err));
-    if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &t->reference, err));
+    if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &lm->budget, &t->reference, err));
     ESP_TRY(esp_feed_load(t, err));
     ESP_TRY(
         esp_learner_new(t->arena, lm, t->config->micro_batch_tokens, t->monitor, &t->learner, err));
@@ -83,12 +86,11 @@ static esp_status start_learner(esp_trainer *t, esp_error *err) {
 static esp_status identify_partner(esp_trainer *t, const char **out, esp_error *err) {
     const esp_role *role =
         esp_agent_role(&t->agent, t->agent.traced == ESP_ACTOR ? ESP_THINKER : ESP_ACTOR);
-    esp_hash *hash;
     if (!esp_role_is_cast(role)) role = &t->agent.executor;
-    if (!esp_role_is_cast(role)) return ESP_OK;
-    ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
-    ESP_TRY(esp_role_hash(role, t->monitor, hash, err));
-    const esp_digest digest = esp_hash_finish(hash);
+    if (!esp_role_is_cast(role) && !t->method->for_teams) return ESP_OK;
+    ESP_TRY(esp_role_hash(role, t->monitor, t->partners, err));
+    ESP_TRY(esp_team_hash(&t->agent.team, t->lm, t->monitor, t->partners, err));
+    const esp_digest digest = esp_hash_finish(t->partners);
     ESP_NEED(*out = esp_strdup(t->arena, esp_cstr(digest.hex)));
     return esp_world_match(t->world, esp_cstr(*out), "the frozen role's model", ESP_SAME_FILES,
                            err);
@@ -103,7 +105,7 @@ static esp_status identify_companions(esp_trainer *t, esp_digest actor, const ch
     for (size_t i = 0; i < t->companions.len; i++) {
         const esp_lm *lm = t->companions.items[i].lm;
         esp_digest own = actor;
-        if (lm->config->model != t->lm->config->model)
+        if (lm->config->model != t->lm->config->model && lm->policy.head) /* players are partners */
             ESP_TRY(esp_lm_fingerprint(lm, t->monitor, &own, err));
         esp_hash_add(hash, esp_cstr(own.hex));
     }
@@ -178,7 +180,7 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     if (validation.len)
         esp_note(t->monitor, "step %" PRId64 ": %.*s", t->step, ESP_STR_ARG(validation));
     describe(batch,
-             (const char *[]){esp_trainer_plays(t) ? "reward" : "loss",
+             (const char *[]){esp_trainer_plays(t) ? "reward" : "loss", "accuracy",
                               t->agent.traced == ESP_ACTOR ? "success" : "solved", NULL},
              &detail);
     esp_str text;
@@ -196,10 +198,12 @@ static esp_status take_step(esp_trainer *t, esp_batch *batch, esp_error *err) {
     const double began = esp_now();
     t->episodes = t->trees = (esp_buf){batch->arena};
     t->lessons.len = 0;
+    t->wants_checkpoint = false;
     ESP_TRY(esp_check_stop(t->monitor, err));
     ESP_TRY(esp_feed_next(t, batch, err));
     *esp_batch_metric(batch, "gather_seconds") = esp_now() - began;
     ESP_TRY(esp_update(t, batch, err));
+    if (t->method->stepped) ESP_TRY(t->method->stepped(t, t->state, batch, err));
     t->step++;
     if (esp_trainer_plays(t)) t->sampled += (int64_t)*esp_batch_metric(batch, "tokens_sampled");
     t->learner.monitor = t->monitor;
@@ -212,7 +216,7 @@ static esp_status take_step(esp_trainer *t, esp_batch *batch, esp_error *err) {
     }
     ESP_TRY(record_step(t, batch, err));
     ESP_TRY(esp_checkpoint_mark(t, err));
-    if (is_due(t, t->config->save_every)) ESP_TRY(esp_checkpoint_save(t, err));
+    if (t->wants_checkpoint || is_due(t, t->config->save_every)) ESP_TRY(esp_checkpoint_save(t, err));
     if (status) *err = validation;
     return status;
 }

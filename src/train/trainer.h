@@ -36,6 +36,8 @@ typedef struct {
     const esp_option_group *const *options; /* ends with NULL */
     const char *const *defaults;            /* its own: key, value, ..., NULL; optional */
     bool takes_subtasks; /* --data and --eval-data may name some, though it gathers */
+    bool for_teams;      /* each role of a team's task may learn */
+    bool takes_pairs;    /* with `open`: from --data, or else from --env */
     bool also_plays;     /* with `open`: it needs --env beside --data */
 
     /* Optional. Before anything is opened: says who learns, and sets the defaults that follow. */
@@ -53,10 +55,21 @@ typedef struct {
     esp_loss_fn *loss;
     /* Optional. After each optimiser update. */
     void (*updated)(void *state);
+    /* Optional. After the step's last one. */
+    esp_status (*stepped)(esp_trainer *trainer, void *state, esp_batch *batch, esp_error *err);
+    /* Optional, for one that decides the run's length: the steps still to come, at a guess, and 0
+     * only at the end. --steps may end it sooner. */
+    int64_t (*steps_left)(const void *state);
     /* Optional. The members of a JSON object, kept in each checkpoint. */
     void (*save)(const void *state, esp_buf *out);
     esp_status (*load)(void *state, const json_object *saved, esp_error *err);
 } esp_method;
+
+/* For a method whose groups take turns. All zeros follows the run. */
+typedef struct {
+    bool resting;
+    int64_t step, steps; /* of the schedule */
+} esp_pace;
 
 /* Parameters with an optimiser of their own. Those of the role that learns are the first. */
 typedef struct {
@@ -65,6 +78,8 @@ typedef struct {
     const char *norm_name; /* in the log */
     int64_t
         idle_steps; /* the first ones, in which it stays as it is; its schedule starts after them */
+    esp_pace pace;
+    const esp_lm *player; /* a role's model, which checkpoints keep whole in a folder of this name */
 } esp_group;
 
 /* Parameters that are kept as NAME.safetensors. */
@@ -109,6 +124,8 @@ struct esp_trainer {
     ESP_VEC(esp_keepsake) results;   /* are in the run's folder, beside the model */
     /* Added by its `weigh`, for that step. */
     ESP_VEC(esp_lesson) lessons;
+    bool wants_checkpoint; /* after it, whatever --save-every says */
+    esp_hash *partners;    /* its `start` adds the further frozen roles that decide what is learned */
 
     esp_train_config *config;
     void *state;
@@ -139,7 +156,7 @@ static inline esp_role *esp_trainer_role(esp_trainer *t) {
 static inline bool esp_trainer_plays(const esp_trainer *t) { return t->agent.env; }
 
 static inline bool esp_group_learns(const esp_trainer *t, const esp_group *group) {
-    return t->step >= group->idle_steps;
+    return t->step >= group->idle_steps && !group->pace.resting;
 }
 
 /* Whether the step under way is one whose episodes and trees are logged. */

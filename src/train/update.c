@@ -9,27 +9,28 @@
 enum { MOST_SKIPPED_UPDATES = 5 /* in a row */ };
 
 typedef struct {
-    const esp_trainer *trainer;
+    const esp_lesson *lesson;
+    double cap;
     esp_importance *importance; /* only while the weights are those that sampled */
 } objective;
 
 static double corrected_loss(const void *state, esp_batch *batch, size_t begin, size_t end) {
     const objective *o = state;
-    if (o->importance)
-        esp_importance_correct(batch, begin, end, o->trainer->config->importance_cap,
-                               o->importance);
-    return o->trainer->method->loss(o->trainer->state, batch, begin, end);
+    if (o->importance && !o->lesson->policy.head)
+        esp_importance_correct(batch, begin, end, o->cap, o->importance);
+    return o->lesson->loss(o->lesson->state, batch, begin, end);
 }
 
 /* Adds the gradient of a lesson's mini-batch, and its loss to the metrics of `log`. */
-static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part, esp_batch *log,
+static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part, esp_importance *importance, esp_batch *log,
                         esp_error *err) {
+    const objective o = {lesson, t->config->importance_cap, importance};
     esp_batch *batch = lesson->batch;
     const esp_items all = batch->items;
     double loss;
     ESP_TRY(esp_batch_keep_part(batch, part, err));
     esp_metrics_split(log, t->world);
-    ESP_TRY(esp_learner_learn(&t->learner, lesson->policy, batch, lesson->loss, lesson->state,
+    ESP_TRY(esp_learner_learn(&t->learner, lesson->policy, batch, corrected_loss, &o,
                               &loss, err));
     batch->items = all;
     ESP_TRY(esp_metrics_join(log, t->world, err));
@@ -51,8 +52,9 @@ static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err
         esp_group *group = &t->groups.items[i];
         double rate = 0, norm = 0;
         if (esp_group_learns(t, group)) {
-            rate = esp_learning_rate(group->optimizer.config, step - group->idle_steps,
-                                     esp_trainer_last_step(t) - group->idle_steps);
+            const esp_pace pace = group->pace.steps ? group->pace : (esp_pace){false, step, esp_trainer_last_step(t)};
+            rate = esp_learning_rate(group->optimizer.config, pace.step - group->idle_steps,
+                                     pace.steps - group->idle_steps);
             ESP_TRY(esp_optimizer_step(&group->optimizer, rate, &norm, err));
         }
         if (!isfinite(norm) && !skipped) skipped = group;
@@ -77,10 +79,10 @@ static esp_status update(esp_trainer *t, esp_batch *batch, size_t part, esp_impo
                          esp_error *err) {
     /* First, while the room still has the activations that sampling left. */
     const esp_lesson own = {
-        "loss", 0, t->lm->policy, batch, corrected_loss, &(objective){t, importance}};
-    ESP_TRY(study(t, &own, part, batch, err));
+        "loss", 0, t->lm->policy, batch, t->method->loss, t->state};
+    ESP_TRY(study(t, &own, part, importance, batch, err));
     for (size_t i = 0; i < t->lessons.len; i++)
-        ESP_TRY(study(t, &t->lessons.items[i], part, batch, err));
+        ESP_TRY(study(t, &t->lessons.items[i], part, importance, batch, err));
     t->mid_step = true;
     t->learner.monitor = NULL; /* only a whole step can be saved */
     ESP_TRY(step_optimizers(t, batch, err));
@@ -101,7 +103,10 @@ esp_status esp_update(esp_trainer *t, esp_batch *batch, esp_error *err) {
     *esp_batch_metric(batch, "tokens_computed") = all[0];
     for (size_t i = first; i < batch->metric_count; i++)
         batch->metrics[i].value /= (double)t->config->updates;
-    *esp_batch_metric(batch, "tokens_trained") = (double)batch->tokens;
+    double *trained = esp_batch_metric(batch, "tokens_trained");
+    *trained = (double)batch->tokens;
+    for (size_t i = 0; i < t->lessons.len; i++)
+        if (!t->lessons.items[i].policy.head) *trained += (double)t->lessons.items[i].batch->tokens;
     if (t->method->read || t->method->open) return ESP_OK;
     *esp_batch_metric(batch, "logp_gap") = all[2] / ESP_MAX(all[1], 1);
     *esp_batch_metric(batch, "importance_capped") = all[3] / ESP_MAX(all[1], 1);

@@ -1,7 +1,7 @@
 #include "train/values.h"
 
+#include "train/feed.h"
 #include "train/losses.h"
-#include "train/ranks.h"
 
 #define FIELD(f) ESP_FIELD(esp_critic_config, f)
 static const esp_option options[] = {
@@ -43,53 +43,66 @@ const esp_option_group esp_discount_options =
     ESP_GROUP("Discount", NULL, esp_discount_config, discount_options);
 
 /* Read as a model, a run or a checkpoint would be its actor. */
-static esp_status find_critic(esp_arena *arena, const char **model, esp_error *err) {
+static esp_status find_scorer(esp_arena *arena, const char *name, const char **model,
+                              esp_error *err) {
     if (!*model || !esp_is_folder(*model)) return ESP_OK;
-    const char *result = esp_path(arena, *model, "critic");
-    const char *unfinished = esp_path(arena, *model, "critic.safetensors");
+    const char *result = esp_path(arena, *model, name);
+    const char *unfinished = esp_format(arena, "%s/%s.safetensors", *model, name);
     ESP_NEED(result && unfinished);
     if (esp_exists(unfinished))
         return esp_fail(err, ESP_ERR_INPUT,
-                        "%s is a checkpoint, whose critic only --resume reads; name its run",
-                        *model);
+                        "%s is a checkpoint, whose %s only --resume reads; name its run", *model, name);
     if (esp_is_folder(result)) *model = result;
     return ESP_OK;
 }
 
-static esp_status open_model(esp_trainer *t, const char *model, esp_lm **out, esp_error *err) {
-    const esp_lm_config *actor = t->lm->config;
+esp_status esp_scorer_open(esp_trainer *t, esp_scorer_spec spec, esp_lm **out, esp_error *err) {
+    const esp_lm_config *actor = spec.actor->config;
     esp_lm_config *config;
     ESP_ALLOC(t->arena, config, 1);
-    ESP_TRY(find_critic(t->arena, &model, err));
-    *config = (esp_lm_config){model ? model : actor->model, model ? NULL : actor->adapter,
-                              actor->dtype, .random = model ? NULL : actor->random};
-    esp_tuning_config *tuning = esp_options_get(t->options, &esp_critic_tuning_options);
-    if (!tuning->lora_rank && t->lm->policy.adapter) config->dtype = ESP_PRECISION_AUTO;
-    const esp_rng rng = esp_rng_named(esp_rng_seed((uint64_t)t->config->seed), "critic");
-    return esp_lm_open_critic(t->lm, config, tuning, rng, t->agent.concurrency, t->monitor, out,
-                              err);
+    ESP_TRY(find_scorer(t->arena, spec.name, &spec.model, err));
+    *config = spec.model ? (esp_lm_config){spec.model, .dtype = actor->dtype} : *actor;
+    config->max_context = spec.max_context ? spec.max_context : config->max_context;
+    if (!spec.tuning->lora_rank && spec.actor->policy.adapter) config->dtype = ESP_PRECISION_AUTO;
+    const esp_rng rng = esp_rng_named(esp_rng_seed((uint64_t)t->config->seed), spec.name);
+    ESP_TRY(esp_lm_open_critic(t->lm, spec.reads_text ? NULL : spec.actor, config, spec.tuning, rng,
+                               t->agent.concurrency, t->monitor, out, err));
+    if (spec.model && !(*out)->policy.head->was_read)
+        esp_note(t->monitor, "%s has no value head, so the %s gets a new one", spec.model, spec.name);
+    return spec.reads_text ? esp_voice_require(&(*out)->voice, true, err) : ESP_OK;
+}
+
+esp_status esp_values_add_head(esp_trainer *t, const char *name, esp_values *v, esp_error *err) {
+    const char *own = esp_format(t->arena, "%s_head", name);
+    ESP_NEED(own);
+    v->head_optimizer =
+        *(esp_optimizer_config *)esp_options_get(t->options, &esp_critic_optimizer_options);
+    if (v->config->head_lr > 0) v->head_optimizer.lr = v->config->head_lr;
+    return esp_trainer_add_group(t, own, &v->critic.lm->policy.head->params, &v->head_optimizer,
+                                 v->config->head_lr > 0 ? "--critic.head-lr" : "--critic.lr", err);
+}
+
+esp_status esp_values_open_as(esp_trainer *t, esp_scorer_spec spec, esp_values *out,
+                              esp_error *err) {
+    const esp_critic_config *c = esp_options_get(t->options, &esp_critic_options);
+    *out = (esp_values){c, {.positions = ESP_MAX(c->positions, 1)}, t->groups.len};
+    spec.model = c->model;
+    spec.tuning = esp_options_get(t->options, &esp_critic_tuning_options);
+    ESP_TRY_AT(esp_scorer_open(t, spec, &out->critic.lm, err), err,
+               "the critic, whose options begin with --critic");
+    ESP_TRY(esp_trainer_add_model(t, spec.name, out->critic.lm,
+                                  esp_options_get(t->options, &esp_critic_optimizer_options),
+                                  "--critic.lr", err));
+    return esp_values_add_head(t, spec.name, out, err);
 }
 
 esp_status esp_values_open(esp_trainer *t, esp_values *out, esp_error *err) {
     esp_critic_config *c = esp_options_get(t->options, &esp_critic_options);
     ESP_TRY(esp_trainer_refuse_plans(t, err));
     if (!c->positions) ESP_TRY(esp_critic_usual_positions(&t->lm->voice, &c->positions, err));
-    *out = (esp_values){c, {.positions = c->positions}};
-    ESP_TRY_AT(open_model(t, c->model, &out->critic.lm, err), err,
-               "the critic, whose options begin with --critic");
-    if (c->model && !out->critic.lm->policy.head->was_read)
-        esp_note(t->monitor, "%s has no value head, so the critic gets a new one", c->model);
     t->groups.items[0].idle_steps =
         ((esp_solo_config *)esp_options_get(t->options, &esp_solo_options))->solo_steps;
-    const esp_optimizer_config *optimizer =
-        esp_options_get(t->options, &esp_critic_optimizer_options);
-    out->head_optimizer = *optimizer;
-    if (c->head_lr > 0) out->head_optimizer.lr = c->head_lr;
-    out->group = t->groups.len;
-    ESP_TRY(esp_trainer_add_model(t, "critic", out->critic.lm, optimizer, "--critic.lr", err));
-    return esp_trainer_add_group(t, "critic_head", &out->critic.lm->policy.head->params,
-                                 &out->head_optimizer,
-                                 c->head_lr > 0 ? "--critic.head-lr" : "--critic.lr", err);
+    return esp_values_open_as(t, (esp_scorer_spec){"critic", t->lm}, out, err);
 }
 
 void esp_values_begin(esp_values *v, esp_batch *log) {
@@ -112,15 +125,7 @@ esp_status esp_values_add(esp_values *v, const int32_t *ids, size_t len, const f
 }
 
 esp_status esp_values_score(esp_trainer *t, esp_values *v, esp_error *err) {
-    esp_batch own = v->batch;
-    double *sums;
-    ESP_ALLOC(own.arena, sums, own.tokens);
-    ESP_TRY(esp_batch_keep_own(&own, t->world, err));
-    ESP_TRY(esp_learner_score(&t->learner, v->critic.lm->policy, &own, own.value, err));
-    for (size_t i = 0; i < own.tokens; i++) sums[i] = own.value[i];
-    ESP_TRY(esp_world_sum(t->world, sums, own.tokens, err));
-    for (size_t i = 0; i < own.tokens; i++) own.value_old[i] = (float)sums[i];
-    return ESP_OK;
+    return esp_feed_score(t, v->critic.lm->policy, &v->batch, v->batch.value_old, err);
 }
 
 void esp_values_weigh(esp_values *v) {
@@ -145,6 +150,7 @@ void esp_values_weigh(esp_values *v) {
 
 static void report(const esp_values *v) {
     const esp_batch *b = &v->batch;
+    const double critics = (double)v->peers + 1;
     double value = 0, target = 0, spread = 0, miss = 0;
     for (size_t i = 0; i < b->tokens; i++) {
         value += (double)b->weight[i] * b->value_old[i];
@@ -154,8 +160,8 @@ static void report(const esp_values *v) {
         spread += b->weight[i] * pow(b->target[i] - target, 2);
         miss += b->weight[i] * pow((b->target[i] - target) - (b->value_old[i] - value), 2);
     }
-    *esp_batch_metric(v->log, "value") = value;
-    *esp_batch_metric(v->log, "value_explained") = spread > 1e-12 ? 1 - miss / spread : 0;
+    *esp_batch_metric(v->log, "value") += value / critics;
+    *esp_batch_metric(v->log, "value_explained") += spread > 1e-12 ? (1 - miss / spread) / critics : 0;
 }
 
 esp_status esp_values_teach(esp_trainer *t, esp_values *v, esp_error *err) {
@@ -176,7 +182,7 @@ double esp_values_loss(const void *state, esp_batch *b, size_t begin, size_t end
                 esp_loss_value(b->value[t], b->value_old[t], b->target[t], v->config->clip);
             total += b->weight[t] * loss.value;
             b->dvalue[t] = (float)(b->weight[t] * loss.slope);
-            *clipped += loss.clipped / (double)v->weighed;
+            *clipped += loss.clipped / (double)(v->weighed * (v->peers + 1));
         }
     }
     return total;

@@ -32,10 +32,28 @@ typedef struct {
     esp_batch batch;
     esp_batch *log; /* the actor's */
     size_t weighed; /* outputs that have a weight */
+    size_t peers;   /* other critics, with which it shares the log's figures */
 } esp_values;
+
+/* A model with a value head: a critic or a reward model. */
+typedef struct {
+    const char *name;    /* of its folder in a run */
+    const esp_lm *actor; /* it starts as this one did, unless there is a `model` */
+    bool reads_text;     /* in its own tokens, and not the actor's ids */
+    const char *model;
+    esp_tuning_config *tuning;
+    int64_t max_context; /* optional */
+} esp_scorer_spec;
+esp_status esp_scorer_open(esp_trainer *trainer, esp_scorer_spec spec, esp_lm **out, esp_error *err);
 
 /* For a method's `start`. */
 esp_status esp_values_open(esp_trainer *trainer, esp_values *out, esp_error *err);
+/* One of several. The options give its model and tuning. */
+esp_status esp_values_open_as(esp_trainer *trainer, esp_scorer_spec spec, esp_values *out,
+                              esp_error *err);
+/* Has the loop train its head alone, as NAME_head. */
+esp_status esp_values_add_head(esp_trainer *trainer, const char *name, esp_values *values,
+                               esp_error *err);
 
 /* Empties `batch`, for the step whose actor's batch is `log`. */
 void esp_values_begin(esp_values *values, esp_batch *log);

@@ -38,17 +38,6 @@ static esp_status load(esp_arena *arena, const char *model, json_object **roles,
     return esp_fail(err, ESP_ERR_INPUT, "%s lists no \"roles\"; restore it, or give --agents", path);
 }
 
-static esp_status count_roles(esp_arena *scratch, const char *model, size_t *out, esp_error *err) {
-    json_object *roles;
-    ESP_TRY(load(scratch, model, &roles, err));
-    *out = esp_json_len(roles);
-    return ESP_OK;
-}
-
-esp_status esp_roster_size(const char *model, size_t *out, esp_error *err) {
-    return ESP_WITH_ARENA(count_roles, model, out, err);
-}
-
 static esp_status read_role(esp_arena *arena, const json_object *entry, const char *flag,
                             esp_lm_config *c, esp_error *err) {
     const char *folder = esp_json_str(esp_json_get(entry, "folder")).ptr;
@@ -92,13 +81,17 @@ static bool is_same(const char *a, const char *b) {
     return esp_str_equal(esp_cstr(a), esp_cstr(b));
 }
 
+bool esp_roster_same(const esp_lm_config *a, const esp_lm_config *b) {
+    return is_same(a->model, b->model) && is_same(a->adapter, b->adapter);
+}
+
 esp_status esp_roster_cast_frozen(esp_company *company, const esp_lm_config *configs,
                                   const esp_endpoint_config *server, uint64_t learners, size_t role,
                                   esp_role *roles, esp_error *err) {
     const esp_lm_config *own = &configs[role];
     for (size_t i = 0; i < role; i++) {
         if (learners >> i & 1 || !esp_role_is_cast(&roles[i]) ||
-            !is_same(configs[i].model, own->model) || !is_same(configs[i].adapter, own->adapter))
+            !esp_roster_same(&configs[i], own))
             continue;
         roles[role] = roles[i];
         return ESP_OK;

@@ -10,8 +10,8 @@ void esp_roster_put(esp_buf *out, const esp_role *role, const char *folder);
 /* The file's text, around such a list's items. */
 esp_status esp_roster_finish(const esp_buf *items, esp_str *out, esp_error *err);
 
-/* How many roles the roster in `model` has; 0 if that is no team's folder. */
-esp_status esp_roster_size(const char *model, size_t *out, esp_error *err);
+/* Whether both name the same model and adapter. */
+bool esp_roster_same(const esp_lm_config *a, const esp_lm_config *b);
 /* A copy of `usual` for each role: with the role's own of `names`, or else of the roster in
  * usual->model, if there is either. `flag` is that of the names. */
 esp_status esp_roster_find(esp_arena *arena, const esp_lm_config *usual, esp_names names,

@@ -83,6 +83,16 @@ esp_status esp_team_check(const esp_agent *agent, esp_error *err) {
                     env->spec, env->roles, agent->team.size);
 }
 
+esp_status esp_team_hash(const esp_team *team, const esp_lm *known, const esp_monitor *monitor,
+                         esp_hash *hash, esp_error *err) {
+    for (size_t i = 0; team->roles && i < team->size; i++) {
+        esp_hash_add(hash, ESP_STR("role"));
+        if (!known || team->roles[i].lm != known)
+            ESP_TRY(esp_role_hash(&team->roles[i], monitor, hash, err));
+    }
+    return ESP_OK;
+}
+
 esp_status esp_team_ask(esp_play *p, size_t role, esp_episode *side, int64_t tokens, esp_rng rng,
                         esp_turn *out, esp_error *err) {
     const esp_agent *agent = p->agent;

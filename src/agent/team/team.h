@@ -36,6 +36,10 @@ esp_status esp_team_init(esp_team *team, size_t size, const esp_modes_config *mo
 /* Fails unless the agent's strategy and team suit its environment. */
 esp_status esp_team_check(const struct esp_agent *agent, esp_error *err);
 
+/* Adds each role's model, except for `known`, which counts only by its place. */
+esp_status esp_team_hash(const esp_team *team, const esp_lm *known, const esp_monitor *monitor,
+ esp_hash *hash, esp_error *err);
+
 /* Has a role's model reply on `side`, within `tokens` unless that is 0. */
 esp_status esp_team_ask(struct esp_play *play, size_t role, esp_episode *side, int64_t tokens,
                         esp_rng rng, esp_turn *out, esp_error *err);

@@ -68,6 +68,10 @@ static esp_status snapshot(void *episode, esp_arena *arena, void **copy, esp_err
     return brief->env->ops->snapshot(brief->episode, arena, &twin->episode, err);
 }
 
+static void cast(esp_env *env, const struct esp_role *patient) {
+    team_of(env)->ops->cast(team_of(env), patient);
+}
+
 static esp_status hash(esp_env *env, esp_hash *digest, esp_error *err) {
     esp_env *team = team_of(env);
     return team->ops->hash ? team->ops->hash(team, digest, err) : ESP_OK;
@@ -79,11 +83,12 @@ esp_status esp_env_centralize(esp_arena *arena, esp_env *team, esp_env **out, es
                                     begin,
                                     .snapshot = snapshot,
                                     .hash = hash,
+ .cast = cast,
                                     .joint_step = joint_step,
                                     .joint_expert = joint_expert};
     central *c;
     ESP_ALLOC(arena, c, 1);
-    *c = (central){{&ops, team->spec, team->max_turns, .rules.whole_reply = true, .roles = 1}, team};
+    *c = (central){{&ops, team->spec, team->max_turns, .rules.whole_reply = true, .has_patient = team->has_patient, .roles = 1}, team};
     *out = &c->base;
     return ESP_OK;
 }

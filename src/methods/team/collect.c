@@ -1,0 +1,158 @@
+/* Playing a round's candidates, and making pairs of them. */
+#include "methods/team/rounds.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { EPISODES_AT_ONCE = 512 };
+
+/* The team's candidates, or the comparator's. */
+typedef struct {
+    esp_agent agent;
+    const char *name;
+    size_t candidates; /* for each task */
+    esp_episode *episodes;
+    esp_tally tally;
+    int64_t dropped, unscored;
+} party;
+
+typedef struct {
+    esp_rounds *rounds;
+    esp_writer *file;
+    esp_rng rng;
+    party team, rival;
+    size_t pairs, won; /* by the team */
+} collector;
+
+static esp_status play(collector *c, party *p, int64_t first, size_t tasks, esp_arena *arena,
+                       esp_error *err) {
+    const esp_rounds *r = c->rounds;
+    const esp_trainer *t = r->crew->trainer;
+    ESP_ALLOC(arena, p->episodes, tasks * p->candidates);
+    for (size_t i = 0; i < tasks * p->candidates; i++) {
+        const int64_t place = first + (int64_t)(i / p->candidates);
+        const int64_t task = esp_trainer_nth(t, "pairs", t->tasks, (int64_t)r->round * r->tasks + place);
+        esp_episode *e = &p->episodes[i];
+        *e = esp_episode_for(ESP_SPLIT_TRAIN, task, esp_rng_fork(c->rng, (uint64_t)place),
+                             (int64_t)(i % p->candidates));
+        e->rng = esp_rng_named(e->rng, p->name);
+    }
+    return esp_agent_play(&p->agent, arena, p->episodes, tasks * p->candidates, (esp_audience){0}, err);
+}
+
+static double score_of(collector *c, party *p, const esp_episode *e) {
+    esp_tally_add(&p->tally, e);
+    if (e->end == ESP_END_FAILED || !e->turns.len) return NAN;
+    if (p == &c->rival && esp_comparator_drops(&c->rounds->comparator, e)) {
+        p->dropped++;
+        return NAN;
+    }
+    p->unscored += isnan(e->verdict);
+    return e->verdict;
+}
+
+static const esp_episode *candidate(const collector *c, size_t task, size_t index) {
+    const size_t own = c->team.candidates;
+    return index < own ? &c->team.episodes[task * own + index]
+                       : &c->rival.episodes[task * c->rival.candidates + index - own];
+}
+
+static esp_status pair_up(collector *c, size_t task, int64_t place, esp_arena *arena, esp_error *err) {
+    const esp_rounds_config *config = c->rounds->config;
+    const size_t own = c->team.candidates, all = own + c->rival.candidates;
+    double *scores;
+    esp_matches matches;
+    esp_buf lines = {arena};
+    esp_str text;
+    ESP_ALLOC(arena, scores, all);
+    for (size_t i = 0; i < all; i++)
+        scores[i] = score_of(c, i < own ? &c->team : &c->rival, candidate(c, task, i));
+    const esp_contest contest = {scores, own, c->rival.candidates, config->pair_selection,
+                                 (size_t)config->preference_pairs_per_sample,
+                                 esp_rng_fork(esp_rng_named(c->rng, "selection"), (uint64_t)place)};
+    ESP_TRY(esp_contest_select(contest, arena, &matches, err));
+    c->pairs += matches.len;
+    for (const esp_match *m = matches.items; m < matches.items + matches.len; m++) {
+        c->won += m->winner < own;
+        if (c->file)
+            esp_pair_write(candidate(c, task, m->winner), candidate(c, task, m->loser),
+                           m->winner < own ? c->team.name : c->rival.name, &lines);
+    }
+    ESP_TRY(esp_buf_finish(&lines, &text, err));
+    return c->file ? esp_writer_add(c->file, text, err) : ESP_OK;
+}
+
+static esp_status play_all(esp_arena *scratch, collector *c, esp_error *err) {
+    const esp_rounds *r = c->rounds;
+    const int64_t at_once = ESP_MAX(1, EPISODES_AT_ONCE / (int64_t)c->team.candidates);
+    for (int64_t first = 0; first < r->tasks; first += at_once, esp_arena_clear(scratch)) {
+        const size_t tasks = (size_t)ESP_MIN(at_once, r->tasks - first);
+        esp_report(c->team.agent.monitor, (esp_progress){"pairs", "tasks", first, r->tasks});
+        ESP_TRY(play(c, &c->team, first, tasks, scratch, err));
+        if (c->rival.candidates) ESP_TRY(play(c, &c->rival, first, tasks, scratch, err));
+        for (size_t i = 0; i < tasks; i++) ESP_TRY(pair_up(c, i, first + (int64_t)i, scratch, err));
+    }
+    return ESP_OK;
+}
+
+static void warn_of_losses(const collector *c, const party *p) {
+    const esp_monitor *monitor = c->team.agent.monitor;
+    const size_t round = c->rounds->round;
+    if (p->tally.failed)
+        esp_warn(monitor, "round %zu: %" PRId64 " of the %s's %" PRId64 " candidates failed, and are left out; the first: %s",
+                 round, p->tally.failed, p->name, p->tally.episodes, p->tally.first_failure.message);
+    if (p->dropped)
+        esp_warn(monitor, "round %zu: %" PRId64 " of the %s's %" PRId64 " candidates lack a role's part, and are left out",
+                 round, p->dropped, p->name, p->tally.episodes);
+    if (p->unscored)
+        esp_warn(monitor, "round %zu: %" PRId64 " of the %s's %" PRId64 " candidates got no score, and are left out",
+                 round, p->unscored, p->name, p->tally.episodes);
+}
+
+static void report(const collector *c, esp_batch *log) {
+    const esp_tally *own = &c->team.tally, *rival = &c->rival.tally;
+    warn_of_losses(c, &c->team);
+    warn_of_losses(c, &c->rival);
+    *esp_batch_metric(log, "pairs") = (double)c->pairs;
+    *esp_batch_metric(log, "candidate_reward") = esp_tally_mean(own, own->reward);
+    *esp_batch_metric(log, "candidates_failed") = (double)own->failed;
+    *esp_batch_metric(log, "unscored") = (double)(c->team.unscored + c->rival.unscored);
+    *esp_batch_metric(log, "tokens_sampled") = (double)own->tokens_sampled;
+    if (!c->rival.candidates) return;
+    *esp_batch_metric(log, "pairs_won") = (double)c->won;
+    *esp_batch_metric(log, "comparator_reward") = esp_tally_mean(rival, rival->reward);
+    *esp_batch_metric(log, "comparator_failed") = (double)rival->failed;
+    *esp_batch_metric(log, "comparator_misread") = (double)rival->misread;
+    *esp_batch_metric(log, "comparator_unparsed") = esp_tally_mean(rival, (double)rival->unparsed);
+    *esp_batch_metric(log, "comparator_tokens") = (double)rival->tokens_sampled;
+}
+
+esp_status esp_rounds_collect(esp_rounds *r, esp_writer *file, size_t *count, esp_batch *log,
+                              esp_error *err) {
+    const esp_trainer *t = r->crew->trainer;
+    const esp_rng rng = esp_rng_named(esp_rng_seed((uint64_t)t->config->seed), "candidates");
+    const size_t own = (size_t)r->config->preference_num_candidates;
+    collector c = {r, file, esp_rng_fork(rng, r->round), {t->agent, "team", own}};
+    c.team.agent.traced = ESP_SPEAKERS;
+    if (r->config->num_iterations) { /* one that no other meets need not be played */
+        const size_t asked = (size_t)r->comparator.config->comparator_num_candidates;
+        c.team.candidates = asked ? ESP_MIN(asked, own) : own;
+        c.rival = (party){*esp_comparator_at(&r->comparator, r->round), "comparator", c.team.candidates};
+    }
+    c.team.agent.oracle = c.rival.agent.oracle = r->oracle;
+    ESP_TRY(ESP_WITH_ARENA(play_all, &c, err));
+    report(&c, log);
+    *count = c.pairs;
+    if (c.pairs) return ESP_OK;
+    if (r->config->num_iterations) {
+        esp_warn(t->monitor,
+                 "round %zu has no pairs: every match was a tie or was left out; try a higher "
+                 "--temperature or another comparator",
+                 r->round);
+        return ESP_OK;
+    }
+    ESP_TRY(esp_tally_check(&c.team.tally, err));
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "there are no pairs, since no two candidates of a task have different scores; "
+                    "raise --temperature or --preference-num-candidates, or start from a better model");
+}

@@ -1,0 +1,193 @@
+#include "methods/team/comparator.h"
+
+#include "agent/team/roster.h"
+
+enum { CURRENT, CURRENT_COPY, HISTORY, MODEL, API };
+enum { DECENTRALIZED, CENTRALIZED, PIPELINE, DISCUSSION, SEQUENTIAL };
+enum { DROP };
+
+#define FIELD(f) ESP_FIELD(esp_comparator_config, f)
+static const esp_option options[] = {
+    {FIELD(comparator_policy), .initial = "current",
+     .choices = "current|current_copy|history|model|api",
+     .help = "Who writes: the team as it is, which current_copy means too; as it was; other "
+             "models; or an endpoint."},
+    {FIELD(comparator_generation_mode), .initial = "decentralized",
+     .choices = "decentralized|centralized|pipeline|discussion|centralized_sequential",
+     .help = "Who sees what, as in the strategies of these names. The last is pipeline."},
+    {FIELD(comparator_parse_failure), .initial = "drop", .choices = "drop|empty",
+     .help = "A candidate that lacks a role's part is left out; or scored with that part empty."},
+    {FIELD(comparator_num_candidates), .initial = "0", .max = 4096,
+     .help = "Its candidates for each task; 0 is as many as the team's."},
+    {FIELD(comparator_history_k), .initial = "1", .min = 1, .max = 64,
+     .help = "With history, how many rounds back it is."},
+    {FIELD(comparator_model_name), .input = true, .incidental = true, .value = "X",
+     .help = "With model, the one for all roles, or a team's run."},
+    {FIELD(comparator_agents), .input = true, .incidental = true, .value = "X",
+     .help = "Or a model or an endpoint for each role in turn. Repeat it."},
+    {FIELD(comparator_api_url), .incidental = true, .value = "URL",
+     .help = "With api, the endpoint: https://HOST/v1."},
+    {FIELD(comparator_api_model), .value = "NAME", .help = "Its model, unless it has just one."},
+    {FIELD(comparator_api_format), .initial = "openai", .choices = "openai",
+     .help = "The API that it speaks."},
+    {FIELD(comparator_api_max_n_per_request), .initial = "1", .min = 1, .max = 1e9,
+     .incidental = true, .help = "Always holds, since each request asks for one reply."},
+};
+const esp_option_group esp_comparator_options =
+    ESP_GROUP("Comparator", NULL, esp_comparator_config, options);
+const esp_option_group esp_comparator_endpoint_options = {
+    "The comparator's endpoint", "comparator.endpoint", .like = &esp_endpoint_options};
+
+static int mode_of(const esp_comparator_config *c) {
+    return c->comparator_generation_mode == SEQUENTIAL ? PIPELINE : c->comparator_generation_mode;
+}
+
+static bool has_coordinator(const esp_options *o) {
+    const esp_team_config *team = esp_options_get(o, &esp_team_options);
+    return team->collaboration_mode == ESP_CENTRALIZED;
+}
+
+esp_status esp_comparator_settle(esp_options *o, esp_error *err) {
+    const esp_comparator_config *c = esp_options_get(o, &esp_comparator_options);
+    if (has_coordinator(o))
+        ESP_TRY(esp_options_prefer(o, "comparator_generation_mode", "centralized", err));
+    const int source = c->comparator_policy, mode = mode_of(c);
+#define SOURCE "--comparator-policy "
+#define MODE "--comparator-generation-mode "
+    const struct {
+        const char *key;
+        bool belongs;
+        const char *use;
+    } keys[] = {
+        {"comparator_history_k", source == HISTORY, SOURCE "history"},
+        {"comparator_model_name", source == MODEL, SOURCE "model"},
+        {"comparator_agents", source == MODEL, SOURCE "model"},
+        {"comparator_api_url", source == API, SOURCE "api"},
+        {"comparator_api_model", source == API, SOURCE "api"},
+        {"comparator_centralized_agent_index", mode == CENTRALIZED, MODE "centralized"},
+        {"comparator_centralized_max_new_tokens", mode == CENTRALIZED, MODE "centralized"},
+        {"comparator_order", mode == PIPELINE, MODE "pipeline"},
+        {"comparator_discussion_rounds", mode == DISCUSSION, MODE "discussion"},
+    };
+    for (size_t i = 0; i < ESP_COUNT(keys); i++)
+        if (!keys[i].belongs) ESP_TRY(esp_options_refuse(o, keys[i].key, keys[i].use, err));
+    if (source == MODEL && !c->comparator_model_name == !c->comparator_agents.len)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        SOURCE "model needs either --comparator-model-name or --comparator-agents");
+    if (source == API && !esp_is_endpoint(c->comparator_api_url))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        SOURCE "api needs --comparator-api-url, such as https://HOST/v1");
+    if (!has_coordinator(o) || mode == CENTRALIZED) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "a centralized actor is compared with another; give " MODE "centralized");
+}
+
+esp_company esp_company_of(const esp_trainer *t) {
+    const esp_machine_config *machine = esp_options_get(t->options, &esp_machine_options);
+    return (esp_company){t->arena, *machine, t->monitor, t->lm};
+}
+
+esp_status esp_crew_twins(const esp_crew *crew, const char *name, esp_policy *out, esp_error *err) {
+    esp_trainer *t = crew->trainer;
+    for (size_t i = 0; i < crew->size; i++) {
+        const char *own = name ? esp_format(t->arena, "%s_%zu", name, i) : NULL;
+        ESP_NEED(own);
+        ESP_TRY(esp_lm_twin(crew->members[i].lm, &t->lm->budget, &out[i], err));
+        ESP_PUSH(t->arena, t->followers, (esp_keepsake){own, esp_policy_params(out[i])});
+    }
+    return ESP_OK;
+}
+
+void esp_crew_renew(const esp_crew *crew, const esp_policy *twins) {
+    for (size_t i = 0; i < crew->size; i++)
+        esp_params_copy(esp_policy_params(twins[i]), crew->members[i].lm->trained->values);
+}
+
+static esp_status open_history(esp_comparator *c, esp_error *err) {
+    esp_arena *arena = c->crew->trainer->arena;
+    const size_t depth = (size_t)c->config->comparator_history_k;
+    ESP_ALLOC(arena, c->history, depth * c->crew->size);
+    for (size_t i = 0; i < depth; i++)
+        ESP_TRY(esp_crew_twins(c->crew, esp_format(arena, "history_%zu", i),
+                               c->history + i * c->crew->size, err));
+    return ESP_OK;
+}
+
+/* The address of the API, without the path that CoMLRL's configurations end it with. */
+static const char *address_of(esp_arena *arena, const esp_comparator_config *c) {
+    esp_str url = esp_cstr(c->comparator_api_url);
+    const esp_str path = ESP_STR("/chat/completions");
+    const char *model = c->comparator_api_model;
+    if (esp_str_ends(url, path)) url.len -= path.len;
+    return esp_format(arena, "%.*s%s%s", ESP_STR_ARG(url), model ? "#" : "", model ? model : "");
+}
+
+/* Each has its own tokenizer and template. A centralized one needs only the role that writes. */
+static esp_status cast_others(esp_comparator *c, esp_error *err) {
+    esp_trainer *t = c->crew->trainer;
+    const esp_comparator_config *config = c->config;
+    const esp_team *team = &c->agent.team;
+    esp_company company = esp_company_of(t);
+    esp_lm_config usual = {config->comparator_model_name}, *configs;
+    const size_t writer = team->modes ? (size_t)team->modes->comparator_centralized_agent_index : 0;
+    const bool alone = c->agent.strategy == &esp_strategy_centralized;
+    if (config->comparator_policy == API) ESP_NEED(usual.model = address_of(t->arena, config));
+    ESP_TRY(esp_roster_find(t->arena, &usual, config->comparator_agents, "--comparator-agents",
+                            c->crew->roles, &configs, err));
+    for (size_t i = 0; i < c->crew->roles; i++) {
+        if (alone) configs[i] = configs[writer];
+        ESP_TRY(esp_roster_cast_frozen(&company, configs,
+                                       esp_options_get(t->options, &esp_comparator_endpoint_options),
+                                       0, i, team->roles, err));
+        ESP_TRY(esp_role_hash(&team->roles[i], t->monitor, t->partners, err));
+    }
+    return ESP_OK;
+}
+
+esp_status esp_comparator_open(const esp_crew *crew, esp_comparator *c, esp_error *err) {
+    static const esp_strategy *const modes[] = {&esp_strategy_decentralized,
+                                                &esp_strategy_centralized, &esp_strategy_pipeline,
+                                                &esp_strategy_discussion};
+    esp_trainer *t = crew->trainer;
+    const esp_team *own = &t->agent.team;
+    *c = (esp_comparator){esp_options_get(t->options, &esp_comparator_options), crew, t->agent};
+    if (!own->size && mode_of(c->config) != DECENTRALIZED)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s is for one player; leave out --comparator-generation-mode",
+                        t->agent.env->spec);
+    /* A coordinator's task has its prompt already. */
+    if (own->size && !has_coordinator(t->options)) c->agent.strategy = modes[mode_of(c->config)];
+    c->agent.traced = ESP_SPEAKERS;
+    ESP_ALLOC(t->arena, c->agent.team.roles, crew->roles);
+    if (c->config->comparator_policy >= MODEL) {
+        ESP_TRY_AT(cast_others(c, err), err, "the comparator");
+        return ESP_OK;
+    }
+    for (size_t i = 0; i < crew->roles; i++)
+        c->agent.team.roles[i] = own->roles ? own->roles[i] : t->agent.actor;
+    return c->config->comparator_policy == HISTORY ? open_history(c, err) : ESP_OK;
+}
+
+/* Round v finds there the weights of round v - k, or else the first, and leaves its own. */
+static const esp_policy *slot_of(const esp_comparator *c, size_t round) {
+    return c->history + round % (size_t)c->config->comparator_history_k * c->crew->size;
+}
+
+const esp_agent *esp_comparator_at(esp_comparator *c, size_t round) {
+    esp_role *roles = c->agent.team.roles;
+    for (size_t i = 0; c->history && i < c->crew->roles; i++)
+        if (c->crew->of[i]) roles[i].policy = slot_of(c, round)[c->crew->of[i] - c->crew->members];
+    roles->sampling = c->agent.actor.sampling;
+    c->agent.actor = *roles;
+    return &c->agent;
+}
+
+void esp_comparator_remember(const esp_comparator *c, size_t round) {
+    if (c->history) esp_crew_renew(c->crew, slot_of(c, round));
+}
+
+bool esp_comparator_drops(const esp_comparator *c, const esp_episode *e) {
+    bool unparsed = false;
+    for (size_t i = 0; e->roles.len && i < e->turns.len; i++) unparsed |= e->turns.items[i].unparsed;
+    return unparsed && c->config->comparator_parse_failure == DROP;
+}

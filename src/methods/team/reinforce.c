@@ -1,0 +1,101 @@
+/* The REINFORCE family. A group is one role's replies at one node of a tree of joint actions. */
+#include "methods/team/rewarded.h"
+
+#include <math.h>
+
+enum { JOINT_ALIGNED };
+
+static const esp_option options[] = {
+    {ESP_FIELD(esp_joint_config, joint_mode), .initial = "aligned",
+     .choices = "aligned|cross|crossed",
+     .help = "A joint action is the kth reply of every role; or any combination of their replies, "
+             "which crossed means too."},
+    {ESP_FIELD(esp_joint_config, early_termination_threshold), .initial = "1e30", .min = -1e30,
+     .max = 1e30,
+     .help = "A node gets no children if the mean of its rewards, scaled and shifted, is above "
+             "this. With rewards above 0, that forfeits return."},
+};
+const esp_option_group esp_joint_options =
+    ESP_GROUP("Joint actions", NULL, esp_joint_config, options);
+
+/* With `role` at SIZE_MAX, of all its actions. */
+static double mean_value(const esp_joint_shape *shape, const esp_joint_node *node, size_t role,
+                         size_t reply) {
+    double sum = 0, count = 0;
+    for (size_t a = 0; a < esp_joint_width(shape); a++) {
+        if (!node->actions[a].episode) continue;
+        if (role != SIZE_MAX && esp_joint_reply_of(shape, a, role) != reply) continue;
+        sum += node->actions[a].value;
+        count++;
+    }
+    return count > 0 ? sum / count : NAN;
+}
+
+double esp_joint_return_of(const esp_joint_shape *shape, const esp_joint_node *node, size_t role,
+                           size_t reply) {
+    return mean_value(shape, node, role, reply);
+}
+
+void esp_joint_returns(esp_joint_trees *t, double gamma) {
+    for (size_t n = t->nodes.len; n--;) {
+        for (size_t a = 0; a < esp_joint_width(&t->shape); a++) {
+            esp_joint_action *action = &t->nodes.items[n].actions[a];
+            const esp_joint_node *child = action->child ? &t->nodes.items[action->child] : NULL;
+            const double later = child ? mean_value(&t->shape, child, SIZE_MAX, 0) : 0;
+            /* A child that had no room to reply earns nothing; one that broke says nothing. */
+            if (child && child->broken) action->episode = NULL;
+            action->value = action->reward + gamma * (isnan(later) ? 0 : later);
+        }
+    }
+}
+
+void esp_team_baseline(esp_team_algorithm algorithm, double *returns, size_t count) {
+    double best = -INFINITY;
+    if (algorithm == ESP_MAGRPO) esp_group_advantages(returns, count, ESP_CENTER);
+    if (algorithm == ESP_MARLOO) esp_group_advantages(returns, count, ESP_LEAVE_ONE_OUT);
+    if (algorithm != ESP_MAREMAX) return;
+    for (size_t i = 0; i < count; i++) best = fmax(best, returns[i]);
+    for (size_t i = 0; i < count; i++) returns[i] -= best;
+}
+
+static esp_status take_group(esp_rewarded *r, const esp_joint_shape *shape,
+                             const esp_joint_node *node, size_t role, esp_arena *arena,
+                             esp_error *err) {
+    esp_credit credit = {role};
+    ESP_ALLOC(arena, credit.value, shape->replies);
+    for (size_t k = 0; k < shape->replies; k++) {
+        const esp_episode *e = node->actions[esp_joint_aligned(shape, k)].episode;
+        const esp_trace *trace = e ? &esp_episode_side(e, role)->trace : NULL;
+        if (!trace || !trace->written) continue;
+        credit.value[credit.count] = esp_joint_return_of(shape, node, role, k);
+        ESP_TRY(esp_crew_add(&r->crew, role, trace, &credit.value[credit.count++], err));
+    }
+    if (credit.count) ESP_PUSH(arena, r->credits, credit);
+    return ESP_OK;
+}
+
+esp_status esp_reinforce_gather(esp_rewarded *r, const esp_agent *agent, const esp_episode *roots,
+                                size_t count, esp_batch *batch, esp_error *err) {
+    esp_trainer *t = r->crew.trainer;
+    const esp_joint_config *c = esp_options_get(t->options, &esp_joint_options);
+    esp_joint_trees trees = {{r->crew.roles, (size_t)r->pg.config->group_size,
+                              c->joint_mode != JOINT_ALIGNED, r->config->scale_factor,
+                              r->config->shift, c->early_termination_threshold},
+                             .tally = r->pg.tally};
+    ESP_TRY(esp_joint_grow(agent, roots, count, batch->arena, &trees, err));
+    r->pg.tally = trees.tally;
+    *esp_batch_metric(batch, "nodes") = (double)trees.nodes.len;
+    for (const esp_joint_node *n = trees.nodes.items; n < trees.nodes.items + trees.nodes.len; n++) {
+        for (size_t a = 0; a < esp_joint_width(&trees.shape); a++) {
+            const esp_episode *e = n->actions[a].episode;
+            if (e) r->verdicts += e->verdict;
+            if (e && !n->actions[a].child) esp_trainer_log_episode(t, e);
+        }
+    }
+    esp_joint_returns(&trees, r->gamma);
+    for (size_t n = 0; n < trees.nodes.len; n++)
+        for (size_t role = 0; role < r->crew.roles; role++)
+            if (r->crew.of[role])
+                ESP_TRY(take_group(r, &trees.shape, &trees.nodes.items[n], role, batch->arena, err));
+    return ESP_OK;
+}

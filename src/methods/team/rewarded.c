@@ -1,0 +1,183 @@
+#include "methods/team/rewarded.h"
+
+#include "methods/methods.h"
+#include "train/feed.h"
+
+#include <math.h>
+
+enum { NORMALIZE_AUTO, NORMALIZE_NEVER, NORMALIZE_ALWAYS };
+
+#define FIELD(f) ESP_FIELD(esp_rewarded_config, f)
+static const esp_option options[] = {
+    {FIELD(advantage_normalization), .initial = "auto", .choices = "auto|false|true",
+     .help = "Standardises a role's advantages, which makes the four baselines one. auto does so "
+             "for magrpo, iac and maac."},
+    {FIELD(scale_factor), .initial = "1", .min = -1e9, .max = 1e9,
+     .help = "Multiplies each reward."},
+    {FIELD(shift), .initial = "0", .min = -1e9, .max = 1e9, .help = "Is then added to it."},
+    {FIELD(reference_kl_enabled),
+     .help = "Takes a reply's KL divergence from the role's starting policy off its reward."},
+    {FIELD(reference_kl_coef), .initial = "0.1", .max = 1e6, .help = "The weight of that."},
+};
+const esp_option_group esp_rewarded_options =
+    ESP_GROUP("A team's reward", NULL, esp_rewarded_config, options);
+
+static bool has_critic(esp_team_algorithm algorithm) { return algorithm >= ESP_IAC; }
+
+static esp_status refuse_group(const esp_options *o, const esp_option_group *group,
+                               const char *spared, const char *use, esp_error *err) {
+    for (const esp_setting *s = o->settings.items; s < o->settings.items + o->settings.len; s++)
+        if (s->group == group && !(spared && !strcmp(s->key, spared)))
+            ESP_TRY(esp_options_refuse(o, s->key, use, err));
+    return ESP_OK;
+}
+
+esp_status esp_rewarded_settle(esp_options *o, esp_team_algorithm algorithm, esp_error *err) {
+    const bool critic = has_critic(algorithm);
+    ESP_TRY(refuse_group(o, &esp_pg_options, "group_size", "the methods with a clipped loss", err));
+    ESP_TRY(esp_options_refuse(o, "critic.bootstrap", "ppo and atpo", err));
+    if (critic) ESP_TRY(refuse_group(o, &esp_joint_options, NULL, "the REINFORCE family", err));
+    if (!critic) ESP_TRY(refuse_group(o, &esp_team_critic_options, NULL, "iac and maac", err));
+    if (algorithm != ESP_IAC) ESP_TRY(esp_options_refuse(o, "use_separate_critic", "iac", err));
+    ESP_TRY(esp_options_prefer(o, "critic.solo_steps", "0", err));
+    return esp_options_prefer(o, "group_size", critic ? "1" : "4", err);
+}
+
+esp_status esp_rewarded_open(esp_trainer *t, esp_team_algorithm algorithm, esp_rewarded *r,
+                             esp_error *err) {
+    const esp_rewarded_config *c = esp_options_get(t->options, &esp_rewarded_options);
+    const esp_discount_config *discount = esp_options_get(t->options, &esp_discount_options);
+    *r = (esp_rewarded){algorithm, c, discount->gamma};
+    r->normalizes = c->advantage_normalization == NORMALIZE_AUTO
+                        ? algorithm == ESP_MAGRPO || has_critic(algorithm)
+                        : c->advantage_normalization == NORMALIZE_ALWAYS;
+    ESP_TRY(esp_pg_init(t, &r->pg, err));
+    if (r->pg.config->group_size < 2 && !has_critic(algorithm))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "a role's replies are compared with one another, so --group-size must be "
+                        "at least 2; iac and maac need only one");
+    ESP_TRY(esp_crew_open(t, &r->crew, err));
+    for (size_t i = 0; c->reference_kl_enabled && i < r->crew.size; i++)
+        ESP_TRY(esp_lm_reference(r->crew.members[i].lm, &t->lm->budget, &r->references[i], err));
+    return has_critic(algorithm) ? esp_critics_open(r, err) : ESP_OK;
+}
+
+static esp_status play_tasks(esp_rewarded *r, esp_batch *batch, int64_t *played, esp_error *err) {
+    esp_trainer *t = r->crew.trainer;
+    esp_agent agent = t->agent;
+    esp_indices tasks;
+    esp_episode *roots;
+    esp_rng rng;
+    agent.oracle = r->oracle;
+    ESP_TRY(esp_trainer_draw(t, batch->arena, &tasks, &rng, err));
+    ESP_ALLOC(batch->arena, roots, tasks.len);
+    for (size_t i = 0; i < tasks.len; i++)
+        roots[i] = esp_episode_for(ESP_SPLIT_TRAIN, tasks.items[i], esp_rng_fork(rng, i), 0);
+    *played += (int64_t)tasks.len;
+    return (r->critics ? esp_critics_gather : esp_reinforce_gather)(r, &agent, roots, tasks.len,
+                                                                    batch, err);
+}
+
+esp_status esp_rewarded_gather(esp_trainer *t, void *state, esp_batch *batch, esp_error *err) {
+    esp_rewarded *r = state;
+    const esp_tally *tally = &r->pg.tally;
+    int64_t played = 0;
+    r->pg.tally = (esp_tally){0};
+    r->credits = (__typeof__(r->credits)){0};
+    r->episodes = (__typeof__(r->episodes)){0};
+    r->verdicts = 0;
+    batch->temperature = t->agent.actor.sampling.temperature;
+    ESP_TRY(esp_crew_begin(&r->crew, batch, err));
+    do {
+        if (esp_pg_is_hopeless(&r->pg, played, 1)) return esp_tally_check(tally, err);
+        ESP_TRY(play_tasks(r, batch, &played, err));
+    } while (esp_tally_is_fruitless(tally));
+    esp_pg_report(t, &r->pg, batch, esp_tally_mean(tally, tally->reward));
+    *esp_batch_metric(batch, "score") = esp_tally_mean(tally, tally->score);
+    if (r->oracle.score)
+        *esp_batch_metric(batch, "learned_reward") = esp_tally_mean(tally, r->verdicts);
+    return esp_crew_seal(&r->crew, err);
+}
+
+/* A constant, which no gradient goes through. */
+static esp_status charge_for_divergence(esp_rewarded *r, esp_batch *log, esp_error *err) {
+    double sum = 0, tokens = 0;
+    for (size_t i = 0; i < r->crew.size; i++) {
+        const esp_member *m = &r->crew.members[i];
+        esp_batch *b = m->batch;
+        ESP_TRY(esp_feed_score(r->crew.trainer, r->references[i], b, b->logp_ref, err));
+        for (const esp_item *item = b->items.items; item < b->items.items + b->items.len; item++) {
+            for (size_t k = 0, at = item->first; k < item->branch->written.len; k++, at++) {
+                const double kl =
+                    esp_loss_kl(ESP_KL_K3, (double)b->logp_old[at] - b->logp_ref[at]).value;
+                m->slopes.items[item->sample][item->branch->turns.items[k]] -=
+                    r->config->reference_kl_coef * kl;
+                sum += kl;
+            }
+        }
+        tokens += (double)b->tokens;
+    }
+    *esp_batch_metric(log, "kl") = sum / fmax(tokens, 1);
+    return ESP_OK;
+}
+
+void esp_standardize(double *values, size_t count) {
+    double squares = 0;
+    esp_group_advantages(values, count, ESP_CENTER);
+    for (size_t i = 0; i < count; i++) squares += values[i] * values[i];
+    for (size_t i = 0; i < count; i++) values[i] /= fmax(sqrt(squares / (double)count), 1e-6);
+}
+
+esp_status esp_rewarded_weigh(void *state, esp_batch *batch, esp_error *err) {
+    esp_rewarded *r = state;
+    const esp_credit *credits = r->credits.items, *end = credits + r->credits.len;
+    double replies[ESP_MOST_ROLES] = {0};
+    if (r->config->reference_kl_enabled) ESP_TRY(charge_for_divergence(r, batch, err));
+    if (r->critics) ESP_TRY(esp_critics_weigh(r, batch, err));
+    for (const esp_credit *c = credits; c < end; c++) {
+        replies[c->role] += (double)c->count;
+        if (r->critics) continue;
+        *esp_batch_metric(batch, "groups_without_signal") += esp_all_equal(c->value, c->count);
+        esp_team_baseline(r->algorithm, c->value, c->count);
+        if (r->normalizes) esp_standardize(c->value, c->count);
+    }
+    for (const esp_credit *c = credits; c < end; c++)
+        for (size_t i = 0; i < c->count; i++) c->value[i] /= -replies[c->role];
+    return esp_crew_teach(&r->crew, esp_crew_loss, err);
+}
+
+static esp_status start(esp_trainer *t, esp_team_algorithm algorithm, void **state,
+                        esp_error *err) {
+    esp_rewarded *r;
+    ESP_ALLOC(t->arena, r, 1);
+    *state = r;
+    return esp_rewarded_open(t, algorithm, r, err);
+}
+
+#define METHOD(id, algorithm, groups, text)                                                        \
+    static esp_status settle_##id(esp_options *o, esp_speaker *learner, esp_error *err) {          \
+        *learner = ESP_ACTOR;                                                                      \
+        return esp_rewarded_settle(o, algorithm, err);                                             \
+    }                                                                                              \
+    static esp_status start_##id(esp_trainer *t, void **state, esp_error *err) {                   \
+        return start(t, algorithm, state, err);                                                    \
+    }                                                                                              \
+    const esp_method esp_method_##id = {                                                           \
+        .name = #id,                                                                               \
+        .help = (text),                                                                            \
+        .options = (const esp_option_group *const[]){ESP_REWARDED_OPTIONS, groups, NULL},          \
+        .for_teams = true,                                                                         \
+        .settle = settle_##id,                                                                     \
+        .start = start_##id,                                                                       \
+        .gather = esp_rewarded_gather,                                                             \
+        .weigh = esp_rewarded_weigh,                                                               \
+        .loss = esp_crew_loss}
+
+METHOD(magrpo, ESP_MAGRPO, &esp_joint_options,
+       "For teams: each role's replies are measured against their mean return.");
+METHOD(mareinforce, ESP_MAREINFORCE, &esp_joint_options, "For teams: the same, with no baseline.");
+METHOD(marloo, ESP_MARLOO, &esp_joint_options, "For teams: against the mean of the other replies.");
+METHOD(maremax, ESP_MAREMAX, &esp_joint_options, "For teams: against the best of the replies.");
+METHOD(iac, ESP_IAC, ESP_TEAM_CRITIC_OPTIONS,
+       "For teams: each role has a critic, which reads its prompt alone.");
+METHOD(maac, ESP_MAAC, ESP_TEAM_CRITIC_OPTIONS, "For teams: one critic reads every role's prompt.");

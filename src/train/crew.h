@@ -1,0 +1,45 @@
+/* The models that learn for a team's roles, and what each is to learn in a step. */
+#pragma once
+
+#include "train/trainer.h"
+
+typedef struct {
+    esp_names frozen_agents;
+    bool share_weights;
+} esp_crew_config;
+extern const esp_option_group esp_crew_options;
+
+/* Roles that share weights have one member, which adds their gradients and steps once. */
+typedef struct {
+    const esp_lm *lm;
+    size_t group;
+    esp_batch *batch; /* the step's */
+    size_t replies;   /* in it */
+    /* For each sample, what the loss gains from the log-probability of each of its turns. */
+    ESP_VEC(double *) slopes;
+} esp_member;
+
+typedef struct {
+    esp_trainer *trainer;
+    size_t roles, size;
+    esp_member members[ESP_MOST_ROLES]; /* the first has the trainer's own model */
+    esp_member *of[ESP_MOST_ROLES];     /* each role's; NULL for a frozen one */
+} esp_crew;
+
+/* For a method's `start`: gives the trainer the members beyond the first. */
+esp_status esp_crew_open(esp_trainer *trainer, esp_crew *out, esp_error *err);
+/* Empties the members' batches. The first's is `batch`, and the rest take its arena and temperature.
+ */
+esp_status esp_crew_begin(esp_crew *crew, esp_batch *batch, esp_error *err);
+/* Adds a role's trace, unless the role is frozen. `slopes` must last for the step, and may be
+ * filled until esp_crew_teach. */
+esp_status esp_crew_add(esp_crew *crew, size_t role, const esp_trace *trace, double *slopes,
+                        esp_error *err);
+esp_status esp_crew_seal(esp_crew *crew, esp_error *err);
+/* For `weigh`: has the loop learn the sealed batches, by `loss`. */
+esp_status esp_crew_teach(esp_crew *crew, esp_loss_fn *loss, esp_error *err);
+/* Sets whether the members take the step, and where their schedules stand. */
+void esp_crew_pace(esp_crew *crew, esp_pace pace);
+
+/* The sum over replies of slope times log-probability. */
+double esp_crew_loss(const void *state, esp_batch *batch, size_t begin, size_t end);
