@@ -44,31 +44,23 @@ class Step:
     valid: bool = True
 
 
-class Env:
-    """One instance plays many episodes, one at a time. Only reset and step must be overridden."""
+@dataclass
+class TeamStep:
+    reward: float = 0.0  # one for the whole team
+    prompts: Sequence[str] | None = None  # each role's next, which stands alone; None ends it
+    success: bool | None = None  # by default: it has ended, and the rewards sum above 0
+    progress: float | None = None  # the reward as a share of its range; by default as for a Step
+
+
+class Tasks:
+    """What an Env and a Team share. One instance plays many episodes, one at a time."""
 
     version: str | None = None  # of the rules, recorded with results
     fingerprint: str | None = None  # changes when the tasks do, so a run cannot resume on others
     unsplit = False  # the test tasks are the training tasks, so an evaluation warns
 
-    def reset(self, task: Task) -> str | Opening:
-        """Starts an episode. It may be called in the middle of another."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method reset(self, task)")
-
-    def step(self, action: str) -> Step:
-        """A bad move is an ordinary step. An exception fails the episode, which gets no reward."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method step(self, action)")
-
     def count(self, split: str) -> int | None:
         """The number of tasks in a split, or None if there is no end to them."""
-        return None
-
-    def actions(self) -> Sequence[str] | None:
-        """The actions that would be accepted now, or None if they cannot be listed."""
-        return None
-
-    def expert(self) -> str | None:
-        """A good next action, or None if none is known from here."""
         return None
 
     def snapshot(self) -> Any:
@@ -81,6 +73,43 @@ class Env:
 
     def close(self) -> None:
         """Called when Espalier has finished, with a second to spare."""
+
+
+class Env(Tasks):
+    """An environment for one player. Only reset and step must be overridden."""
+
+    def reset(self, task: Task) -> str | Opening:
+        """Starts an episode. It may be called in the middle of another."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method reset(self, task)")
+
+    def step(self, action: str) -> Step:
+        """A bad move is an ordinary step. An exception fails the episode, which gets no reward."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method step(self, action)")
+
+    def actions(self) -> Sequence[str] | None:
+        """The actions that would be accepted now, or None if they cannot be listed."""
+        return None
+
+    def expert(self) -> str | None:
+        """A good next action, or None if none is known from here."""
+        return None
+
+
+class Team(Tasks):
+    """A task for several roles, who reply at once. Only reset and step must be overridden."""
+
+    roles = 2
+
+    def reset(self, task: Task) -> Sequence[str]:
+        """Starts an episode, and gives each role's prompt."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method reset(self, task)")
+
+    def step(self, replies: list[str]) -> TeamStep:
+        raise NotImplementedError(f"{type(self).__name__} needs a method step(self, replies)")
+
+    def expert(self) -> Sequence[str] | None:
+        """A good reply for each role, or None if none is known from here."""
+        return None
 
 
 class Copyable(Env):

@@ -7,10 +7,10 @@ import random
 import sys
 from pathlib import Path
 
-from espalier.env import Env, InputError
+from espalier.env import Env, InputError, Team
 
 
-def load(argument: str) -> Env:
+def load(argument: str) -> Env | Team:
     """Opens FILE.py:Name. The file's neighbours can be imported, as a script's can."""
     file, _, name = argument.rpartition(":")
     path = Path(file).resolve()
@@ -26,11 +26,11 @@ def load(argument: str) -> Env:
     random.seed(0)  # or a file that shuffles its tasks would split them anew in each worker
     spec.loader.exec_module(module)
     found = getattr(module, name, None)
-    if isinstance(found, type) and issubclass(found, Env):
+    if isinstance(found, type) and issubclass(found, (Env, Team)):
         return found()
-    if isinstance(found, Env):
+    if isinstance(found, (Env, Team)):
         return found
     raise InputError(
-        f"{file} has no environment {name!r}; name a subclass of espalier.Env, an instance of one,"
-        " or a function under @espalier.reward(TASKS)"
+        f"{file} has no environment {name!r}; name a subclass of espalier.Env or espalier.Team,"
+        " an instance of one, or a function under @espalier.reward(TASKS)"
     )

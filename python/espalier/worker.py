@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from espalier.env import SPLITS, Env, InputError, Opening, Step, Task
+from espalier.env import SPLITS, Env, InputError, Opening, Step, Task, Team, TeamStep
 from espalier.load import load
 
 Message = dict[str, Any]
@@ -56,48 +56,65 @@ def describe(error: BaseException) -> str:
     return "".join(["\n" if stack else "", *stack, last]).rstrip()
 
 
-class Session:
-    """Each method but `answer` is the operation of its name."""
+def finite(reward: Any) -> float:
+    if not hasattr(reward, "__float__") or not math.isfinite(reward):
+        raise InputError(f"the reward is {reward!r:.80}; make it a finite number")
+    return float(reward)
 
-    def __init__(self, env: Env) -> None:
+
+class Session:
+    """Each method from `reset` on is the operation of its name."""
+
+    def __init__(self, env: Env | Team) -> None:
         self.env = env
+        usual = Team if isinstance(env, Team) else Env
         self.supports = [
             name
             for name in ("actions", "expert", "snapshot")
-            if getattr(type(env), name) is not getattr(Env, name)
+            if hasattr(usual, name) and getattr(type(env), name) is not getattr(usual, name)
         ]
 
     def answer(self, request: Message) -> Message:
         operation: Callable[..., Message] = getattr(self, request.pop("op"))
         return operation(**request)
 
+    def opening(self, task: Task) -> Message:
+        opening = self.env.reset(task)
+        if isinstance(self.env, Team):
+            if not isinstance(opening, (list, tuple)):
+                raise InputError(f"reset returned {opening!r:.80}; return each role's prompt")
+            return {"prompts": opening}
+        if isinstance(opening, str):
+            opening = Opening(opening)
+        if not isinstance(opening, Opening):
+            raise InputError(f"reset returned {opening!r:.80}; return text or an espalier.Opening")
+        return vars(opening)
+
     def reset(self, task: int, seed: int, split: str) -> Message:
         count = self.env.count(split)
         if count is not None and task >= count:
             raise InputError(f"the {split} split has {count} tasks; choose a number below that")
         random.seed(seed)
-        opening = self.env.reset(Task(split, task, seed))
-        if isinstance(opening, str):
-            opening = Opening(opening)
-        if not isinstance(opening, Opening):
-            raise InputError(f"reset returned {opening!r:.80}; return text or an espalier.Opening")
-        more = {"tasks": count, "version": self.env.version, "supports": self.supports}
-        return {**vars(opening), **more}
+        opening = self.opening(Task(split, task, seed))
+        return {**opening, "tasks": count, "version": self.env.version, "supports": self.supports}
 
-    def step(self, action: str) -> Message:
+    def step(self, action: str = "", replies: list[str] | None = None) -> Message:
+        if isinstance(self.env, Team):
+            joint = self.env.step(replies or [])
+            if not isinstance(joint, TeamStep):
+                raise InputError(f"step returned {joint!r:.80}; return an espalier.TeamStep")
+            return {**vars(joint), "reward": finite(joint.reward), "done": joint.prompts is None}
         step = self.env.step(action)
         if not isinstance(step, Step):
             raise InputError(f"step returned {step!r:.80}; return an espalier.Step")
-        if not hasattr(step.reward, "__float__") or not math.isfinite(step.reward):
-            raise InputError(f"the reward is {step.reward!r:.80}; make it a finite number")
-        return {**vars(step), "reward": float(step.reward)}
+        return {**vars(step), "reward": finite(step.reward)}
 
     def actions(self) -> Message:
-        actions = self.env.actions()
+        actions = self.env.actions() if isinstance(self.env, Env) else None
         return {"actions": None if actions is None else list(actions)}
 
     def expert(self) -> Message:
-        return {"action": self.env.expert()}
+        return {"replies" if isinstance(self.env, Team) else "action": self.env.expert()}
 
     def snapshot(self) -> Message:
         state = pickle.dumps((random.getstate(), self.env.snapshot()))
@@ -121,7 +138,7 @@ def send(replies: BinaryIO, make: Callable[[], Message]) -> bool:
     return worked
 
 
-def serve(env: Env, requests: BinaryIO, replies: BinaryIO) -> None:
+def serve(env: Env | Team, requests: BinaryIO, replies: BinaryIO) -> None:
     session = Session(env)
     while line := requests.readline():
         send(replies, lambda: session.answer(json.loads(line)))
@@ -131,7 +148,7 @@ def serve(env: Env, requests: BinaryIO, replies: BinaryIO) -> None:
 def start(kind: str, argument: str, settings: Message) -> None:
     """Opens an environment for the program that carries this source, and says what it holds."""
     requests, replies = take_streams()
-    opened: list[Env] = []
+    opened: list[Env | Team] = []
 
     def introduce() -> Message:
         if kind == "python":
@@ -141,7 +158,7 @@ def start(kind: str, argument: str, settings: Message) -> None:
         opened.append(env)
         counts = {split: env.count(split) for split in SPLITS}
         about = {name: getattr(env, name) for name in ("version", "fingerprint", "unsplit")}
-        return {**about, "tasks": counts}
+        return {**about, "tasks": counts, "roles": env.roles if isinstance(env, Team) else 0}
 
     if send(replies, introduce):
         serve(opened[0], requests, replies)

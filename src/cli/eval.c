@@ -151,7 +151,7 @@ static const esp_option_group *const groups[] = {&group,
                                                  CLI_ACTOR_OPTIONS,
                                                  &esp_attempts_options,
                                                  CLI_THINKER_OPTIONS,
-                                                 CLI_LEVEL_OPTIONS,
+                                                 CLI_LEVEL_OPTIONS, CLI_TEAM_OPTIONS,
                                                  &cli_upstream_options,
                                                  &esp_machine_options,
                                                  NULL};

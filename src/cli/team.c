@@ -44,14 +44,16 @@ esp_status cli_centralize(const cli_call *call, esp_env **env, esp_error *err) {
     return is_centralized(call) ? esp_env_centralize(call->arena, *env, env, err) : ESP_OK;
 }
 
-/* A worker says whether its task is a team's only once it is asked for something. */
+/* A worker or a mixture knows whether its task is a team's only once it has been counted. */
 static esp_status roles_of(const cli_call *call, size_t *out, esp_error *err) {
-    *out = 0;
-    for (size_t i = 0; i < call->envs.len && !*out; i++) {
-        esp_env *env = call->envs.items[i];
-        if (env->ops->greet) ESP_TRY(env->ops->greet(env, err));
-        *out = env->roles;
-    }
+    const esp_setting *chosen = esp_options_find(&call->options, ESP_STR("split"));
+    const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
+    const esp_split usual = agent->env ? ESP_SPLIT_TRAIN : ESP_SPLIT_DEV;
+    if (!call->envs.len) return ESP_OK;
+    esp_env *env = call->envs.items[0];
+    if (!env->roles && env->ops->joint_step && !env->has_patient)
+        ESP_TRY(env->ops->count(env, chosen ? *(esp_split *)chosen->field : usual, &(int64_t){0}, err));
+    *out = env->roles;
     return ESP_OK;
 }
 

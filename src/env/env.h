@@ -85,9 +85,6 @@ typedef struct {
     /* Of a mixture: the member that an episode is in. */
     const esp_env *(*member)(void *episode);
 
-    /* Where another process decides `roles`: asks it. */
-    esp_status (*greet)(esp_env *env, esp_error *err);
-
     /* A team's task has these in place of `step`, `expert` and `actions`. Its
      * progress is the turn's reward as a share of the range. */
     esp_status (*joint_step)(void *episode, const esp_str *replies, esp_arena *arena, esp_step *out,
@@ -122,7 +119,7 @@ struct esp_env {
     esp_env_rules rules;
     bool has_patient;
     esp_half half; /* set by esp_env_halve */
-    size_t roles;  /* of a team's task, else 0; known after `greet` or `count` */
+    size_t roles;  /* of a team's task, else 0; known once a split has been counted */
 };
 
 /* Those that hold in an episode that has begun. */

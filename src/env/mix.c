@@ -204,6 +204,7 @@ static esp_status add_member(esp_arena *arena, mixture *mix, esp_str text, const
     ESP_TRY(esp_env_open(arena, args->kinds, spec, args->options, args->timeout, args->monitor,
                          &m.env, err));
     mix->weight += m.weight;
+    mix->base.roles = ESP_MAX(mix->base.roles, m.env->roles);
     mix->base.has_patient |= m.env->has_patient;
     ESP_PUSH(arena, mix->members, m);
     return ESP_OK;

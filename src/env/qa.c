@@ -1,7 +1,6 @@
 /* qa:FILE, questions with known answers. An episode is one turn. */
-#include "data/records.h"
 #include "env/number.h"
-#include "env/splits.h"
+#include "env/shelf.h"
 
 #include <math.h>
 
@@ -19,15 +18,13 @@ static const esp_option qa_options[] = {
 static const esp_option_group qa_group = ESP_GROUP("qa", "qa", qa_config, qa_options);
 
 typedef struct {
-    esp_env base;
-    const esp_records *records;
+    esp_shelf shelf;
     int match;
-    esp_splits splits;
 } qa_env;
 
 typedef struct {
-    const qa_env *env;
-    size_t record;
+    qa_env *env;
+    esp_task task;
     bool answered;
 } qa_episode;
 
@@ -41,7 +38,6 @@ typedef struct {
 typedef struct {
     esp_str prompt;
     ESP_VEC(answer) answers;
-    const json_object *record;
 } question;
 
 static esp_status answer_text(json_object *value, esp_str *out, esp_error *err) {
@@ -94,27 +90,23 @@ static esp_status read_fields(esp_arena *arena, const json_object *record, int m
     return ESP_OK;
 }
 
-static esp_status read_question(const qa_env *env, size_t index, esp_arena *arena, question *out,
-                                esp_error *err) {
-    json_object *record;
-    ESP_TRY(esp_records_get(env->records, index, arena, &record, err));
-    *out = (question){.record = record};
-    esp_status status = read_fields(arena, record, env->match, out, err);
-    if (status) esp_records_blame(env->records, index, status, err);
-    return status;
+static esp_status check(const esp_shelf *shelf, const json_object *record, esp_arena *scratch,
+                        esp_error *err) {
+    return read_fields(scratch, record, ((const qa_env *)shelf)->match, &(question){0}, err);
 }
 
-static esp_status qa_count(esp_env *base, esp_split split, int64_t *out, esp_error *err) {
-    return esp_splits_count(&((qa_env *)base)->splits, split, out, err);
+static esp_status read_question(const qa_episode *e, esp_arena *arena, question *out, esp_error *err) {
+    json_object *record;
+    ESP_TRY(esp_shelf_take(&e->env->shelf, e->task, arena, &record, err));
+    *out = (question){0};
+    return read_fields(arena, record, e->env->match, out, err);
 }
 
 static esp_status qa_begin(esp_env *base, esp_task task, esp_arena *arena, void **episode,
                            esp_opening *out, esp_error *err) {
-    qa_env *env = (qa_env *)base;
-    qa_episode fresh = {env};
-    ESP_TRY(esp_splits_find(&env->splits, task, &fresh.record, err));
+    const qa_episode fresh = {(qa_env *)base, task};
     question asked;
-    ESP_TRY(read_question(env, fresh.record, arena, &asked, err));
+    ESP_TRY(read_question(&fresh, arena, &asked, err));
     ESP_NEED(*episode = esp_arena_copy(arena, &fresh, 1, sizeof fresh));
     *out = (esp_opening){.observation = asked.prompt};
     return ESP_OK;
@@ -133,7 +125,7 @@ static esp_status qa_step(void *object, esp_str action, esp_arena *arena, esp_st
     if (episode->answered)
         return esp_fail(err, ESP_ERR_INPUT, "the episode is over; begin another");
     question asked;
-    ESP_TRY(read_question(episode->env, episode->record, arena, &asked, err));
+    ESP_TRY(read_question(episode, arena, &asked, err));
     bool correct = false;
     for (size_t i = 0; i < asked.answers.len && !correct; i++)
         correct = accepts(&asked.answers.items[i], esp_str_trim(action));
@@ -154,46 +146,27 @@ static esp_status qa_snapshot(void *episode, esp_arena *arena, void **copy, esp_
 static esp_status qa_expert(void *object, esp_arena *arena, esp_str *action, esp_error *err) {
     const qa_episode *episode = object;
     question asked;
-    ESP_TRY(read_question(episode->env, episode->record, arena, &asked, err));
+    ESP_TRY(read_question(episode, arena, &asked, err));
     *action = asked.answers.items[0].text;
     return ESP_OK;
 }
 
-static esp_status qa_hash(esp_env *base, esp_hash *hash, esp_error *err) {
-    const qa_env *env = (const qa_env *)base;
-    return esp_records_hash(env->records, hash, env->splits.monitor, err);
-}
-
 static const esp_env_ops qa_ops = {.size = sizeof(esp_env_ops),
-                                   .count = qa_count,
+                                   .count = esp_shelf_count,
                                    .begin = qa_begin,
                                    .step = qa_step,
                                    .snapshot = qa_snapshot,
                                    .expert = qa_expert,
-                                   .hash = qa_hash};
+                                   .hash = esp_shelf_hash};
 
 static esp_status qa_open(esp_arena *arena, const esp_env_args *args, esp_env **out,
                           esp_error *err) {
-    esp_records *records;
-    ESP_TRY(esp_records_open(arena, args->argument, args->monitor, &records, err));
     qa_env *env;
     ESP_ALLOC(arena, env, 1);
-    env->base = (esp_env){&qa_ops, .max_turns = 1};
-    env->records = records;
+    env->shelf.base = (esp_env){&qa_ops, .max_turns = 1};
     env->match = ((const qa_config *)args->config)->match;
-    env->splits = (esp_splits){args->argument, "questions", args->monitor};
-    esp_arena *scratch;
-    ESP_TRY(esp_arena_child(arena, &scratch, err));
-    for (size_t i = 0; i < esp_records_count(records); i++) {
-        ESP_TRY(esp_check_stop(args->monitor, err));
-        question asked;
-        ESP_TRY(read_question(env, i, scratch, &asked, err));
-        ESP_TRY(esp_records_blame(records, i,
-                                  esp_splits_add(&env->splits, arena, asked.record, i, err), err));
-        esp_arena_clear(scratch);
-    }
-    *out = &env->base;
-    return ESP_OK;
+    *out = &env->shelf.base;
+    return esp_shelf_open(&env->shelf, arena, args, "questions", check, err);
 }
 
 const esp_env_kind esp_env_qa = {

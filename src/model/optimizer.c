@@ -46,6 +46,12 @@ esp_status esp_optimizer_new(esp_arena *arena, esp_params *params,
     return ESP_OK;
 }
 
+void esp_optimizer_forget(esp_optimizer *o) {
+    ESP_OP(o->params->dev, zero, o->first);
+    ESP_OP(o->params->dev, zero, o->second);
+    o->updates = 0;
+}
+
 static void update(esp_optimizer *o, esp_part own, double rate, double norm) {
     const esp_optimizer_config *c = o->config;
     esp_params *params = o->params;

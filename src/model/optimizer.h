@@ -30,6 +30,9 @@ esp_status esp_optimizer_new(esp_arena *arena, esp_params *params,
                              const esp_optimizer_config *config, esp_optimizer *out,
                              esp_error *err);
 
+/* Makes it as it was when new. */
+void esp_optimizer_forget(esp_optimizer *optimizer);
+
 /* Sums the gradients over the ranks, applies them, clears them, and gives their norm before
  * clipping. If that is not finite, the weights, the moments and the count stay as they were. Each
  * value is updated by one rank and copied to the rest, so their weights cannot drift apart. */

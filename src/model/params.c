@@ -244,6 +244,10 @@ esp_status esp_params_read_shard(const esp_params *params, esp_mat shard, const 
     return ESP_WITH_ARENA(read_row, params, params->shards, shard, path, err);
 }
 
+void esp_params_keep(const esp_params *params, esp_mat values) {
+    ESP_OP(params->dev, gather, values, params->values, NULL);
+}
+
 void esp_params_copy(esp_params *params, esp_mat values) {
     ESP_OP(params->dev, gather, params->values, values, NULL);
     esp_params_refresh(params);

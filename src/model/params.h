@@ -52,7 +52,8 @@ esp_status esp_param_fill(esp_params *params, esp_param *param, esp_fill fill, d
 /* Brings the weights up to date after the values have changed. */
 void esp_params_refresh(esp_params *params);
 
-/* Takes its values from a row that is laid out like them. */
+/* Copies its values to a row that is laid out like them, and takes them from one. */
+void esp_params_keep(const esp_params *params, esp_mat values);
 void esp_params_copy(esp_params *params, esp_mat values);
 
 /* A parameter's part of a row that is laid out like `values`, such as `grads`. */

@@ -158,7 +158,7 @@ esp_status esp_joint_grow(const esp_agent *agent, const esp_episode *roots, size
     const size_t width = esp_joint_width(&trees->shape);
     g.one_turn.play = play_turn;
     g.agent.strategy = &g.one_turn;
-    *trees = (esp_joint_trees){trees->shape};
+    *trees = (esp_joint_trees){trees->shape, .tally = trees->tally};
     ESP_TRY(check_size(&trees->shape, 1, 0, err));
     for (size_t i = 0; i < count; i++)
         ESP_TRY(add_node(&g, i, 0, (source){roots[i].task, roots[i].rng}, err));

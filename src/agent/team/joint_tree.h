@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     esp_joint_shape shape;
     ESP_VEC(esp_joint_node) nodes; /* the roots, and then a turn after a turn */
-    esp_tally tally;               /* of every joint action */
+    esp_tally tally;               /* every joint action is added to it */
 } esp_joint_trees;
 
 /* The joint actions of a node; past a million, some larger number. */

@@ -1,0 +1,35 @@
+#include "env/shelf.h"
+
+esp_status esp_shelf_open(esp_shelf *s, esp_arena *arena, const esp_env_args *args,
+                          const char *tasks, esp_record_check *check, esp_error *err) {
+    esp_records *records;
+    esp_arena *scratch;
+    ESP_TRY(esp_records_open(arena, args->argument, args->monitor, &records, err));
+    ESP_TRY(esp_arena_child(arena, &scratch, err));
+    s->records = records;
+    s->splits = (esp_splits){args->argument, tasks, args->monitor};
+    for (size_t i = 0; i < esp_records_count(records); i++, esp_arena_clear(scratch)) {
+        json_object *record;
+        ESP_TRY(esp_check_stop(args->monitor, err));
+        ESP_TRY(esp_records_get(records, i, scratch, &record, err));
+        ESP_TRY(esp_records_blame(records, i, check(s, record, scratch, err), err));
+        ESP_TRY(esp_records_blame(records, i, esp_splits_add(&s->splits, arena, record, i, err), err));
+    }
+    return ESP_OK;
+}
+
+esp_status esp_shelf_take(esp_shelf *s, esp_task task, esp_arena *arena, json_object **record,
+                          esp_error *err) {
+    size_t index;
+    ESP_TRY(esp_splits_find(&s->splits, task, &index, err));
+    return esp_records_get(s->records, index, arena, record, err);
+}
+
+esp_status esp_shelf_count(esp_env *env, esp_split split, int64_t *out, esp_error *err) {
+    return esp_splits_count(&((esp_shelf *)env)->splits, split, out, err);
+}
+
+esp_status esp_shelf_hash(esp_env *env, esp_hash *hash, esp_error *err) {
+    const esp_shelf *s = (const esp_shelf *)env;
+    return esp_records_hash(s->records, hash, s->splits.monitor, err);
+}
