@@ -37,6 +37,16 @@ static void show_line(esp_buf *out, const char *label, esp_str text) {
     esp_buf_char(out, '\n');
 }
 
+static void show_roles(esp_buf *out, const esp_episode *e) {
+    for (size_t turn = 0; turn < e->turns.len; turn++) {
+        for (size_t i = 0; i < e->roles.len; i++) {
+            esp_buf_printf(out, "  Role %zu\n", i);
+            show_line(out, "prompt", e->roles.items[i].turns.items[turn].observation);
+            show_line(out, "reply", e->roles.items[i].turns.items[turn].reply);
+        }
+    }
+}
+
 static void show_episode(esp_buf *out, const esp_episode *e) {
     esp_buf_printf(out, "\nTask %" PRId64, e->task.index);
     if (e->labels.strategy.len) esp_buf_printf(out, ", %.*s", ESP_STR_ARG(e->labels.strategy));
@@ -44,7 +54,8 @@ static void show_episode(esp_buf *out, const esp_episode *e) {
         esp_buf_printf(out, ", attempt %" PRId64 " of %zu", e->attempt, e->others.len + 1);
     esp_buf_char(out, '\n');
     if (e->goal.len) show_line(out, "goal", e->goal);
-    for (size_t i = 0, next = 0; i < e->turns.len; i++) {
+    if (e->roles.len) show_roles(out, e);
+    for (size_t i = 0, next = 0; !e->roles.len && i < e->turns.len; i++) {
         show_line(out, "world", e->turns.items[i].observation);
         for (; next < e->thoughts.len && e->thoughts.items[next].turn == i; next++) {
             const esp_str guidance = e->thoughts.items[next].guidance;
@@ -54,7 +65,7 @@ static void show_episode(esp_buf *out, const esp_episode *e) {
             if (e->legs.items[k].turn == i) show_line(out, "plan", e->legs.items[k].text);
         show_line(out, "agent", e->turns.items[i].reply);
     }
-    show_line(out, "world", e->failure ? esp_cstr(e->failure) : e->observation);
+    if (e->failure || !e->roles.len) show_line(out, "world", e->failure ? esp_cstr(e->failure) : e->observation);
     esp_buf_printf(out, "  %s (%s), reward %.3g\n", e->success ? "Success" : "No success",
                    esp_end_name(e->end), e->reward);
 }

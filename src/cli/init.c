@@ -1,5 +1,6 @@
 #include "agent/transcript.h"
 #include "cli/cli.h"
+#include "methods/team/reading.h"
 #include "role/create.h"
 
 #include <inttypes.h>
@@ -45,7 +46,19 @@ static esp_status add_strings(corpus *c, json_object *value, esp_error *err) {
     return add_text(c, esp_json_str(value), err);
 }
 
+/* A team's critic and its reward model read labels that no role sees. */
+static esp_status add_work(esp_arena *scratch, corpus *c, const esp_episode *e, esp_error *err) {
+    esp_buf b = {scratch};
+    esp_str text;
+    esp_buf_text(&b, ESP_WORK_TITLE);
+    ESP_TRY(esp_team_describe(e, 0, 0, true, 0, &b, err));
+    ESP_TRY(esp_buf_finish(&b, &text, err));
+    return add_text(c, text, err);
+}
+
 static esp_status add_episode(void *context, const esp_episode *e, esp_error *err) {
+    for (size_t i = 0; i < e->roles.len; i++) ESP_TRY(add_episode(context, &e->roles.items[i], err));
+    if (e->roles.len) return e->turns.len ? ESP_WITH_ARENA(add_work, context, e, err) : ESP_OK;
     ESP_TRY(add_text(context, e->system, err));
     ESP_TRY(add_text(context, e->goal, err));
     for (size_t i = 0; i < e->turns.len; i++) {
@@ -98,6 +111,7 @@ static esp_status add_opening(esp_arena *scratch, corpus *c, esp_env *env, int64
                             &opening, err));
     ESP_TRY(add_text(c, opening.instructions, err));
     ESP_TRY(add_text(c, opening.goal, err));
+    for (size_t i = 0; i < env->roles; i++) ESP_TRY(add_text(c, opening.prompts[i], err));
     return add_text(c, opening.observation, err);
 }
 
@@ -166,7 +180,7 @@ const cli_command cli_init = {
     .usage = "(--env E | --data FILE) --out DIR",
     .summary = "Makes a new small model and its tokenizer.",
     .options = (const esp_option_group *const[]){&group, &esp_shape_options, &esp_agent_options,
-                                                 CLI_LEVEL_OPTIONS, &esp_machine_options, NULL},
+                                                 CLI_LEVEL_OPTIONS, &esp_team_options, &esp_machine_options, NULL},
     .takes_env = true,
     .out_suffix = "",
     .run = run,

@@ -29,6 +29,8 @@ typedef struct {
     int64_t turns, max_turns;
     esp_step step;
     double reward;
+    esp_str replies[ESP_MOST_ROLES]; /* a team's, which come a line each */
+    size_t replied;
 } game;
 
 static void put_line(esp_buf *out, esp_str text) {
@@ -38,8 +40,11 @@ static void put_line(esp_buf *out, esp_str text) {
 }
 
 static void put_json(esp_buf *out, const esp_step *step, const esp_opening *opening,
-                     const esp_names *actions) {
+                     size_t roles, const esp_names *actions) {
     esp_put_open(out, NULL, '{');
+    if (step->prompts) esp_put_open(out, "prompts", '[');
+    for (size_t i = 0; step->prompts && i < roles; i++) esp_put_str(out, NULL, step->prompts[i]);
+    if (step->prompts) esp_put_close(out, ']');
     esp_put_str(out, "observation", step->observation);
     esp_put_real(out, "reward", step->reward);
     esp_put_bool(out, "done", step->state != ESP_RUNNING);
@@ -61,16 +66,20 @@ static esp_status show(esp_arena *arena, const game *g, const esp_opening *openi
     esp_buf out = {arena};
     if (g->config->json) {
         esp_names actions = {0};
-        if (running && g->env->ops->actions) {
+        if (running && !g->env->roles && g->env->ops->actions) {
             esp_status status = g->env->ops->actions(g->episode, arena, &actions, err);
             if (status != ESP_ERR_UNSUPPORTED) ESP_TRY(status);
         }
-        put_json(&out, &g->step, opening, &actions);
+        put_json(&out, &g->step, opening, g->env->roles, &actions);
         return cli_print(&out, err);
     }
     put_line(&out, opening->instructions);
     put_line(&out, opening->goal);
     put_line(&out, g->step.observation);
+    for (size_t i = 0; running && i < g->env->roles; i++) {
+        esp_buf_printf(&out, "Role %zu: ", i);
+        put_line(&out, g->step.prompts[i]);
+    }
     if (!running)
         esp_buf_printf(&out, "%s, with a reward of %.3g.\n",
                        g->step.success ? "Success" : "No success", g->reward);
@@ -87,13 +96,21 @@ typedef struct {
 
 static esp_status make_move(void *context, size_t index, esp_error *err) {
     const move *m = context;
+    game *g = m->game;
     (void)index;
-    return m->game->env->ops->step(m->game->episode, m->action, m->arena, &m->game->step, err);
+    if (g->env->roles) return g->env->ops->joint_step(g->episode, g->replies, m->arena, &g->step, err);
+    return g->env->ops->step(g->episode, m->action, m->arena, &g->step, err);
 }
 
 static esp_status take_turn(esp_arena *arena, game *g, esp_str line, esp_error *err) {
     const esp_env_rules *rules = esp_env_rules_of(g->env, g->episode);
     move m = {g, esp_reply_action_under(rules, line), arena};
+    if (g->env->roles) {
+        g->replies[g->replied] = esp_cstr(esp_strdup(g->call->arena, esp_str_trim(line)));
+        ESP_NEED(g->replies[g->replied].ptr);
+        g->replied = (g->replied + 1) % g->env->roles;
+        if (g->replied) return ESP_OK;
+    }
     ESP_TRY(g->engine ? esp_engine_run(g->engine, 1, 1, make_move, &m, err)
                       : make_move(&m, 0, err));
     if (++g->turns == g->max_turns && g->step.state == ESP_RUNNING) {
@@ -123,7 +140,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_opening opening = {0};
     ESP_TRY(g.env->ops->begin(g.env, (esp_task){c->split, c->task, c->seed}, call->arena,
                               &g.episode, &opening, err));
-    g.step.observation = opening.observation;
+    g.step = (esp_step){opening.observation, .prompts = opening.prompts};
     ESP_TRY(show(call->arena, &g, &opening, err));
     ESP_TRY(read_turns(&g, err));
     esp_put_open(&call->result, NULL, '{');

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 static esp_status read_split(esp_str name, esp_split *out, esp_error *err) {
-    if (esp_str_equal(name, ESP_STR("validation"))) name = ESP_STR("dev");
+    /* The second is MBPP's, for the problems that it keeps out of both other splits. */
+    if (esp_str_equal(name, ESP_STR("validation")) || esp_str_equal(name, ESP_STR("prompt"))) name = ESP_STR("dev");
     for (*out = ESP_SPLIT_TRAIN; *out <= ESP_SPLIT_TEST; ++*out)
         if (esp_str_equal(name, esp_cstr(esp_split_name(*out)))) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT, "\"split\" must be train, dev or test, not \"%.*s\"",

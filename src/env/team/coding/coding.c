@@ -1,11 +1,11 @@
 /* coding:FILE. One role writes a helper called aux, and the other the main function. Neither is told
  * the helper's parameters: agreeing on them is what they must learn. */
+#include "env/dialogue/reply.h"
 #include "env/shelf.h"
 #include "env/team/coding/problem.h"
 #include "env/team/coding/source.h"
 #include "env/team/coding/verdict.h"
 #include "role/role.h"
-#include "role/thinking.h"
 
 enum { AUX, MAIN, ROLES, USUAL_TURNS = 2 };
 
