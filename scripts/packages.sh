@@ -25,6 +25,7 @@ test libcmocka-dev pkg-config --exists cmocka
 test libopenmpi-dev command -v mpicc
 test openmpi-bin command -v mpirun
 test iproute2 command -v ip
+test bubblewrap command -v bwrap
 python python3-venv python3 -c import\ ensurepip
 java default-jre-headless command -v java
 lint clang-format command -v clang-format

@@ -27,6 +27,10 @@ esp_status esp_crew_open(esp_trainer *t, esp_crew *out, esp_error *err) {
     const esp_team *team = &t->agent.team;
     *out = (esp_crew){t, ESP_MAX(team->size, 1)};
     ESP_TRY(esp_trainer_refuse_plans(t, err));
+    if (t->agent.strategy->for_teams && t->agent.strategy != &esp_strategy_decentralized)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "each role learns to reply alone, so leave out --strategy; see "
+                        "--collaboration-mode and --comparator-generation-mode");
     if (t->config->updates > 1)
         return esp_fail(err, ESP_ERR_INPUT,
                         "%s clips nothing, so it learns from a batch once; leave out --updates",

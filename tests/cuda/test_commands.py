@@ -48,7 +48,7 @@ def test_every_method_takes_the_step_of_the_cpu(method, tiny, tmp_path):
         assert "on cuda (shim 0)" in shim(*flags, "--seed", seed, "--out", gpu).stderr
         (want,), (got,) = harness.metrics(cpu), harness.metrics(gpu)
         same = (gpu / "episodes.jsonl").read_text() == (cpu / "episodes.jsonl").read_text()
-        if same and want["grad_norm"]:
+        if same and want.get("reward_grad_norm", want["grad_norm"]):
             break
     groups = json.loads((checkpoint(cpu, 1) / "state.json").read_text())["updates"]
     assert groups

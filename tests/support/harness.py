@@ -99,7 +99,7 @@ def floats(path):
 
 def distance(got, want):
     """Between two safetensors files, as a share of the second's norm."""
-    return math.dist(floats(got), floats(want)) / math.hypot(*floats(want))
+    return math.dist(floats(got), floats(want)) / (math.hypot(*floats(want)) or 1e-30)
 
 
 def checkpoint(run, step):

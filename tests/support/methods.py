@@ -3,7 +3,7 @@
 import functools
 import random
 
-from support import harness, levels
+from support import harness, levels, teams
 
 WORDS = ["go", "to", "the", "red", "ball", "turn", "left", "drop", "a", "grey", "key"]
 TEXTS = [{"text": " ".join(WORDS[i:])} for i in range(7)]
@@ -30,7 +30,17 @@ METHODS = {
     "glider-bc": levels.EPISODES,
     "glider": levels.EPISODES,
     "glider-online": [*PLAY[:-2], "--online.episodes", 3],
+    # These have a team's task added.
+    "magrpo": ["--group-size", 2, "--joint-mode", "cross"],
+    "mareinforce": ["--reference-kl-enabled"],
+    "marloo": ["--share-weights"],
+    "maremax": ["--frozen-agents", 0],
+    "iac": ["--no-use-separate-critic"],
+    "maac": ["--critic.lora-rank", 0],
+    "madpo": teams.PAIRS,
+    "marlhf": teams.PAIRS,
 }
+REWARDED_TEAMS = ["magrpo", "mareinforce", "marloo", "maremax", "iac", "maac"]
 
 
 @functools.cache
@@ -96,6 +106,8 @@ def flags(method, model, folder):
     row = METHODS[method]
     if isinstance(row[0], dict):
         row = ["--data", harness.write_records(folder / "data.jsonl", row)]
+    if method in REWARDED_TEAMS:
+        row = [*teams.lengths(folder), *row]
     if method == "ttexplore":
         row = [*row, *thinking(model)]
     if method in ("ppo", "atpo"):

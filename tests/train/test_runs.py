@@ -10,11 +10,12 @@ import subprocess
 import time
 
 import pytest
-from support import harness, levels, methods
+from support import harness, levels, methods, teams
 
 RL_METHODS = ["grpo", "dr-grpo", "dapo", "gspo", "rloo", "reinforce", "gigpo"]
 CRITICS = ["ppo", "treepo", "atpo"]
 METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore", *CRITICS, "glider-bc", "glider", "glider-online"]
+METHODS += methods.REWARDED_TEAMS
 PAIRS = [
     {"prompt": f"go to the {colour} ball", "chosen": " turn left", "rejected": " drop"}
     for colour in ("red", "green", "blue", "grey", "purple")
@@ -48,6 +49,8 @@ def flags_of(tiny, demonstrations, tmp_path):
                 2,
             ]
             return common + online * (method == "glider-online")
+        if method in methods.REWARDED_TEAMS:
+            return [*common, *teams.lengths(tmp_path), *methods.METHODS[method], "--reference-kl-enabled"]
         sampling = ["--group-size", 3, "--max-new-tokens", 4, "--temperature", 0.6]
         tuning = ["--kl", 0.1, "--updates", 2, "--lora-rank", 0 if method == "gigpo" else 4]
         if method == "ttexplore":
@@ -72,6 +75,7 @@ def outcome(run):
     others = sorted(
         [
             *run.glob("critic/*.safetensors"),
+            *run.glob("agent_*/*.safetensors"),
             *run.glob("trees.jsonl"),
             *run.glob("heads.safetensors"),
         ]

@@ -76,10 +76,6 @@ esp_status esp_rounds_start(const esp_crew *crew, esp_rounds *r, esp_error *err)
     esp_trainer *t = crew->trainer;
     const esp_rounds_config *c = esp_options_get(t->options, &esp_rounds_options);
     *r = (esp_rounds){c, crew, (size_t)ESP_MAX(c->num_iterations, 1)};
-    if (t->agent.team.size && t->agent.strategy != &esp_strategy_decentralized)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "the roles learn to reply alone; leave out --strategy, and give the "
-                        "comparator a --comparator-generation-mode");
     ESP_ALLOC(t->arena, r->shards, r->count);
     ESP_ALLOC(t->arena, r->sizes, r->count);
     ESP_TRY(esp_arena_child(t->arena, &r->arena, err));
