@@ -7,6 +7,7 @@ linear layers. A comparison's figures are medians over the rounds, without warm-
   turns      8 rollouts of 6 turns from a 512-token prompt, against transformers and PEFT
   sft        4 unrelated records of 512 tokens, against transformers and PEFT
   fresh      8 rollouts of 2 turns, each with its own 256-token prompt, against the same
+  team       2 roles with 4 replies of 64 tokens each to a 256-token prompt, against CoMLRL
   llama      prefill and decoding, against llama.cpp, which is built on first use
   babyai     random steps of BabyAI, against minigrid
 
@@ -36,7 +37,7 @@ from pathlib import Path
 from work import BenchError
 
 ROOT = Path(__file__).resolve().parent.parent
-WITH_PEER = ["grpo", "turns", "sft", "fresh", "llama", "babyai"]
+WITH_PEER = ["grpo", "turns", "sft", "fresh", "team", "llama", "babyai"]
 ALL = [*WITH_PEER, "alfworld", "ranks", "scaling", "large", "quantised"]
 
 

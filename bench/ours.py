@@ -78,11 +78,11 @@ class Espalier:
         first = work.prompt - model.prompt_overhead
         later = first if work.fresh else max(work.observed - model.turn_overhead, 0)
         layout = "fresh" if work.fresh else "shared"
-        worker = (*PYTHON, HERE / "worker.py", model.words, work.turns, first, later, layout)
+        worker = (*PYTHON, HERE / "worker.py", model.words, work.turns, first, later, layout, work.roles)
         step = self.train(
             model,
             steps,
-            method="grpo",
+            method="magrpo" if work.roles > 1 else "grpo",
             env="exec:" + shlex.join(map(str, worker)),
             batch_size=work.tasks,
             group_size=work.group,

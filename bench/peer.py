@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from work import BenchError, Records, Rollouts, expect
 
@@ -21,11 +21,21 @@ from work import BenchError, Records, Rollouts, expect
 ALLOCATOR = {"peer_peft.py": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}}
 
 
+class Step(NamedTuple):
+    seconds: float
+    peak_bytes: int  # of the process so far
+
+
+def peak_of(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
 @contextmanager
 def started(
     script: str, model: Path, work: Rollouts | Records, threads: int
-) -> Iterator[Callable[[], float]]:
-    """Warms a peer up, and gives a function that returns the seconds of one more step."""
+) -> Iterator[Callable[[], Step]]:
+    """Warms a peer up, and gives a function that has it take one more step."""
     command = [sys.executable, str(Path(__file__).with_name(script)), str(model)]
     environment = ALLOCATOR.get(script, {}) | dict(os.environ) | {"OMP_NUM_THREADS": str(threads)}
     process = subprocess.Popen(
@@ -36,7 +46,7 @@ def started(
         env=environment,
     )
 
-    def step() -> float:
+    def step() -> Step:
         assert process.stdin and process.stdout
         print(file=process.stdin, flush=True)
         if not (line := process.stdout.readline()):
@@ -45,7 +55,7 @@ def started(
         trained = work.sampled if isinstance(work, Rollouts) else work.trained
         expect(f"tokens that {script} trained", done["trained"], trained)
         expect(f"tokens in the rows of {script}", done["tokens"], work.rows * work.row_tokens)
-        return float(done["seconds"])
+        return Step(float(done["seconds"]), peak_of(process.pid))
 
     with process:
         try:

@@ -20,6 +20,7 @@ class Comparison:
     theirs: list[float] = field(default_factory=list)
     ours: list[float] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    their_peak_bytes: int | None = None
 
     def ratios(self) -> list[float]:
         """How many times as fast Espalier was. Pairing by round cancels the machine's drift."""
@@ -63,7 +64,7 @@ def comparison_row(c: Comparison) -> list[str]:
     largest = max(c.steps, key=lambda step: step.peak_bytes, default=None)
     return [
         c.work,
-        c.peer,
+        f"{c.peer}, in {size(c.their_peak_bytes)}" if c.their_peak_bytes else c.peer,
         f"{number(statistics.median(c.theirs))} {c.unit}",
         f"{number(statistics.median(c.ours))} {c.unit}",
         f"{statistics.median(ratios):.2f}x",

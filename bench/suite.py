@@ -58,7 +58,8 @@ class Suite:
                 theirs = their_step()
                 for memory, row in rows.items():
                     row.steps.append(self.espalier.rollouts(self.model, work, memory=memory))
-                    record(row, theirs, row.steps[-1].seconds)
+                    record(row, theirs.seconds, row.steps[-1].seconds)
+                    row.their_peak_bytes = theirs.peak_bytes
         self.results.comparisons += rows.values()
 
     def grpo(self) -> None:
@@ -67,6 +68,9 @@ class Suite:
     def turns(self) -> None:
         work = self.sizes.turns
         self.compare_rollouts(f"Step of {work.turns} turns", work, PEFT, "peer_peft.py")
+
+    def team(self) -> None:
+        self.compare_rollouts("MAGRPO step of 2 roles", self.sizes.team, "CoMLRL", "peer_comlrl.py")
 
     def fresh(self) -> None:
         title = "Step with a fresh prompt each turn"
@@ -79,7 +83,7 @@ class Suite:
             for _ in range(self.rounds):
                 theirs = their_step()
                 row.steps.append(self.espalier.sft(self.model, work))
-                record(row, work.tokens / theirs, work.tokens / row.steps[-1].seconds)
+                record(row, work.tokens / theirs.seconds, work.tokens / row.steps[-1].seconds)
         self.results.comparisons.append(row)
 
     def llama(self) -> None:

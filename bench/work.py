@@ -25,15 +25,16 @@ class Rollouts:
     observed: int = 0  # between one reply and the next
     fresh: bool = False  # every turn of every episode has its own prompt, and no history
     tasks: int = 1  # each has a group; the counts below are those of one
+    roles: int = 1  # in a team each has a group, with a prompt of its own
 
     @property
     def sampled(self) -> int:
-        return self.group * self.turns * self.reply
+        return self.roles * self.group * self.turns * self.reply
 
     @property
     def rows(self) -> int:
         """The sequences that a trainer without trees learns from."""
-        return self.group * self.turns if self.fresh else self.group
+        return self.roles * self.group * (self.turns if self.fresh else 1)
 
     @property
     def row_tokens(self) -> int:
@@ -46,7 +47,7 @@ class Rollouts:
 
     @property
     def tree_tokens(self) -> int:
-        return self.shared + self.rows * (self.row_tokens - self.shared)
+        return self.roles * self.shared + self.rows * (self.row_tokens - self.shared)
 
     @property
     def attention_pairs(self) -> int:
@@ -91,6 +92,7 @@ class Sizes:
     grpo: Rollouts
     turns: Rollouts
     fresh: Rollouts
+    team: Rollouts
     sft: Records
     large: Records
     decode: Inference
@@ -101,6 +103,7 @@ FULL = Sizes(
     grpo=Rollouts(group=8, turns=1, prompt=512, reply=64),
     turns=Rollouts(group=8, turns=6, prompt=512, reply=16, observed=48),
     fresh=Rollouts(group=8, turns=2, prompt=256, reply=16, fresh=True),
+    team=Rollouts(group=4, turns=1, prompt=256, reply=64, roles=2),
     sft=Records(rows=4, row_tokens=512),
     large=Records(rows=1, row_tokens=4096),
     decode=Inference(prompt=512, reply=32),
@@ -110,6 +113,7 @@ QUICK = Sizes(
     grpo=Rollouts(group=4, turns=1, prompt=32, reply=4),
     turns=Rollouts(group=4, turns=2, prompt=32, reply=4, observed=16),
     fresh=Rollouts(group=4, turns=2, prompt=32, reply=4, fresh=True),
+    team=Rollouts(group=4, turns=1, prompt=32, reply=4, roles=2),
     sft=Records(rows=2, row_tokens=32),
     large=Records(rows=1, row_tokens=64),
     decode=Inference(prompt=32, reply=4),

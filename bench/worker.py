@@ -1,6 +1,6 @@
 """An exec: worker that shows random one-token words. Its arbitrary rewards get every reply trained.
 
-Usage: worker.py WORDS_FILE TURNS FIRST_WORDS LATER_WORDS shared|fresh
+Usage: worker.py WORDS_FILE TURNS FIRST_WORDS LATER_WORDS shared|fresh ROLES
 """
 
 import json
@@ -21,6 +21,7 @@ def main() -> None:
     words = Path(sys.argv[1]).read_text().split()
     turns, first_words, later_words = map(int, sys.argv[2:5])
     fresh = sys.argv[5] == "fresh"
+    roles = int(sys.argv[6])
     # A group's episodes get the same request, so only an unseeded source can tell them apart.
     unseeded = random.Random()
 
@@ -35,11 +36,13 @@ def main() -> None:
             turn = 0
             source = unseeded if fresh else random.Random(request["task"])
             answer = {"goal": GOAL, "observation": text(source, first_words)}
+            if roles > 1:
+                answer = {"goal": GOAL, "prompts": [text(source, first_words) for _ in range(roles)]}
         else:
             turn += 1
             answer = {
                 "observation": text(unseeded, later_words),
-                "reward": reward(request["action"]),
+                "reward": reward("".join(request["replies"]) if roles > 1 else request["action"]),
                 "done": turn == turns,
             }
         print(json.dumps(answer), flush=True)

@@ -72,7 +72,7 @@ def test_fault_13_every_reference_solution_of_humaneval_passes_all_its_tests(tmp
     flags = ["--max-turns", 2, "--coding.sandbox-slice", 0]
     episodes = play(tmp_path, reference, *flags, problems=problems)
     assert [e["success"] for e in episodes] == [True] * 164
-    told = [e["roles"][0]["turns"][1]["observation"] for e in episodes]
+    told = [e["turns"][1]["roles"][0]["observation"] for e in episodes]
     assert sum(int(text.split(" tests passed")[0].split()[-1]) for text in told) == 1133
 
 
@@ -83,7 +83,7 @@ def test_the_expert_solves_mbpp_where_the_reference_is_one_function(tmp_path):
     chosen = harness.write_records(tmp_path / "mbpp.jsonl", problems)
     flags = ["--expert", "--max-turns", 1, "--json"]
     result = json.loads(harness.run("eval", "--env", f"coding:{chosen}", *flags).stdout)
-    assert result["successes"] == len(problems)
+    assert result["success"] == 1
     whole = harness.run("eval", "--env", f"coding:{path}", *flags, "--split", "dev")
     assert json.loads(whole.stdout)["episodes"] == 7
 
@@ -126,7 +126,7 @@ def test_fault_12_harm_is_contained_and_fails_only_its_test(harm, tmp_path):
         secret = {"ESPALIER_SECRET": "1"}
         (episode,) = play(tmp_path, lambda _, role: ("", own)[role], *flags, env=secret)
     assert episode["turns"][0]["reward"] == pytest.approx(1.1 + 3 / 4)
-    assert said in episode["roles"][1]["turns"][1]["observation"]
+    assert said in episode["turns"][1]["roles"][1]["observation"]
     assert not (tmp_path / "mark").exists()
 
 
@@ -151,7 +151,7 @@ def test_later_turns_have_the_code_and_what_the_mode_allows(tmp_path):
 
     def second_prompt(*flags):
         (episode,) = play(tmp_path, script, "--max-turns", 2, *flags)
-        return episode["roles"][1]["turns"][1]["observation"]
+        return episode["turns"][1]["roles"][1]["observation"]
 
     usual = second_prompt()
     for part in ("Doubles x", "return 1", "Failed: assert candidate(0) == 0", "does not call aux"):

@@ -31,13 +31,13 @@ def theirs(kind, model, **settings):
 
 
 def prompt_ids(trainer, episode, role):
-    chat = [{"role": "user", "content": episode["roles"][role]["turns"][0]["observation"]}]
+    chat = [{"role": "user", "content": episode["turns"][0]["roles"][role]["observation"]}]
     encode = trainer.tokenizers[role].apply_chat_template
     return torch.tensor(encode(chat, add_generation_prompt=True, return_dict=False))
 
 
 def reply_ids(episode, role, spare):
-    return torch.tensor(episode["roles"][role]["turns"][0]["ids"] + [9] * spare)
+    return torch.tensor(episode["turns"][0]["roles"][role]["ids"] + [9] * spare)
 
 
 def assert_gradients(trainer, run):

@@ -67,12 +67,12 @@ def test_the_coordinators_prompt_and_tags_never_enter_a_loss(train, mode, method
     assert len(pairs) == 9
     assert "agent" not in json.dumps(pairs)
     bare = [
-        {"prompts": [side["turns"][0]["observation"] for side in pair["chosen"]["roles"]]}
+        {"prompts": [side["observation"] for side in pair["chosen"]["turns"][0]["roles"]]}
         | {key: teams.replies(pair[key]) for key in ("chosen", "rejected")}
         for pair in pairs
     ]
     assert all(prompt.startswith("Tracks:") for pair in bare for prompt in pair["prompts"])
-    sampled = [side["turns"][0] for pair in pairs for side in pair["rejected"]["roles"]]
+    sampled = [side for pair in pairs for side in pair["rejected"]["turns"][0]["roles"]]
     assert all(len(turn["ids"]) == 3 for turn in sampled)
     data = harness.write_records(tmp_path / "bare.jsonl", bare)
     plain = train("--data", data, "--system", "", *flags, method=method, out="plain")
@@ -179,7 +179,7 @@ def test_with_one_role_it_is_reward_modelling_and_rlhf(train, tmp_path):
     data = ["--data", harness.write_records(tmp_path / "p.jsonl", pairs), "--reward.lr", 0.01]
     run = train(*data, "--eval-data", data[1], method="marlhf")
     last = harness.metrics(run)[-1]
-    assert (last["held_out_accuracy"], last["grad_norm"]) == (1, 0)
+    assert (last["held_out_accuracy"], last["grad_norm"]) == pytest.approx((1, 0))
     assert last["eval_loss"] < 0.1
     assert (run / "reward" / "value_head.safetensors").exists()
 
@@ -258,7 +258,7 @@ def test_whole_episodes_of_several_turns_are_compared(train, tmp_path):
     run = train(*teams.lengths(tmp_path), "--steps", 1, "--batch-size", 99)
     pairs = teams.shard(run)
     assert all(p["chosen_score"] == sum(t["reward"] for t in p["chosen"]["turns"]) for p in pairs)
-    ids = [t["ids"] for p in pairs for side in p["chosen"]["roles"] for t in side["turns"]]
+    ids = [side["ids"] for p in pairs for t in p["chosen"]["turns"] for side in t["roles"]]
     assert len(ids) == 4 * len(pairs)
     assert harness.metrics(run)[0]["length_chosen"] == pytest.approx(sum(map(len, ids)) / len(pairs))
 
@@ -268,7 +268,7 @@ def test_the_four_modes_are_baselines_of_an_evaluation():
         modes = "decentralized,centralized,pipeline,discussion"
         flags = ["--model", server.url, "--strategy", modes, "--episodes", 4, "--json"]
         result = json.loads(harness.run("eval", *teams.HUNT, *flags).stdout)
-    assert [row["successes"] for row in result["strategies"]] == [0, 4, 4, 4]
+    assert [row["success"] for row in result["strategies"]] == [0, 1, 1, 1]
 
 
 ONE = ["--num-iterations", 1]

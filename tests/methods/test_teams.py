@@ -108,8 +108,8 @@ def test_a_run_a_checkpoint_and_their_folders_play_as_the_same_team(train, tiny,
 def test_a_centralized_actor_is_trained_on_its_whole_reply(train):
     flags = [*teams.HUNT, "--collaboration-mode", "centralized", "--shift", 1]
     run = train(*flags, method="mareinforce")
-    (side,) = episodes(run)[0]["roles"]
-    assert "<agent_1>" in side["turns"][0]["observation"]
+    (side,) = episodes(run)[0]["turns"][0]["roles"]
+    assert "<agent_1>" in side["observation"]
     (line,) = harness.metrics(run)
     assert line["tokens_trained"] == line["tokens_sampled"]
     assert line["grad_norm"] > 0

@@ -70,7 +70,7 @@ def shard(run, number=0):
 
 
 def replies(episode, turn=0):
-    return [side["turns"][turn]["reply"] for side in episode["roles"]]
+    return [side["reply"] for side in episode["turns"][turn]["roles"]]
 
 
 def roster(folder):
