@@ -78,7 +78,16 @@ class Espalier:
         first = work.prompt - model.prompt_overhead
         later = first if work.fresh else max(work.observed - model.turn_overhead, 0)
         layout = "fresh" if work.fresh else "shared"
-        worker = (*PYTHON, HERE / "worker.py", model.words, work.turns, first, later, layout, work.roles)
+        worker = (
+            *PYTHON,
+            HERE / "worker.py",
+            model.words,
+            work.turns,
+            first,
+            later,
+            layout,
+            work.roles,
+        )
         step = self.train(
             model,
             steps,

@@ -33,7 +33,9 @@ def main() -> None:
     load = transformers.AutoModelForCausalLM.from_pretrained
     prompt = "the" + " garden" * (work.prompt - 1)
     trainer = Counting(
-        agents=[peft.get_peft_model(load(folder, dtype=torch.float32), lora) for _ in range(work.roles)],
+        agents=[
+            peft.get_peft_model(load(folder, dtype=torch.float32), lora) for _ in range(work.roles)
+        ],
         num_agents=work.roles,
         tokenizer=tokenizer,
         train_dataset=datasets.Dataset.from_dict({"prompt": [prompt]}),

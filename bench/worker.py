@@ -37,7 +37,10 @@ def main() -> None:
             source = unseeded if fresh else random.Random(request["task"])
             answer = {"goal": GOAL, "observation": text(source, first_words)}
             if roles > 1:
-                answer = {"goal": GOAL, "prompts": [text(source, first_words) for _ in range(roles)]}
+                answer = {
+                    "goal": GOAL,
+                    "prompts": [text(source, first_words) for _ in range(roles)],
+                }
         else:
             turn += 1
             answer = {

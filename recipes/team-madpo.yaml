@@ -28,14 +28,17 @@ stages:
     command: train
     method: madpo
     model: ${clone}
-    num_iterations: 6
-    preference_tasks: 128
-    preference_num_candidates: 4
+    num_iterations: 200
+    preference_tasks: 64
+    preference_num_candidates: 1
     comparator_policy: model
     comparator_model_name: ${coordinator}
     comparator_generation_mode: centralized
     preference_replay_mode: lambda_decay
-    batch_size: 16
-    lr: 3e-4
+    preference_replay_lambda: 0
+    dpo.beta: 0.3
+    batch_size: 64
+    lr: 2e-3
+    schedule: linear
 
   after: {command: eval, model: "${team}", split: "${split}", episodes: 1000}

@@ -3,4 +3,15 @@
 from espalier.env import Copyable, Env, InputError, Opening, Step, Task, Team, TeamStep
 from espalier.rewards import Record, reward
 
-__all__ = ["Copyable", "Env", "InputError", "Opening", "Record", "Step", "Task", "Team", "TeamStep", "reward"]
+__all__ = [
+    "Copyable",
+    "Env",
+    "InputError",
+    "Opening",
+    "Record",
+    "Step",
+    "Task",
+    "Team",
+    "TeamStep",
+    "reward",
+]

@@ -97,7 +97,9 @@ class Strike(Exception):
     """The child hung or died."""
 
 
-def reports(blocks: list[list[ast.stmt]], seconds: float, memory: int) -> Generator[Outcome, None, None]:
+def reports(
+    blocks: list[list[ast.stmt]], seconds: float, memory: int
+) -> Generator[Outcome, None, None]:
     ours, theirs = os.pipe()
     child = os.fork()
     if not child:
@@ -132,7 +134,9 @@ def text_of(line: bytes) -> str:
         return "It crashed."
 
 
-def run_tests(program: list[ast.stmt], steps: list[Step], seconds: float, memory: int) -> list[Outcome]:
+def run_tests(
+    program: list[ast.stmt], steps: list[Step], seconds: float, memory: int
+) -> list[Outcome]:
     """After a strike a new child loads the program, repeats the set-up, and takes the next test."""
     tests = [statement for statement, is_test in steps if is_test]
     outcomes: list[Outcome] = []
@@ -179,15 +183,25 @@ def is_aux_call(node: Optional[ast.AST]) -> bool:
 
 def cooperation(function: ast.FunctionDef) -> dict[str, bool]:
     own = any(isinstance(n, ast.FunctionDef) and n.name == "aux" for n in ast.walk(function))
-    body = [s for s in function.body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
+    body = [
+        s
+        for s in function.body
+        if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))
+    ]
     wraps = len(body) == 1 and isinstance(body[0], ast.Return) and mentions(body[0], "aux")
     if len(body) == 2 and isinstance(body[0], ast.Assign) and isinstance(body[1], ast.Return):
         result = body[1].value
-        wraps = is_aux_call(body[0].value) and isinstance(result, ast.Name) and mentions(body[0].targets[0], result.id)
+        wraps = (
+            is_aux_call(body[0].value)
+            and isinstance(result, ast.Name)
+            and mentions(body[0].targets[0], result.id)
+        )
     return {
         "calls_aux": not own and any(map(is_aux_call, ast.walk(function))),
         "is_wrapper": wraps,
-        "discards": any(isinstance(n, ast.Expr) and is_aux_call(n.value) for n in ast.walk(function)),
+        "discards": any(
+            isinstance(n, ast.Expr) and is_aux_call(n.value) for n in ast.walk(function)
+        ),
     }
 
 

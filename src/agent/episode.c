@@ -104,8 +104,9 @@ esp_status esp_episode_dialogue(const esp_episode *e, size_t turn, int64_t windo
     if (e->system.len) ESP_PUSH(arena, *out, (esp_utterance){{"system", e->system}});
     const size_t first = esp_episode_first_seen(e, turn, window);
     esp_buf opening = {arena};
-    esp_buf_add(&opening,
-                e->goal.len || e->headed || e->fresh || !first ? e->goal : esp_episode_observation(e, 0));
+    esp_buf_add(&opening, e->goal.len || e->headed || e->fresh || !first
+                              ? e->goal
+                              : esp_episode_observation(e, 0));
     if (opening.len) esp_buf_char(&opening, '\n');
     const bool newer = advice_within(e, first + 1, turn);
     ESP_TRY(add_view(opening, esp_episode_observation(e, first),

@@ -197,8 +197,8 @@ esp_status esp_play_reply(esp_play *p, const esp_role *role, esp_episode *view, 
         const size_t first = esp_episode_first_seen(view, turns, window);
         const bool can_shorten = c->overflow == ESP_OVERFLOW_DROP && first < turns;
         ESP_TRY(esp_episode_dialogue(view, turns, window, p->scratch, &seen, err));
-        ESP_TRY(ask(p, role, ESP_ACTOR, (esp_question){&seen, rng, trace, can_shorten}, &answer,
-                    err));
+        ESP_TRY(
+            ask(p, role, ESP_ACTOR, (esp_question){&seen, rng, trace, can_shorten}, &answer, err));
         if (e->end || !answer.no_room || !can_shorten) break;
         view->dropped = (int32_t)esp_drop_oldest(first, turns);
     }

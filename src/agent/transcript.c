@@ -262,7 +262,7 @@ static esp_status read_others(json_object *list, esp_episode *e, esp_error *err)
 }
 
 esp_status esp_episode_read_any(esp_arena *arena, json_object *record, esp_episode *out,
-                            esp_error *err) {
+                                esp_error *err) {
     *out = (esp_episode){
         .task = {ESP_SPLIT_TRAIN, int_at(record, "task"), int_at(record, "seed")},
         .arena = arena,

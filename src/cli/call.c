@@ -21,7 +21,8 @@ static esp_status add_groups(cli_call *call, const esp_option_group *const *grou
 
 esp_status cli_call_init(cli_call *call, esp_arena *arena, const cli_command *command,
                          const esp_monitor *monitor, esp_error *err) {
-    *call = (cli_call){arena, command, {arena, .aliases = cli_aliases}, .monitor = monitor, .result = {arena}};
+    *call = (cli_call){
+        arena, command, {arena, .aliases = cli_aliases}, .monitor = monitor, .result = {arena}};
     ESP_TRY(add_groups(call, command->options, err));
     for (const esp_method *const *m = cli_methods; command->takes_method && *m; m++)
         ESP_TRY(add_groups(call, (*m)->options, err));

@@ -49,8 +49,10 @@ static void put_own_table(const cli_result *r, esp_buf *out) {
                        t->thoughts, t->malformed);
     put_count(out, t->thoughts_without_room, "thoughts had no room; see --thinker.max-context");
     put_count(out, t->unparsed,
-              r->strategy->for_teams ? "joint replies lacked a role's part; see --max-new-tokens" : t->legs ? "of the executor's replies had no command and verdict; see --max-new-tokens"
-                      : "replies named no action; see --action-format and --max-new-tokens");
+              r->strategy->for_teams ? "joint replies lacked a role's part; see --max-new-tokens"
+              : t->legs
+                  ? "of the executor's replies had no command and verdict; see --max-new-tokens"
+                  : "replies named no action; see --action-format and --max-new-tokens");
     put_count(out, r->strategy == &esp_strategy_discussion ? t->misread : 0,
               "revisions were empty, so their drafts stood");
     put_count(out, t->legs - t->legs_finished,

@@ -65,7 +65,8 @@ static void show_episode(esp_buf *out, const esp_episode *e) {
             if (e->legs.items[k].turn == i) show_line(out, "plan", e->legs.items[k].text);
         show_line(out, "agent", e->turns.items[i].reply);
     }
-    if (e->failure || !e->roles.len) show_line(out, "world", e->failure ? esp_cstr(e->failure) : e->observation);
+    if (e->failure || !e->roles.len)
+        show_line(out, "world", e->failure ? esp_cstr(e->failure) : e->observation);
     esp_buf_printf(out, "  %s (%s), reward %.3g\n", e->success ? "Success" : "No success",
                    esp_end_name(e->end), e->reward);
 }
@@ -162,7 +163,8 @@ static const esp_option_group *const groups[] = {&group,
                                                  CLI_ACTOR_OPTIONS,
                                                  &esp_attempts_options,
                                                  CLI_THINKER_OPTIONS,
-                                                 CLI_LEVEL_OPTIONS, CLI_TEAM_OPTIONS,
+                                                 CLI_LEVEL_OPTIONS,
+                                                 CLI_TEAM_OPTIONS,
                                                  &cli_upstream_options,
                                                  &esp_machine_options,
                                                  NULL};

@@ -57,7 +57,8 @@ static esp_status add_work(esp_arena *scratch, corpus *c, const esp_episode *e, 
 }
 
 static esp_status add_episode(void *context, const esp_episode *e, esp_error *err) {
-    for (size_t i = 0; i < e->roles.len; i++) ESP_TRY(add_episode(context, &e->roles.items[i], err));
+    for (size_t i = 0; i < e->roles.len; i++)
+        ESP_TRY(add_episode(context, &e->roles.items[i], err));
     if (e->roles.len) return e->turns.len ? ESP_WITH_ARENA(add_work, context, e, err) : ESP_OK;
     ESP_TRY(add_text(context, e->system, err));
     ESP_TRY(add_text(context, e->goal, err));
@@ -180,7 +181,8 @@ const cli_command cli_init = {
     .usage = "(--env E | --data FILE) --out DIR",
     .summary = "Makes a new small model and its tokenizer.",
     .options = (const esp_option_group *const[]){&group, &esp_shape_options, &esp_agent_options,
-                                                 CLI_LEVEL_OPTIONS, &esp_team_options, &esp_machine_options, NULL},
+                                                 CLI_LEVEL_OPTIONS, &esp_team_options,
+                                                 &esp_machine_options, NULL},
     .takes_env = true,
     .out_suffix = "",
     .run = run,

@@ -39,8 +39,8 @@ static void put_line(esp_buf *out, esp_str text) {
     esp_buf_char(out, '\n');
 }
 
-static void put_json(esp_buf *out, const esp_step *step, const esp_opening *opening,
-                     size_t roles, const esp_names *actions) {
+static void put_json(esp_buf *out, const esp_step *step, const esp_opening *opening, size_t roles,
+                     const esp_names *actions) {
     esp_put_open(out, NULL, '{');
     if (step->prompts) esp_put_open(out, "prompts", '[');
     for (size_t i = 0; step->prompts && i < roles; i++) esp_put_str(out, NULL, step->prompts[i]);
@@ -98,7 +98,8 @@ static esp_status make_move(void *context, size_t index, esp_error *err) {
     const move *m = context;
     game *g = m->game;
     (void)index;
-    if (g->env->roles) return g->env->ops->joint_step(g->episode, g->replies, m->arena, &g->step, err);
+    if (g->env->roles)
+        return g->env->ops->joint_step(g->episode, g->replies, m->arena, &g->step, err);
     return g->env->ops->step(g->episode, m->action, m->arena, &g->step, err);
 }
 

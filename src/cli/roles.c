@@ -304,7 +304,8 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
     if (plans) ESP_TRY(cast_executor(&c, err));
     ESP_TRY(cast_patient(&c, err));
     if (host) *host = c.company.host;
-    if (!c.company.host) return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);
+    if (!c.company.host)
+        return esp_engine_new(call->arena, NULL, 0, 0, call->monitor, &out->engine, err);
     out->engine = c.company.host->engine;
     return ESP_OK;
 }

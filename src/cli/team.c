@@ -52,7 +52,8 @@ static esp_status roles_of(const cli_call *call, size_t *out, esp_error *err) {
     if (!call->envs.len) return ESP_OK;
     esp_env *env = call->envs.items[0];
     if (!env->roles && env->ops->joint_step && !env->has_patient)
-        ESP_TRY(env->ops->count(env, chosen ? *(esp_split *)chosen->field : usual, &(int64_t){0}, err));
+        ESP_TRY(
+            env->ops->count(env, chosen ? *(esp_split *)chosen->field : usual, &(int64_t){0}, err));
     *out = env->roles;
     return ESP_OK;
 }

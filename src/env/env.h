@@ -47,8 +47,9 @@ typedef struct {
     bool rejected; /* the action was not understood or not allowed */
     esp_episode_state state;
     esp_move move;
-    const esp_str *prompts; /* of a team's task that goes on: each role's next, which stands alone */
-    bool unparsed;          /* a coordinator's reply lacked some role's part */
+    const esp_str
+        *prompts;  /* of a team's task that goes on: each role's next, which stands alone */
+    bool unparsed; /* a coordinator's reply lacked some role's part */
 } esp_step;
 
 enum { ESP_MOST_ROLES = 64 };

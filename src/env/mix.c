@@ -212,8 +212,9 @@ static esp_status add_member(esp_arena *arena, mixture *mix, esp_str text, const
 
 static esp_status open_mixture(esp_arena *arena, const esp_env_args *args, esp_env **out,
                                esp_error *err) {
-    static const esp_env_ops ops = {sizeof ops, count,  begin, step, snapshot,
-                                    actions,    expert, hash,  cast, member_of, joint_step, joint_expert, role_actions, find_parts};
+    static const esp_env_ops ops = {sizeof ops, count,        begin,        step,      snapshot,
+                                    actions,    expert,       hash,         cast,      member_of,
+                                    joint_step, joint_expert, role_actions, find_parts};
     mixture *mix;
     ESP_ALLOC(arena, mix, 1);
     *mix = (mixture){{&ops}, .lock = PTHREAD_MUTEX_INITIALIZER};

@@ -95,7 +95,8 @@ static esp_status check(const esp_shelf *shelf, const json_object *record, esp_a
     return read_fields(scratch, record, ((const qa_env *)shelf)->match, &(question){0}, err);
 }
 
-static esp_status read_question(const qa_episode *e, esp_arena *arena, question *out, esp_error *err) {
+static esp_status read_question(const qa_episode *e, esp_arena *arena, question *out,
+                                esp_error *err) {
     json_object *record;
     ESP_TRY(esp_shelf_take(&e->env->shelf, e->task, arena, &record, err));
     *out = (question){0};

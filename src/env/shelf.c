@@ -13,7 +13,8 @@ esp_status esp_shelf_open(esp_shelf *s, esp_arena *arena, const esp_env_args *ar
         ESP_TRY(esp_check_stop(args->monitor, err));
         ESP_TRY(esp_records_get(records, i, scratch, &record, err));
         ESP_TRY(esp_records_blame(records, i, check(s, record, scratch, err), err));
-        ESP_TRY(esp_records_blame(records, i, esp_splits_add(&s->splits, arena, record, i, err), err));
+        ESP_TRY(
+            esp_records_blame(records, i, esp_splits_add(&s->splits, arena, record, i, err), err));
     }
     return ESP_OK;
 }

@@ -4,7 +4,8 @@
 
 static esp_status read_split(esp_str name, esp_split *out, esp_error *err) {
     /* The second is MBPP's, for the problems that it keeps out of both other splits. */
-    if (esp_str_equal(name, ESP_STR("validation")) || esp_str_equal(name, ESP_STR("prompt"))) name = ESP_STR("dev");
+    if (esp_str_equal(name, ESP_STR("validation")) || esp_str_equal(name, ESP_STR("prompt")))
+        name = ESP_STR("dev");
     for (*out = ESP_SPLIT_TRAIN; *out <= ESP_SPLIT_TEST; ++*out)
         if (esp_str_equal(name, esp_cstr(esp_split_name(*out)))) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT, "\"split\" must be train, dev or test, not \"%.*s\"",

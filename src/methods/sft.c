@@ -50,7 +50,8 @@ static esp_status read(esp_trainer *t, json_object *record, esp_batch *batch, es
                             "sft knows no planner; use --method glider-bc, with --strategy act for "
                             "a flat agent");
         for (size_t i = 0; i < esp_episode_roles(&episode); i++)
-            ESP_TRY(esp_given_episode(voice, batch->arena, esp_episode_side(&episode, i), t->agent.config->window, trace, err));
+            ESP_TRY(esp_given_episode(voice, batch->arena, esp_episode_side(&episode, i),
+                                      t->agent.config->window, trace, err));
     } else {
         ESP_TRY(read_trace(voice, batch->arena, record, t->agent.config->system, trace, err));
     }

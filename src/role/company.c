@@ -8,7 +8,8 @@ esp_status esp_company_cast(esp_company *c, esp_part_to_cast part, esp_role *rol
             return esp_fail(err, ESP_ERR_INPUT,
                             "an endpoint takes no --adapter; name the adapter's model after #");
         server.variables = config->chat_template_kwargs;
-        return esp_endpoint_open(c->arena, config->model, &server, c->monitor, &role->endpoint, err);
+        return esp_endpoint_open(c->arena, config->model, &server, c->monitor, &role->endpoint,
+                                 err);
     }
     esp_lm *lm;
     ESP_TRY(c->host ? esp_lm_open_beside(c->host, config, part.tuning, part.rng,

@@ -266,9 +266,9 @@ static const char *head_folder(const esp_lm *lm) {
     return lm->source.adapter ? lm->source.adapter : lm->source.folder;
 }
 
-esp_status esp_lm_open_critic(esp_lm *host, const esp_lm *actor, const esp_lm_config *config, esp_tuning_config *tuning,
-                              esp_rng rng, int64_t concurrency, const esp_monitor *monitor,
-                              esp_lm **out, esp_error *err) {
+esp_status esp_lm_open_critic(esp_lm *host, const esp_lm *actor, const esp_lm_config *config,
+                              esp_tuning_config *tuning, esp_rng rng, int64_t concurrency,
+                              const esp_monitor *monitor, esp_lm **out, esp_error *err) {
     ESP_TRY(open_guest(host, config, tuning->lora_rank == 0, monitor, out, err));
     esp_lm *lm = *out;
     if (actor) {

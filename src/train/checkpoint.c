@@ -18,7 +18,8 @@ static esp_status files_of(const esp_trainer *t, esp_arena *arena, const char *f
                            group_files *out, esp_error *err) {
     const char *name = t->groups.items[group].name;
     const esp_lm *player = group ? t->groups.items[group].player : t->lm;
-    out->weights = player ? esp_format(arena, "%s/%s/%s", folder, folder_of(t, group), esp_lm_weights_name(player))
+    out->weights = player ? esp_format(arena, "%s/%s/%s", folder, folder_of(t, group),
+                                       esp_lm_weights_name(player))
                           : esp_format(arena, "%s/%s.safetensors", folder, name);
     out->first = esp_format(arena, "%s/%s.moment1.safetensors", folder, name);
     out->second = esp_format(arena, "%s/%s.moment2.safetensors", folder, name);

@@ -28,7 +28,8 @@ typedef struct {
 
 /* For a method's `start`: gives the trainer the members beyond the first. */
 esp_status esp_crew_open(esp_trainer *trainer, esp_crew *out, esp_error *err);
-/* Empties the members' batches. The first's is `batch`, and the rest take its arena and temperature.
+/* Empties the members' batches. The first's is `batch`, and the rest take its arena and
+ * temperature.
  */
 esp_status esp_crew_begin(esp_crew *crew, esp_batch *batch, esp_error *err);
 /* Adds a role's trace, unless the role is frozen. `slopes` must last for the step, and may be

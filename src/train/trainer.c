@@ -216,7 +216,8 @@ static esp_status take_step(esp_trainer *t, esp_batch *batch, esp_error *err) {
     }
     ESP_TRY(record_step(t, batch, err));
     ESP_TRY(esp_checkpoint_mark(t, err));
-    if (t->wants_checkpoint || is_due(t, t->config->save_every)) ESP_TRY(esp_checkpoint_save(t, err));
+    if (t->wants_checkpoint || is_due(t, t->config->save_every))
+        ESP_TRY(esp_checkpoint_save(t, err));
     if (status) *err = validation;
     return status;
 }

@@ -79,7 +79,8 @@ typedef struct {
     int64_t
         idle_steps; /* the first ones, in which it stays as it is; its schedule starts after them */
     esp_pace pace;
-    const esp_lm *player; /* a role's model, which checkpoints keep whole in a folder of this name */
+    const esp_lm
+        *player; /* a role's model, which checkpoints keep whole in a folder of this name */
 } esp_group;
 
 /* Parameters that are kept as NAME.safetensors. */
@@ -125,7 +126,7 @@ struct esp_trainer {
     /* Added by its `weigh`, for that step. */
     ESP_VEC(esp_lesson) lessons;
     bool wants_checkpoint; /* after it, whatever --save-every says */
-    esp_hash *partners;    /* its `start` adds the further frozen roles that decide what is learned */
+    esp_hash *partners; /* its `start` adds the further frozen roles that decide what is learned */
 
     esp_train_config *config;
     void *state;

@@ -22,16 +22,15 @@ static double corrected_loss(const void *state, esp_batch *batch, size_t begin, 
 }
 
 /* Adds the gradient of a lesson's mini-batch, and its loss to the metrics of `log`. */
-static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part, esp_importance *importance, esp_batch *log,
-                        esp_error *err) {
+static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part,
+                        esp_importance *importance, esp_batch *log, esp_error *err) {
     const objective o = {lesson, t->config->importance_cap, importance};
     esp_batch *batch = lesson->batch;
     const esp_items all = batch->items;
     double loss;
     ESP_TRY(esp_batch_keep_part(batch, part, err));
     esp_metrics_split(log, t->world);
-    ESP_TRY(esp_learner_learn(&t->learner, lesson->policy, batch, corrected_loss, &o,
-                              &loss, err));
+    ESP_TRY(esp_learner_learn(&t->learner, lesson->policy, batch, corrected_loss, &o, &loss, err));
     batch->items = all;
     ESP_TRY(esp_metrics_join(log, t->world, err));
     ESP_TRY(esp_world_sum(t->world, &loss, 1, err));
@@ -52,7 +51,8 @@ static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err
         esp_group *group = &t->groups.items[i];
         double rate = 0, norm = 0;
         if (esp_group_learns(t, group)) {
-            const esp_pace pace = group->pace.steps ? group->pace : (esp_pace){false, step, esp_trainer_last_step(t)};
+            const esp_pace pace =
+                group->pace.steps ? group->pace : (esp_pace){false, step, esp_trainer_last_step(t)};
             rate = esp_learning_rate(group->optimizer.config, pace.step - group->idle_steps,
                                      pace.steps - group->idle_steps);
             ESP_TRY(esp_optimizer_step(&group->optimizer, rate, &norm, err));
@@ -78,8 +78,7 @@ static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err
 static esp_status update(esp_trainer *t, esp_batch *batch, size_t part, esp_importance *importance,
                          esp_error *err) {
     /* First, while the room still has the activations that sampling left. */
-    const esp_lesson own = {
-        "loss", 0, t->lm->policy, batch, t->method->loss, t->state};
+    const esp_lesson own = {"loss", 0, t->lm->policy, batch, t->method->loss, t->state};
     ESP_TRY(study(t, &own, part, importance, batch, err));
     for (size_t i = 0; i < t->lessons.len; i++)
         ESP_TRY(study(t, &t->lessons.items[i], part, importance, batch, err));

@@ -51,7 +51,8 @@ static esp_status find_scorer(esp_arena *arena, const char *name, const char **m
     ESP_NEED(result && unfinished);
     if (esp_exists(unfinished))
         return esp_fail(err, ESP_ERR_INPUT,
-                        "%s is a checkpoint, whose %s only --resume reads; name its run", *model, name);
+                        "%s is a checkpoint, whose %s only --resume reads; name its run", *model,
+                        name);
     if (esp_is_folder(result)) *model = result;
     return ESP_OK;
 }
@@ -68,7 +69,8 @@ esp_status esp_scorer_open(esp_trainer *t, esp_scorer_spec spec, esp_lm **out, e
     ESP_TRY(esp_lm_open_critic(t->lm, spec.reads_text ? NULL : spec.actor, config, spec.tuning, rng,
                                t->agent.concurrency, t->monitor, out, err));
     if (spec.model && !(*out)->policy.head->was_read)
-        esp_note(t->monitor, "%s has no value head, so the %s gets a new one", spec.model, spec.name);
+        esp_note(t->monitor, "%s has no value head, so the %s gets a new one", spec.model,
+                 spec.name);
     return spec.reads_text ? esp_voice_require(&(*out)->voice, true, err) : ESP_OK;
 }
 
@@ -161,7 +163,8 @@ static void report(const esp_values *v) {
         miss += b->weight[i] * pow((b->target[i] - target) - (b->value_old[i] - value), 2);
     }
     *esp_batch_metric(v->log, "value") += value / critics;
-    *esp_batch_metric(v->log, "value_explained") += spread > 1e-12 ? (1 - miss / spread) / critics : 0;
+    *esp_batch_metric(v->log, "value_explained") +=
+        spread > 1e-12 ? (1 - miss / spread) / critics : 0;
 }
 
 esp_status esp_values_teach(esp_trainer *t, esp_values *v, esp_error *err) {

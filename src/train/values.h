@@ -44,7 +44,8 @@ typedef struct {
     esp_tuning_config *tuning;
     int64_t max_context; /* optional */
 } esp_scorer_spec;
-esp_status esp_scorer_open(esp_trainer *trainer, esp_scorer_spec spec, esp_lm **out, esp_error *err);
+esp_status esp_scorer_open(esp_trainer *trainer, esp_scorer_spec spec, esp_lm **out,
+                           esp_error *err);
 
 /* For a method's `start`. */
 esp_status esp_values_open(esp_trainer *trainer, esp_values *out, esp_error *err);

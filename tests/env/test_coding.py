@@ -119,7 +119,9 @@ HARM = {
 def test_fault_12_harm_is_contained_and_fails_only_its_test(harm, tmp_path):
     code, said = HARM[harm]
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        code = code.replace("OUTSIDE", str(tmp_path)).replace("PORT", str(listener.getsockname()[1]))
+        code = code.replace("OUTSIDE", str(tmp_path)).replace(
+            "PORT", str(listener.getsockname()[1])
+        )
         own = main("if x < 3: return 2 * x", code, "return 6")
         flags = ["--coding.timeout", 0.5 if "took" in said else 10, "--max-turns", 2]
         flags += ["--coding.sandbox-slice", -1]

@@ -52,7 +52,9 @@ def test_each_mode_makes_its_calls_and_no_prompt_holds_another_candidate(train, 
     chains = {frozenset(s) for s in seen if s}
     assert len(chains) == (0 if mode.endswith("alized") else 3)
     assert sum(map(len, chains)) == len(set().union(*chains))
-    budgets = {request.get("max_tokens") or request["max_completion_tokens"] for request in server.requests}
+    budgets = {
+        request.get("max_tokens") or request["max_completion_tokens"] for request in server.requests
+    }
     assert budgets == {2 * (4 + 16) if mode == "centralized" else 4}
 
 
@@ -91,7 +93,9 @@ def test_fault_6_errors_and_unparsable_replies_are_counted_and_never_learned(tra
         run = train(*flags)
         kinds = [[r["seed"] % 3 for r in server.requests].count(kind) for kind in range(3)]
         said = train.said
-        kept = train(*flags, "--comparator-parse-failure", "empty", "--preference-tasks", 40, out="kept")
+        kept = train(
+            *flags, "--comparator-parse-failure", "empty", "--preference-tasks", 40, out="kept"
+        )
     first = harness.metrics(run)[0]
     assert [first["comparator_failed"], first["comparator_misread"], first["pairs"]] == kinds
     assert first["comparator_unparsed"] == pytest.approx(kinds[1] / (kinds[1] + kinds[2]))
@@ -123,7 +127,9 @@ def test_the_reference_is_subtracted_and_a_frozen_role_adds_nothing(train, tmp_p
     data = ["--data", harness.write_records(tmp_path / "p.jsonl", teams.PAIRS), "--batch-size", 9]
 
     def margins(*flags):
-        run = train(*data, "--epochs", 2, "--lr", 1e-3, *flags, out="_".join(map(str, flags)) or "x")
+        run = train(
+            *data, "--epochs", 2, "--lr", 1e-3, *flags, out="_".join(map(str, flags)) or "x"
+        )
         return [line["margin"] for line in harness.metrics(run)]
 
     both = margins()
@@ -145,7 +151,10 @@ def test_fault_5_history_is_the_team_of_k_rounds_ago(train, tiny):
     assert [teams.shard(run, n) == teams.shard(start, n) for n in range(4)] == [True] * 3 + [False]
 
     def written(folder):
-        sides = (p["chosen" if p["winner"] == "comparator" else "rejected"] for p in teams.shard(folder, 3))
+        sides = (
+            p["chosen" if p["winner"] == "comparator" else "rejected"]
+            for p in teams.shard(folder, 3)
+        )
         return {json.dumps([e["task"], teams.replies(e)]) for e in sides}
 
     later = train(*flags, *model, checkpoint(run, 1), out="later")
@@ -193,7 +202,11 @@ def test_with_one_role_it_is_reward_modelling_and_rlhf(train, tmp_path):
 
 def test_fault_11_the_reward_model_loses_prompts_and_never_replies(train, tmp_path):
     pairs = [
-        {"prompts": ["well " * 300] * 2, "chosen": ["a", "mill net"], "rejected": ["a", "mill bow"]},
+        {
+            "prompts": ["well " * 300] * 2,
+            "chosen": ["a", "mill net"],
+            "rejected": ["a", "mill bow"],
+        },
         {"prompts": ["a", "b"], "chosen": ["a", "well " * 300], "rejected": ["a", "b"]},
     ]
     data = ["--data", harness.write_records(tmp_path / "p.jsonl", pairs), "--reward.held-out", 0]
@@ -217,7 +230,14 @@ ROUNDS = {
     ],
     "marlhf": [
         *["--rl-algorithm", "maac", "--preference-scoring-reward", "reward_model", "--epochs", 1],
-        *["--preference-replay-mode", "all_history", "--reward.batch-size", 8, "--reward.epochs", 1],
+        *[
+            "--preference-replay-mode",
+            "all_history",
+            "--reward.batch-size",
+            8,
+            "--reward.epochs",
+            1,
+        ],
     ],
 }
 
@@ -260,7 +280,9 @@ def test_whole_episodes_of_several_turns_are_compared(train, tmp_path):
     assert all(p["chosen_score"] == sum(t["reward"] for t in p["chosen"]["turns"]) for p in pairs)
     ids = [side["ids"] for p in pairs for t in p["chosen"]["turns"] for side in t["roles"]]
     assert len(ids) == 4 * len(pairs)
-    assert harness.metrics(run)[0]["length_chosen"] == pytest.approx(sum(map(len, ids)) / len(pairs))
+    assert harness.metrics(run)[0]["length_chosen"] == pytest.approx(
+        sum(map(len, ids)) / len(pairs)
+    )
 
 
 def test_the_four_modes_are_baselines_of_an_evaluation():
@@ -277,7 +299,10 @@ ONE = ["--num-iterations", 1]
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ([*ONE, MODE, "centralized", "--comparator-centralized-agent-index", 2], "roles are 0 to 1"),
+        (
+            [*ONE, MODE, "centralized", "--comparator-centralized-agent-index", 2],
+            "roles are 0 to 1",
+        ),
         ([*ONE, "--comparator-centralized-agent-index", 1], f"only for {MODE} centralized"),
         ([*ONE, MODE, "pipeline", "--comparator-order", "1"], "names 1 of the 2 roles"),
         ([*ONE, "--comparator-history-k", 2], "only for --comparator-policy history"),

@@ -86,7 +86,8 @@ TEST(a_turns_advantage_is_its_temporal_difference) {
     assert_values(targets, 3.25, 3);
     assert_values(deltas, 1.25, 0.5);
     assert_near(loss_of(deltas, LIST(-4, -6), 2), 4, 1e-5);
-    for (size_t i = 0; i < 2; i++) critic += 0.6 * esp_loss_value(values[i], 0, targets[i], 0).value;
+    for (size_t i = 0; i < 2; i++)
+        critic += 0.6 * esp_loss_value(values[i], 0, targets[i], 0).value;
     assert_near(critic, 0.54375, 1e-5);
     assert_near(2 * esp_loss_value(2.5, 2, 3.25, 0.2).value, 1.1025, 1e-5);
 }
@@ -96,10 +97,12 @@ static esp_str matches_of(const double *scores, size_t own, size_t rivals, esp_s
                           size_t most) {
     esp_matches matches;
     esp_buf b = {test_arena};
-    assert_ok(esp_contest_select((esp_contest){scores, own, rivals, selection, most, esp_rng_seed(1)},
-                                 test_arena, &matches, &test_err));
+    assert_ok(
+        esp_contest_select((esp_contest){scores, own, rivals, selection, most, esp_rng_seed(1)},
+                           test_arena, &matches, &test_err));
     for (size_t i = 0; i < matches.len; i++)
-        esp_buf_printf(&b, "%s%zu%zu", i ? " " : "", matches.items[i].winner, matches.items[i].loser);
+        esp_buf_printf(&b, "%s%zu%zu", i ? " " : "", matches.items[i].winner,
+                       matches.items[i].loser);
     return (esp_str){b.ptr, b.len};
 }
 
@@ -150,7 +153,8 @@ TEST(replay_draws_as_it_weighs_and_repeats_a_pair_only_when_it_must) {
     }
     for (size_t i = 0; i < 4; i++) assert_near(counts[i], LIST(89.43, 71.54, 57.24, 45.79)[i], 2);
     c.preference_replay_sample_size = 7;
-    assert_ok(esp_pair_replay_draw(&c, (size_t[]){3, 0}, 2, esp_rng_seed(0), test_arena, &picks, &test_err));
+    assert_ok(esp_pair_replay_draw(&c, (size_t[]){3, 0}, 2, esp_rng_seed(0), test_arena, &picks,
+                                   &test_err));
     for (size_t i = 0; i < picks.len; i++) each[picks.items[i].index]++;
     for (size_t i = 0; i < 3; i++) times[each[i]]++;
     assert_values(times, 0, 0, 2, 1);
@@ -178,8 +182,10 @@ TEST(the_reward_models_loss_sums_an_episodes_turns) {
 TEST(a_judge_gives_a_score_only_where_it_plainly_does) {
     assert_near(esp_judge_score(ESP_STR("Score: 2 at first.\n**Score:** 7.5/10")), 7.5, 0);
     assert_near(esp_judge_score(ESP_STR(" 3\n")), 3, 0);
-    const char *const unclear[] = {"", "3 things are wrong", "Score: high", "Score: 11", "Score: nan"};
-    for (size_t i = 0; i < ESP_COUNT(unclear); i++) assert_true(isnan(esp_judge_score(esp_cstr(unclear[i]))));
+    const char *const unclear[] = {"", "3 things are wrong", "Score: high", "Score: 11",
+                                   "Score: nan"};
+    for (size_t i = 0; i < ESP_COUNT(unclear); i++)
+        assert_true(isnan(esp_judge_score(esp_cstr(unclear[i]))));
 }
 
 TEST_MAIN(CASE(a_return_is_the_reward_and_the_mean_return_of_the_child),

@@ -50,7 +50,12 @@ def flags_of(tiny, demonstrations, tmp_path):
             ]
             return common + online * (method == "glider-online")
         if method in methods.REWARDED_TEAMS:
-            return [*common, *teams.lengths(tmp_path), *methods.METHODS[method], "--reference-kl-enabled"]
+            return [
+                *common,
+                *teams.lengths(tmp_path),
+                *methods.METHODS[method],
+                "--reference-kl-enabled",
+            ]
         sampling = ["--group-size", 3, "--max-new-tokens", 4, "--temperature", 0.6]
         tuning = ["--kl", 0.1, "--updates", 2, "--lora-rank", 0 if method == "gigpo" else 4]
         if method == "ttexplore":

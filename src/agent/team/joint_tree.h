@@ -7,9 +7,9 @@
 
 typedef struct {
     size_t roles, replies; /* that each role samples at a node */
-    bool cross;            /* every combination is a joint action, and not only the kth with the kth */
-    double scale, shift;   /* of a reward */
-    double enough;         /* a node whose mean reward is above this has no children */
+    bool cross; /* every combination is a joint action, and not only the kth with the kth */
+    double scale, shift; /* of a reward */
+    double enough;       /* a node whose mean reward is above this has no children */
 } esp_joint_shape;
 
 typedef struct {

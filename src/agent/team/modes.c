@@ -92,7 +92,8 @@ static esp_status discussion(meeting *m, esp_error *err) {
     return ESP_OK;
 }
 
-static esp_status play_out(esp_play *p, esp_status (*mode)(meeting *, esp_error *), esp_error *err) {
+static esp_status play_out(esp_play *p, esp_status (*mode)(meeting *, esp_error *),
+                           esp_error *err) {
     esp_episode *e = p->episode;
     if (!esp_role_is_cast(&p->agent->actor)) mode = decentralized; /* the expert needs no talk */
     while (!e->end) {
@@ -106,8 +107,8 @@ static esp_status play_out(esp_play *p, esp_status (*mode)(meeting *, esp_error 
 
 #define MODE(mode, ...)                                                                            \
     static esp_status play_##mode(esp_play *p, esp_error *err) { return play_out(p, mode, err); }  \
-    const esp_strategy esp_strategy_##mode = {.name = #mode, ESP_ACT_WORDING, .for_teams = true,   \
-                                              .play = play_##mode, __VA_ARGS__}
+    const esp_strategy esp_strategy_##mode = {                                                     \
+        .name = #mode, ESP_ACT_WORDING, .for_teams = true, .play = play_##mode, __VA_ARGS__}
 
 MODE(decentralized, .help = "For teams: each role replies to its own prompt.");
 MODE(centralized, .help = "For teams: one role's model writes all replies, between tags.");

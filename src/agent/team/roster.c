@@ -35,7 +35,8 @@ static esp_status load(esp_arena *arena, const char *model, json_object **roles,
                "%s needs a newer Espalier", path);
     *roles = esp_json_get(root, "roles");
     if (esp_json_len(*roles)) return ESP_OK;
-    return esp_fail(err, ESP_ERR_INPUT, "%s lists no \"roles\"; restore it, or give --agents", path);
+    return esp_fail(err, ESP_ERR_INPUT, "%s lists no \"roles\"; restore it, or give --agents",
+                    path);
 }
 
 static esp_status read_role(esp_arena *arena, const json_object *entry, const char *flag,
@@ -43,7 +44,8 @@ static esp_status read_role(esp_arena *arena, const json_object *entry, const ch
     const char *folder = esp_json_str(esp_json_get(entry, "folder")).ptr;
     const char *model = esp_json_str(esp_json_get(entry, "model")).ptr;
     if (!folder && !model)
-        return esp_fail(err, ESP_ERR_INPUT, "it names no model; restore the file, or give %s", flag);
+        return esp_fail(err, ESP_ERR_INPUT, "it names no model; restore the file, or give %s",
+                        flag);
     /* A file that came from elsewhere must not decide where a key is sent. */
     if (esp_is_endpoint(model))
         return esp_fail(err, ESP_ERR_INPUT,
@@ -90,8 +92,7 @@ esp_status esp_roster_cast_frozen(esp_company *company, const esp_lm_config *con
                                   esp_role *roles, esp_error *err) {
     const esp_lm_config *own = &configs[role];
     for (size_t i = 0; i < role; i++) {
-        if (learners >> i & 1 || !esp_role_is_cast(&roles[i]) ||
-            !esp_roster_same(&configs[i], own))
+        if (learners >> i & 1 || !esp_role_is_cast(&roles[i]) || !esp_roster_same(&configs[i], own))
             continue;
         roles[role] = roles[i];
         return ESP_OK;

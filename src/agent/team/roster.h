@@ -5,7 +5,8 @@
 
 #define ESP_ROSTER_FILE "team.json"
 
-/* Adds a role to an open list: one that learns by its `folder` in the run, and any other by name. */
+/* Adds a role to an open list: one that learns by its `folder` in the run, and any other by name.
+ */
 void esp_roster_put(esp_buf *out, const esp_role *role, const char *folder);
 /* The file's text, around such a list's items. */
 esp_status esp_roster_finish(const esp_buf *items, esp_str *out, esp_error *err);

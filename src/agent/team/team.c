@@ -6,12 +6,14 @@ static const esp_option team_options[] = {
     {ESP_FIELD(esp_team_config, agents), .input = true, .incidental = true, .value = "X",
      .help = "A model or an endpoint for each role in turn, in place of one --model for all. "
              "Repeat it."},
-    {ESP_FIELD(esp_team_config, num_agents), .initial = "0", .max = ESP_MOST_ROLES, .resolved = true,
+    {ESP_FIELD(esp_team_config, num_agents), .initial = "0", .max = ESP_MOST_ROLES,
+     .resolved = true,
      .help = "How many roles there must be; 0 takes that from the task or the pairs."},
     {ESP_FIELD(esp_team_config, collaboration_mode), .initial = "decentralized",
      .choices = "decentralized|centralized", .inherited = true,
-     .help = "Each role has a model; or one model reads all prompts and writes all replies, between "
-             "tags."},
+     .help =
+         "Each role has a model; or one model reads all prompts and writes all replies, between "
+         "tags."},
 };
 const esp_option_group esp_team_options = ESP_GROUP("Team", NULL, esp_team_config, team_options);
 

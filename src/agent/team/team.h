@@ -32,13 +32,14 @@ struct esp_play;
 esp_status esp_team_read_roles(esp_names list, size_t size, const char *flag, size_t *out,
                                size_t *count, esp_error *err);
 /* Sets a team's size and order, and checks the modes' options against that size. */
-esp_status esp_team_init(esp_team *team, size_t size, const esp_modes_config *modes, esp_error *err);
+esp_status esp_team_init(esp_team *team, size_t size, const esp_modes_config *modes,
+                         esp_error *err);
 /* Fails unless the agent's strategy and team suit its environment. */
 esp_status esp_team_check(const struct esp_agent *agent, esp_error *err);
 
 /* Adds each role's model, except for `known`, which counts only by its place. */
 esp_status esp_team_hash(const esp_team *team, const esp_lm *known, const esp_monitor *monitor,
- esp_hash *hash, esp_error *err);
+                         esp_hash *hash, esp_error *err);
 
 /* Has a role's model reply on `side`, within `tokens` unless that is 0. */
 esp_status esp_team_ask(struct esp_play *play, size_t role, esp_episode *side, int64_t tokens,

@@ -55,7 +55,8 @@ static esp_status joint_expert(void *episode, esp_arena *arena, esp_str *reply, 
     const esp_brief *brief = episode;
     esp_str parts[ESP_MOST_ROLES];
     if (!brief->env->ops->joint_expert)
-        return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s has no expert; use --model", brief->env->spec);
+        return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s has no expert; use --model",
+                        brief->env->spec);
     ESP_TRY(brief->env->ops->joint_expert(brief->episode, arena, parts, err));
     return esp_joint_reply(*brief, parts, arena, reply, err);
 }
@@ -83,12 +84,14 @@ esp_status esp_env_centralize(esp_arena *arena, esp_env *team, esp_env **out, es
                                     begin,
                                     .snapshot = snapshot,
                                     .hash = hash,
- .cast = cast,
+                                    .cast = cast,
                                     .joint_step = joint_step,
                                     .joint_expert = joint_expert};
     central *c;
     ESP_ALLOC(arena, c, 1);
-    *c = (central){{&ops, team->spec, team->max_turns, .rules.whole_reply = true, .has_patient = team->has_patient, .roles = 1}, team};
+    *c = (central){{&ops, team->spec, team->max_turns, .rules.whole_reply = true,
+                    .has_patient = team->has_patient, .roles = 1},
+                   team};
     *out = &c->base;
     return ESP_OK;
 }

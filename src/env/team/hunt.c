@@ -40,8 +40,8 @@ static esp_split draw(episode *e, esp_rng *rng) {
         if (i != HARE) common = esp_rng_fork(common, e->sights[i]);
     }
     for (size_t i = 0; i < e->hunters; i++)
-        e->hares[i] = (uint8_t)esp_rng_permute(order, SIGHTS + esp_rng_below(rng, PLACES - SIGHTS),
-                                               PLACES);
+        e->hares[i] =
+            (uint8_t)esp_rng_permute(order, SIGHTS + esp_rng_below(rng, PLACES - SIGHTS), PLACES);
     const uint64_t tenth = esp_rng_below(&common, 10);
     return tenth == 0 ? ESP_SPLIT_TEST : tenth == 1 ? ESP_SPLIT_DEV : ESP_SPLIT_TRAIN;
 }
@@ -59,11 +59,13 @@ static esp_status describe(const episode *e, const esp_str *earlier, esp_arena *
         esp_buf b = {arena};
         esp_buf_text(&b, "Tracks:");
         for (int s = 0; s < SIGHTS; s++)
-            esp_buf_printf(&b, " %s %s%c", animals[s], place_of(e, i, s), s + 1 < SIGHTS ? ',' : '.');
+            esp_buf_printf(&b, " %s %s%c", animals[s], place_of(e, i, s),
+                           s + 1 < SIGHTS ? ',' : '.');
         for (size_t k = 0; earlier && k < e->hunters; k++)
             if (k != i)
                 esp_buf_printf(&b, " Last night another said: %.*s.",
-                               (int)esp_utf8_valid_prefix((esp_str){earlier[k].ptr, ESP_MIN(earlier[k].len, 24)}),
+                               (int)esp_utf8_valid_prefix(
+                                   (esp_str){earlier[k].ptr, ESP_MIN(earlier[k].len, 24)}),
                                earlier[k].ptr);
         ESP_TRY(esp_buf_finish(&b, &prompts[i], err));
     }
@@ -114,7 +116,8 @@ static esp_status snapshot(void *handle, esp_arena *arena, void **copy, esp_erro
     return ESP_OK;
 }
 
-static esp_status actions(void *handle, size_t role, esp_arena *arena, esp_names *out, esp_error *err) {
+static esp_status actions(void *handle, size_t role, esp_arena *arena, esp_names *out,
+                          esp_error *err) {
     *out = (esp_names){0};
     for (int i = 0; i < SIGHTS * TOOLS; i++) {
         const char *reply =

@@ -62,7 +62,8 @@ esp_status esp_stage_prompt(esp_brief b, size_t role, const esp_str *replies, es
     put_prompts(b, &text);
     for (size_t i = 0; i < b.env->roles; i++)
         if (replies[i].ptr) put_section(&text, "Final reply", i, replies[i]);
-    esp_buf_printf(&text, "Write only the reply of agent %zu. It must fit any that are final.", role);
+    esp_buf_printf(&text, "Write only the reply of agent %zu. It must fit any that are final.",
+                   role);
     return esp_buf_finish(&text, out, err);
 }
 
@@ -108,7 +109,8 @@ esp_str esp_joint_part(esp_brief b, size_t role, esp_str reply) {
 esp_status esp_joint_split(esp_brief b, esp_str reply, esp_arena *arena, esp_str *parts,
                            bool *whole, esp_error *err) {
     for (size_t i = 0; i < b.env->roles; i++) parts[i] = esp_joint_part(b, i, reply);
-    if (b.env->ops->find_parts) ESP_TRY(b.env->ops->find_parts(b.episode, reply, arena, parts, err));
+    if (b.env->ops->find_parts)
+        ESP_TRY(b.env->ops->find_parts(b.episode, reply, arena, parts, err));
     *whole = true;
     for (size_t i = 0; i < b.env->roles; i++) {
         *whole &= parts[i].len > 0;

@@ -16,7 +16,8 @@ static const char stop_words[] =
 /* Addition, example, explanation, cause, contrast, sequence, emphasis, summary, comparison,
  * concession, condition and time. No phrase is in two. */
 static const char *const transitions[] = {
-    "also|moreover|furthermore|besides|additionally|in addition|as well|what is more|on top of that|"
+    "also|moreover|furthermore|besides|additionally|in addition|as well|what is more|on top of "
+    "that|"
     "not only|along with|plus|together with|apart from|further",
     "for example|for instance|such as|to illustrate|as an example|including|specifically|e g|"
     "a case in point|as shown by|as seen in|to name one|by way of example|illustrated by",
@@ -85,7 +86,8 @@ static esp_status read_text(esp_str reply, esp_arena *arena, text *t, esp_error 
         const ssize_t size = utf8proc_iterate(bytes, (ssize_t)(reply.len - at), &c);
         t->words += !isspace(*bytes) && (!at || isspace(bytes[-1]));
         if (size > 0 && is_letter(c))
-            esp_buf_add(&b, (esp_str){(char *)lower, (size_t)utf8proc_encode_char(utf8proc_tolower(c), lower)});
+            esp_buf_add(&b, (esp_str){(char *)lower,
+                                      (size_t)utf8proc_encode_char(utf8proc_tolower(c), lower)});
         else if (b.ptr[b.len - 1] != ' ')
             esp_buf_char(&b, ' ');
         at += (size_t)ESP_MAX(size, 1);

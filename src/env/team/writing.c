@@ -3,10 +3,11 @@
 #include "env/team/prose.h"
 
 static const char *const requests[][2] = {
-    [ESP_TLDR] = {"Sum up this post in one short sentence of at least 8 words. Another writer "
-                  "gives the details.",
-                  "Sum up this post in detail, in two or three sentences. Vary your words, and link "
-                  "your points with transitions. Another writer gives the short version."},
+    [ESP_TLDR] =
+        {"Sum up this post in one short sentence of at least 8 words. Another writer "
+         "gives the details.",
+         "Sum up this post in detail, in two or three sentences. Vary your words, and link "
+         "your points with transitions. Another writer gives the short version."},
     [ESP_ARXIV] = {"From this abstract, write the background and motivation of the paper's "
                    "introduction, in about 150 words. Another writer covers its method and "
                    "implications.",
@@ -78,11 +79,13 @@ static esp_status open_genre(esp_genre genre, esp_arena *arena, const esp_env_ar
     return esp_shelf_open(&w->shelf, arena, args, "texts", check, err);
 }
 
-static esp_status open_tldr(esp_arena *arena, const esp_env_args *args, esp_env **out, esp_error *err) {
+static esp_status open_tldr(esp_arena *arena, const esp_env_args *args, esp_env **out,
+                            esp_error *err) {
     return open_genre(ESP_TLDR, arena, args, out, err);
 }
 
-static esp_status open_arxiv(esp_arena *arena, const esp_env_args *args, esp_env **out, esp_error *err) {
+static esp_status open_arxiv(esp_arena *arena, const esp_env_args *args, esp_env **out,
+                             esp_error *err) {
     return open_genre(ESP_ARXIV, arena, args, out, err);
 }
 

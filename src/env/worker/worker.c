@@ -140,7 +140,8 @@ static uint64_t hash_unordered(esp_str text) {
 static void watch_opening(worker_env *env, esp_task task, const esp_opening *opening) {
     const esp_rng of_split = esp_rng_fork(esp_rng_seed((uint64_t)task.seed), task.split);
     const uint64_t key = esp_rng_fork(of_split, (uint64_t)task.index).state;
-    uint32_t text = (uint32_t)(hash_unordered(opening->goal) + hash_unordered(opening->observation));
+    uint32_t text =
+        (uint32_t)(hash_unordered(opening->goal) + hash_unordered(opening->observation));
     for (size_t i = 0; i < env->base.roles; i++)
         text += (uint32_t)hash_unordered(opening->prompts[i]);
     const uint64_t now = key >> 32 << 32 | text;
@@ -348,7 +349,10 @@ static esp_status worker_expert(void *episode, esp_arena *arena, esp_str *action
     if (declines(reply, roles ? "replies" : "action"))
         return end_query(e, "has no expert from this state; leave out --noise, or use --model",
                          err);
-    ESP_TRY(settle_reply(e, "expert", roles ? esp_reply_each(reply, "replies", roles, action, err) : esp_reply_text(reply, "action", action, err), err));
+    ESP_TRY(settle_reply(e, "expert",
+                         roles ? esp_reply_each(reply, "replies", roles, action, err)
+                               : esp_reply_text(reply, "action", action, err),
+                         err));
     return end_query(e, NULL, err);
 }
 
@@ -366,7 +370,9 @@ static const esp_env_ops ops = {.size = sizeof(esp_env_ops),
                                 .snapshot = worker_snapshot,
                                 .actions = worker_actions,
                                 .expert = worker_expert,
-                                .hash = worker_hash, .joint_step = worker_joint_step, .joint_expert = worker_expert};
+                                .hash = worker_hash,
+                                .joint_step = worker_joint_step,
+                                .joint_expert = worker_expert};
 
 static esp_status read_introduction(worker_env *env, const json_object *reply, esp_error *err) {
     esp_str version = {0};

@@ -31,13 +31,15 @@ static esp_status play(collector *c, party *p, int64_t first, size_t tasks, esp_
     ESP_ALLOC(arena, p->episodes, tasks * p->candidates);
     for (size_t i = 0; i < tasks * p->candidates; i++) {
         const int64_t place = first + (int64_t)(i / p->candidates);
-        const int64_t task = esp_trainer_nth(t, "pairs", t->tasks, (int64_t)r->round * r->tasks + place);
+        const int64_t task =
+            esp_trainer_nth(t, "pairs", t->tasks, (int64_t)r->round * r->tasks + place);
         esp_episode *e = &p->episodes[i];
         *e = esp_episode_for(ESP_SPLIT_TRAIN, task, esp_rng_fork(c->rng, (uint64_t)place),
                              (int64_t)(i % p->candidates));
         e->rng = esp_rng_named(e->rng, p->name);
     }
-    return esp_agent_play(&p->agent, arena, p->episodes, tasks * p->candidates, (esp_audience){0}, err);
+    return esp_agent_play(&p->agent, arena, p->episodes, tasks * p->candidates, (esp_audience){0},
+                          err);
 }
 
 static double score_of(collector *c, party *p, const esp_episode *e) {
@@ -57,7 +59,8 @@ static const esp_episode *candidate(const collector *c, size_t task, size_t inde
                        : &c->rival.episodes[task * c->rival.candidates + index - own];
 }
 
-static esp_status pair_up(collector *c, size_t task, int64_t place, esp_arena *arena, esp_error *err) {
+static esp_status pair_up(collector *c, size_t task, int64_t place, esp_arena *arena,
+                          esp_error *err) {
     const esp_rounds_config *config = c->rounds->config;
     const size_t own = c->team.candidates, all = own + c->rival.candidates;
     double *scores;
@@ -67,7 +70,10 @@ static esp_status pair_up(collector *c, size_t task, int64_t place, esp_arena *a
     ESP_ALLOC(arena, scores, all);
     for (size_t i = 0; i < all; i++)
         scores[i] = score_of(c, i < own ? &c->team : &c->rival, candidate(c, task, i));
-    const esp_contest contest = {scores, own, c->rival.candidates, config->pair_selection,
+    const esp_contest contest = {scores,
+                                 own,
+                                 c->rival.candidates,
+                                 config->pair_selection,
                                  (size_t)config->preference_pairs_per_sample,
                                  esp_rng_fork(esp_rng_named(c->rng, "selection"), (uint64_t)place)};
     ESP_TRY(esp_contest_select(contest, arena, &matches, err));
@@ -99,13 +105,20 @@ static void warn_of_losses(const collector *c, const party *p) {
     const esp_monitor *monitor = c->team.agent.monitor;
     const size_t round = c->rounds->round;
     if (p->tally.failed)
-        esp_warn(monitor, "round %zu: %" PRId64 " of the %s's %" PRId64 " candidates failed, and are left out; the first: %s",
-                 round, p->tally.failed, p->name, p->tally.episodes, p->tally.first_failure.message);
+        esp_warn(monitor,
+                 "round %zu: %" PRId64 " of the %s's %" PRId64
+                 " candidates failed, and are left out; the first: %s",
+                 round, p->tally.failed, p->name, p->tally.episodes,
+                 p->tally.first_failure.message);
     if (p->dropped)
-        esp_warn(monitor, "round %zu: %" PRId64 " of the %s's %" PRId64 " candidates lack a role's part, and are left out",
+        esp_warn(monitor,
+                 "round %zu: %" PRId64 " of the %s's %" PRId64
+                 " candidates lack a role's part, and are left out",
                  round, p->dropped, p->name, p->tally.episodes);
     if (p->unscored)
-        esp_warn(monitor, "round %zu: %" PRId64 " of the %s's %" PRId64 " candidates got no score, and are left out",
+        esp_warn(monitor,
+                 "round %zu: %" PRId64 " of the %s's %" PRId64
+                 " candidates got no score, and are left out",
                  round, p->unscored, p->name, p->tally.episodes);
 }
 
@@ -137,7 +150,8 @@ esp_status esp_rounds_collect(esp_rounds *r, esp_writer *file, size_t *count, es
     if (r->config->num_iterations) { /* one that no other meets need not be played */
         const size_t asked = (size_t)r->comparator.config->comparator_num_candidates;
         c.team.candidates = asked ? ESP_MIN(asked, own) : own;
-        c.rival = (party){*esp_comparator_at(&r->comparator, r->round), "comparator", c.team.candidates};
+        c.rival =
+            (party){*esp_comparator_at(&r->comparator, r->round), "comparator", c.team.candidates};
     }
     c.team.agent.oracle = c.rival.agent.oracle = r->oracle;
     ESP_TRY(ESP_WITH_ARENA(play_all, &c, err));
@@ -152,7 +166,8 @@ esp_status esp_rounds_collect(esp_rounds *r, esp_writer *file, size_t *count, es
         return ESP_OK;
     }
     ESP_TRY(esp_tally_check(&c.team.tally, err));
-    return esp_fail(err, ESP_ERR_INPUT,
-                    "there are no pairs, since no two candidates of a task have different scores; "
-                    "raise --temperature or --preference-num-candidates, or start from a better model");
+    return esp_fail(
+        err, ESP_ERR_INPUT,
+        "there are no pairs, since no two candidates of a task have different scores; "
+        "raise --temperature or --preference-num-candidates, or start from a better model");
 }

@@ -136,9 +136,9 @@ static esp_status cast_others(esp_comparator *c, esp_error *err) {
                             c->crew->roles, &configs, err));
     for (size_t i = 0; i < c->crew->roles; i++) {
         if (alone) configs[i] = configs[writer];
-        ESP_TRY(esp_roster_cast_frozen(&company, configs,
-                                       esp_options_get(t->options, &esp_comparator_endpoint_options),
-                                       0, i, team->roles, err));
+        ESP_TRY(esp_roster_cast_frozen(
+            &company, configs, esp_options_get(t->options, &esp_comparator_endpoint_options), 0, i,
+            team->roles, err));
         ESP_TRY(esp_role_hash(&team->roles[i], t->monitor, t->partners, err));
     }
     return ESP_OK;
@@ -188,6 +188,7 @@ void esp_comparator_remember(const esp_comparator *c, size_t round) {
 
 bool esp_comparator_drops(const esp_comparator *c, const esp_episode *e) {
     bool unparsed = false;
-    for (size_t i = 0; e->roles.len && i < e->turns.len; i++) unparsed |= e->turns.items[i].unparsed;
+    for (size_t i = 0; e->roles.len && i < e->turns.len; i++)
+        unparsed |= e->turns.items[i].unparsed;
     return unparsed && c->config->comparator_parse_failure == DROP;
 }

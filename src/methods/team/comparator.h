@@ -1,5 +1,5 @@
-/* The team that the learners are compared with: a source, which writes, and a generation mode, which
- * decides who sees what. It never learns. */
+/* The team that the learners are compared with: a source, which writes, and a generation mode,
+ * which decides who sees what. It never learns. */
 #pragma once
 
 #include "role/company.h"

@@ -6,7 +6,8 @@
 
 #define FIELD(f) ESP_FIELD(esp_team_critic_config, f)
 static const esp_option options[] = {
-    {FIELD(value_loss_coef), .initial = "0.6", .max = 1e6, .help = "The weight of a critic's loss."},
+    {FIELD(value_loss_coef), .initial = "0.6", .max = 1e6,
+     .help = "The weight of a critic's loss."},
     {FIELD(use_separate_critic), .initial = "true",
      .help = "Else each of iac's critics is a head on its role's own model. Only then does "
              "--critic.clip apply."},
@@ -40,7 +41,8 @@ esp_status esp_critics_open(esp_rewarded *r, esp_error *err) {
     esp_critic_config *critic = esp_options_get(t->options, &esp_critic_options);
     size_t opened = 0;
     if (c->use_separate_critic) {
-        ESP_TRY(esp_options_refuse(t->options, "critic.clip", "iac with --no-use-separate-critic", err));
+        ESP_TRY(esp_options_refuse(t->options, "critic.clip", "iac with --no-use-separate-critic",
+                                   err));
         critic->clip = 0;
     } else {
         ESP_TRY(esp_options_refuse(t->options, "critic.model", "a separate critic", err));
@@ -51,12 +53,13 @@ esp_status esp_critics_open(esp_rewarded *r, esp_error *err) {
         t->groups.items[r->crew.members[i].group].idle_steps = solo->solo_steps;
     for (size_t i = 0; i < count_of(r); i++) {
         const esp_member *m = r->algorithm == ESP_MAAC ? r->crew.members : r->crew.of[i];
-        const char *name = r->algorithm == ESP_MAAC ? "critic" : esp_format(t->arena, "critic_%zu", i);
+        const char *name =
+            r->algorithm == ESP_MAAC ? "critic" : esp_format(t->arena, "critic_%zu", i);
         ESP_NEED(name);
         if (!m) continue;
-        ESP_TRY(c->use_separate_critic
-                    ? esp_values_open_as(t, (esp_scorer_spec){name, m->lm, true}, &r->critics[i], err)
-                    : share_model(t, m, name, &r->critics[i], err));
+        ESP_TRY(c->use_separate_critic ? esp_values_open_as(t, (esp_scorer_spec){name, m->lm, true},
+                                                            &r->critics[i], err)
+                                       : share_model(t, m, name, &r->critics[i], err));
         opened++;
     }
     for (size_t i = 0; i < count_of(r); i++) r->critics[i].peers = opened - 1;
@@ -93,7 +96,8 @@ esp_status esp_critics_gather(esp_rewarded *r, const esp_agent *agent, const esp
     esp_episode *episodes;
     ESP_ALLOC(batch->arena, episodes, count * size);
     for (size_t i = 0; i < count * size; i++)
-        episodes[i] = (esp_episode){roots[i / size].task, esp_rng_fork(roots[i / size].rng, i % size)};
+        episodes[i] =
+            (esp_episode){roots[i / size].task, esp_rng_fork(roots[i / size].rng, i % size)};
     ESP_TRY(esp_agent_play(agent, batch->arena, episodes, count * size, (esp_audience){0}, err));
     for (const esp_episode *e = episodes; e < episodes + count * size; e++) {
         esp_tally_add(&r->pg.tally, e);
@@ -136,8 +140,8 @@ static esp_status appraise(esp_rewarded *r, size_t critic, esp_batch *log, esp_e
     return esp_values_score(t, v, err);
 }
 
-/* `first` is the episode's first state in the critic's batch. The team's critic gets the mean of the
- * roles' targets, which differ only by their KL terms. */
+/* `first` is the episode's first state in the critic's batch. The team's critic gets the mean of
+ * the roles' targets, which differ only by their KL terms. */
 static esp_status credit_turns(const esp_rewarded *r, esp_values *v, const esp_credit *c,
                                size_t first, esp_error *err) {
     esp_batch *b = &v->batch;

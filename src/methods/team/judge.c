@@ -18,7 +18,8 @@ static const esp_option options[] = {
      .help = "What the judge is to look for. It is then asked for a score from 0 to 10."},
 };
 const esp_option_group esp_judge_options = ESP_GROUP("Judge", "judge", judge_config, options);
-const esp_option_group esp_judge_lm_options = {"The judge's model", "judge", .like = &esp_lm_options};
+const esp_option_group esp_judge_lm_options = {"The judge's model", "judge",
+                                               .like = &esp_lm_options};
 const esp_option_group esp_judge_sampling_options = {
     "The judge's sampling", "judge", .like = &esp_sampling_options,
     .initials = (const char *const[]){"temperature", "0", "max_new_tokens", "256", NULL}};

@@ -18,8 +18,9 @@ enum { NO_REFERENCE, INITIAL_REFERENCE, ROUND_REFERENCE };
 
 static const esp_option options[] = {
     {ESP_FIELD(madpo_config, dpo_reference), .initial = "none", .choices = "none|initial|round",
-     .help = "Whose margin is subtracted: nobody's, the starting team's, or the team's as the round "
-             "began."},
+     .help =
+         "Whose margin is subtracted: nobody's, the starting team's, or the team's as the round "
+         "began."},
 };
 static const esp_option_group group = ESP_GROUP("MADPO", NULL, madpo_config, options);
 
@@ -93,7 +94,8 @@ static esp_status add_pair(madpo *m, const esp_pair *pair, esp_batch *log, esp_e
     for (size_t i = 0; fits && i < 2 * crew->roles; i++) {
         const esp_member *member = crew->of[i / 2];
         if (!member) continue;
-        part p = {m->pairs, (size_t)(member - crew->members), member->batch->samples.len, (int)(i % 2)};
+        part p = {m->pairs, (size_t)(member - crew->members), member->batch->samples.len,
+                  (int)(i % 2)};
         ESP_ALLOC(log->arena, p.slopes, traces[i].turns);
         ESP_PUSH(log->arena, m->parts, p);
         ESP_TRY(esp_crew_add(crew, i / 2, &traces[i], p.slopes, err));
@@ -102,8 +104,8 @@ static esp_status add_pair(madpo *m, const esp_pair *pair, esp_batch *log, esp_e
     return ESP_OK;
 }
 
-static esp_status add_pairs(madpo *m, esp_pair_list list, size_t first, size_t end, esp_batch *batch,
-                            esp_error *err) {
+static esp_status add_pairs(madpo *m, esp_pair_list list, size_t first, size_t end,
+                            esp_batch *batch, esp_error *err) {
     m->parts = (__typeof__(m->parts)){0};
     m->pairs = 0;
     ESP_TRY(esp_crew_begin(&m->crew, batch, err));
@@ -121,10 +123,12 @@ static esp_status gather(esp_trainer *t, void *state, esp_batch *batch, esp_erro
     esp_pair_list list;
     if (!r->within) ESP_TRY(esp_rounds_begin(r, batch, err));
     if (!r->within && m->reference == ROUND_REFERENCE) esp_crew_renew(&m->crew, m->references);
-    ESP_TRY(esp_rounds_batch(r, r->picks, t->config->batch_size, r->within, batch->arena, &list, err));
+    ESP_TRY(
+        esp_rounds_batch(r, r->picks, t->config->batch_size, r->within, batch->arena, &list, err));
     ESP_TRY(add_pairs(m, list, 0, list.count, batch, err));
     if (m->pairs < list.count)
-        esp_warn(t->monitor, "step %" PRId64 " leaves out %zu pairs that do not fit; raise --max-context",
+        esp_warn(t->monitor,
+                 "step %" PRId64 " leaves out %zu pairs that do not fit; raise --max-context",
                  t->step + 1, list.count - m->pairs);
     const int64_t steps = ESP_MAX(steps_of_round(m), r->within + 1);
     esp_crew_pace(&m->crew, (esp_pace){!m->pairs, (int64_t)r->round * steps + r->within + 1,
@@ -145,7 +149,8 @@ static esp_status find_margins(madpo *m, esp_batch *log, esp_error *err) {
     for (size_t i = 0; i < m->crew.size; i++) {
         esp_batch *b = m->crew.members[i].batch;
         ESP_TRY(esp_feed_score(m->crew.trainer, m->crew.members[i].lm->policy, b, b->logp, err));
-        if (m->reference) ESP_TRY(esp_feed_score(m->crew.trainer, m->references[i], b, b->logp_ref, err));
+        if (m->reference)
+            ESP_TRY(esp_feed_score(m->crew.trainer, m->references[i], b, b->logp_ref, err));
     }
     for (const part *p = parts; p < end; p++) {
         const esp_batch *b = m->crew.members[p->member].batch;
@@ -167,7 +172,8 @@ static esp_status find_margins(madpo *m, esp_batch *log, esp_error *err) {
     for (const part *p = parts; p < end; p++) {
         const double slope = weight * m->beta * esp_loss_logistic(m->beta * margins[p->pair]).slope;
         const esp_trace *trace = m->crew.members[p->member].batch->samples.items[p->sample].trace;
-        for (int32_t i = 0; i < trace->turns; i++) p->slopes[i] = p->side == ESP_CHOSEN ? slope : -slope;
+        for (int32_t i = 0; i < trace->turns; i++)
+            p->slopes[i] = p->side == ESP_CHOSEN ? slope : -slope;
     }
     return ESP_OK;
 }
@@ -224,7 +230,8 @@ static esp_status load(void *state, const json_object *saved, esp_error *err) {
 const esp_method esp_method_madpo = {
     .name = "madpo",
     .help = "For teams: learns from which of two joint answers was better, once or in rounds.",
-    .options = (const esp_option_group *const[]){&group, &esp_dpo_options, ESP_ROUNDS_OPTIONS, NULL},
+    .options =
+        (const esp_option_group *const[]){&group, &esp_dpo_options, ESP_ROUNDS_OPTIONS, NULL},
     .for_teams = true,
     .takes_pairs = true,
     .settle = settle,

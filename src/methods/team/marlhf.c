@@ -1,5 +1,5 @@
-/* MARLHF. In each round a new reward model is fitted to the pairs, and the team then learns from its
- * scores. Both stages are steps of the one run, so either can be saved and resumed. */
+/* MARLHF. In each round a new reward model is fitted to the pairs, and the team then learns from
+ * its scores. Both stages are steps of the one run, so either can be saved and resumed. */
 #include "methods/methods.h"
 #include "methods/team/reward_model.h"
 #include "methods/team/rewarded.h"
@@ -11,7 +11,8 @@ enum { BY_TASK, BY_REWARD_MODEL };
 
 static const esp_option options[] = {
     {ESP_FIELD(marlhf_config, rl_algorithm), .initial = "magrpo", .choices = ESP_TEAM_ALGORITHMS,
-     .help = "What learns from the reward model, for --epochs passes over a round's number of tasks."},
+     .help =
+         "What learns from the reward model, for --epochs passes over a round's number of tasks."},
     {ESP_FIELD(marlhf_config, preference_scoring_reward), .initial = "task",
      .choices = "task|reward_model",
      .help = "What orders a round's candidates: the task or the judge; or, once there is one, the "
@@ -35,7 +36,8 @@ static esp_status settle(esp_options *o, esp_speaker *learner, esp_error *err) {
     ESP_TRY(esp_rounds_settle(o, err));
     ESP_TRY(esp_rewarded_settle(o, c->rl_algorithm, err));
     if (!rounds->num_iterations)
-        return esp_options_refuse(o, "preference_scoring_reward", "--num-iterations 1 or more", err);
+        return esp_options_refuse(o, "preference_scoring_reward", "--num-iterations 1 or more",
+                                  err);
     ESP_TRY(esp_options_prefer(o, "epochs", "2", err));
     return esp_options_prefer(o, "reward.epochs", "2", err);
 }
@@ -60,13 +62,16 @@ static esp_status open_pairs(esp_trainer *t, void *state, esp_hash *hash, esp_er
 /* A task is on the same side in every round. */
 static esp_status divide(esp_arena *scratch, marlhf *m, esp_error *err) {
     const esp_rounds *r = &m->rounds;
-    const esp_rng rng = esp_rng_named(esp_rng_seed((uint64_t)m->reward.trainer->config->seed), "held out");
+    const esp_rng rng =
+        esp_rng_named(esp_rng_seed((uint64_t)m->reward.trainer->config->seed), "held out");
     m->fitted = m->tested = (esp_picks){0};
     for (size_t i = 0; i < r->picks.len; i++, esp_arena_clear(scratch)) {
         esp_pair pair;
-        ESP_TRY(esp_rounds_read(r, (esp_pair_list){r->shards, r->picks.items}, i, scratch, &pair, err));
+        ESP_TRY(
+            esp_rounds_read(r, (esp_pair_list){r->shards, r->picks.items}, i, scratch, &pair, err));
         esp_rng own = esp_rng_fork(rng, (uint64_t)pair.sides->task.index);
-        esp_picks *side = esp_rng_uniform(&own) < m->reward.config->held_out ? &m->tested : &m->fitted;
+        esp_picks *side =
+            esp_rng_uniform(&own) < m->reward.config->held_out ? &m->tested : &m->fitted;
         ESP_PUSH(r->arena, *side, r->picks.items[i]);
     }
     if (m->fitted.len) return ESP_OK;
@@ -92,11 +97,13 @@ static bool is_fitting(const marlhf *m) { return m->rounds.within < fitting_step
 static void set_paces(marlhf *m) {
     esp_trainer *t = m->reward.trainer;
     const esp_rounds *r = &m->rounds;
-    const int64_t played = r->within - fitting_steps(m) + 1, steps = ESP_MAX(playing_steps(m), played);
+    const int64_t played = r->within - fitting_steps(m) + 1,
+                  steps = ESP_MAX(playing_steps(m), played);
     for (size_t i = 0; i < t->groups.len; i++)
-        t->groups.items[i].pace =
-            (esp_pace){is_fitting(m), (int64_t)r->round * steps + played, (int64_t)r->count * steps};
-    esp_reward_pace(&m->reward, (esp_pace){!is_fitting(m) || !m->fitted.len, r->within + 1, fitting_steps(m)});
+        t->groups.items[i].pace = (esp_pace){is_fitting(m), (int64_t)r->round * steps + played,
+                                             (int64_t)r->count * steps};
+    esp_reward_pace(&m->reward,
+                    (esp_pace){!is_fitting(m) || !m->fitted.len, r->within + 1, fitting_steps(m)});
 }
 
 static esp_status begin_round(marlhf *m, esp_batch *log, esp_error *err) {
@@ -141,7 +148,8 @@ static esp_status validate(esp_trainer *t, void *state, double *loss, esp_error 
     marlhf *m = state;
     double accuracy;
     (void)t;
-    return esp_reward_test(&m->reward, &m->rounds, esp_rounds_held_out(&m->rounds), loss, &accuracy, err);
+    return esp_reward_test(&m->reward, &m->rounds, esp_rounds_held_out(&m->rounds), loss, &accuracy,
+                           err);
 }
 
 static int64_t steps_left(const void *state) {

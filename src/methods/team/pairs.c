@@ -22,7 +22,10 @@ static esp_status meet(esp_contest *c, size_t winner, size_t loser, esp_arena *a
                              [ESP_BY_COMPARATOR] = c->scores[ESP_MAX(winner, loser)],
                              [ESP_BY_WINNER] = c->scores[winner]};
     ESP_PUSH(arena, *out,
-             (esp_match){winner, loser, {firsts[c->selection], c->selection == ESP_ALL_PAIRS ? 0 : gap}, out->len});
+             (esp_match){winner,
+                         loser,
+                         {firsts[c->selection], c->selection == ESP_ALL_PAIRS ? 0 : gap},
+                         out->len});
     return ESP_OK;
 }
 

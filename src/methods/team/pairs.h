@@ -1,4 +1,5 @@
-/* A preference between two of a team's episodes on one task: choosing them, and their stored form. */
+/* A preference between two of a team's episodes on one task: choosing them, and their stored form.
+ */
 #pragma once
 
 #include "agent/transcript.h"
@@ -40,7 +41,8 @@ typedef struct {
 void esp_pair_write(const esp_episode *chosen, const esp_episode *rejected, const char *winner,
                     esp_buf *out);
 /* Reads that, or "prompts", "chosen" and "rejected" with a text for each role; for one role, also
- * "prompt" and two texts. `system` is for those, which have none, and `number` serves as their task.
+ * "prompt" and two texts. `system` is for those, which have none, and `number` serves as their
+ * task.
  */
 esp_status esp_pair_read(esp_arena *arena, json_object *record, const char *system, int64_t number,
                          esp_pair *out, esp_error *err);

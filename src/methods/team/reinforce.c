@@ -85,7 +85,8 @@ esp_status esp_reinforce_gather(esp_rewarded *r, const esp_agent *agent, const e
     ESP_TRY(esp_joint_grow(agent, roots, count, batch->arena, &trees, err));
     r->pg.tally = trees.tally;
     *esp_batch_metric(batch, "nodes") = (double)trees.nodes.len;
-    for (const esp_joint_node *n = trees.nodes.items; n < trees.nodes.items + trees.nodes.len; n++) {
+    for (const esp_joint_node *n = trees.nodes.items; n < trees.nodes.items + trees.nodes.len;
+         n++) {
         for (size_t a = 0; a < esp_joint_width(&trees.shape); a++) {
             const esp_episode *e = n->actions[a].episode;
             if (e) r->verdicts += e->verdict;
@@ -96,6 +97,7 @@ esp_status esp_reinforce_gather(esp_rewarded *r, const esp_agent *agent, const e
     for (size_t n = 0; n < trees.nodes.len; n++)
         for (size_t role = 0; role < r->crew.roles; role++)
             if (r->crew.of[role])
-                ESP_TRY(take_group(r, &trees.shape, &trees.nodes.items[n], role, batch->arena, err));
+                ESP_TRY(
+                    take_group(r, &trees.shape, &trees.nodes.items[n], role, batch->arena, err));
     return ESP_OK;
 }

@@ -14,9 +14,11 @@ static const esp_option options[] = {
              "first learner started from."},
     {FIELD(epochs), .initial = "1", .min = 1, .max = 1e6,
      .help = "Its passes over a round's pairs; 2 in rounds."},
-    {FIELD(batch_size), .initial = "2", .min = 1, .max = 1e6, .help = "The pairs in each of its steps."},
+    {FIELD(batch_size), .initial = "2", .min = 1, .max = 1e6,
+     .help = "The pairs in each of its steps."},
     {FIELD(max_context), .initial = "0", .max = 1 << 24,
-     .help = "The most tokens that it reads; 0 is its limit. Prompts are shortened, and never replies."},
+     .help = "The most tokens that it reads; 0 is its limit. Prompts are shortened, and never "
+             "replies."},
     {FIELD(held_out), .initial = "0.1", .max = 0.9,
      .help = "The share of the tasks whose pairs only test it."},
     {FIELD(freeze_backbone), .help = "Only its head learns."},
@@ -34,8 +36,12 @@ static esp_optimizer *optimizer_of(const esp_reward_model *m, size_t part) {
 
 esp_status esp_reward_open(esp_trainer *t, esp_reward_model *m, esp_error *err) {
     const esp_reward_config *c = esp_options_get(t->options, &esp_reward_options);
-    const esp_optimizer_config *optimizer = esp_options_get(t->options, &esp_reward_optimizer_options);
-    const esp_scorer_spec spec = {"reward", t->lm, true, c->model,
+    const esp_optimizer_config *optimizer =
+        esp_options_get(t->options, &esp_reward_optimizer_options);
+    const esp_scorer_spec spec = {"reward",
+                                  t->lm,
+                                  true,
+                                  c->model,
                                   esp_options_get(t->options, &esp_reward_tuning_options),
                                   c->max_context};
     *m = (esp_reward_model){c, t, {.positions = 1}, t->groups.len};
@@ -43,7 +49,8 @@ esp_status esp_reward_open(esp_trainer *t, esp_reward_model *m, esp_error *err) 
                "the reward model, whose options begin with --reward");
     const esp_lm *lm = m->critic.lm;
     ESP_TRY(esp_trainer_add_model(t, "reward", lm, optimizer, "--reward.lr", err));
-    ESP_TRY(esp_trainer_add_group(t, "reward_head", &lm->policy.head->params, optimizer, "--reward.lr", err));
+    ESP_TRY(esp_trainer_add_group(t, "reward_head", &lm->policy.head->params, optimizer,
+                                  "--reward.lr", err));
     for (size_t i = 0; i < ESP_COUNT(m->initial); i++) {
         const esp_mat values = optimizer_of(m, i)->params->values;
         const size_t bytes = sizeof(float) * (size_t)values.cols;
@@ -77,7 +84,8 @@ static esp_status read_turn(const esp_reward_model *m, const esp_episode *e, siz
     return esp_read_turn(m->critic.lm, reading, arena, out, err);
 }
 
-static esp_status score(const void *context, esp_play *p, size_t first, double *out, esp_error *err) {
+static esp_status score(const void *context, esp_play *p, size_t first, double *out,
+                        esp_error *err) {
     const esp_reward_model *m = context;
     *out = 0;
     for (size_t turn = first; turn < p->episode->turns.len; turn++) {
@@ -85,9 +93,12 @@ static esp_status score(const void *context, esp_play *p, size_t first, double *
         esp_ids ids;
         ESP_TRY(read_turn(m, p->episode, turn, p->scratch, &ids, err));
         if (!ids.len)
-            return esp_play_absorb(p, esp_fail(err, ESP_ERR_INPUT,
-                                               "the replies do not fit the reward model's context; "
-                                               "lower --max-new-tokens, or raise --reward.max-context"), err);
+            return esp_play_absorb(
+                p,
+                esp_fail(err, ESP_ERR_INPUT,
+                         "the replies do not fit the reward model's context; "
+                         "lower --max-new-tokens, or raise --reward.max-context"),
+                err);
         ESP_TRY(esp_critic_appraise(&m->critic, p->scratch, ids, &appraisal, err));
         *out += esp_critic_value(appraisal.outputs.items, appraisal.outputs.len);
     }
@@ -96,7 +107,8 @@ static esp_status score(const void *context, esp_play *p, size_t first, double *
 
 esp_oracle esp_reward_oracle(const esp_reward_model *m) { return (esp_oracle){score, m}; }
 
-/* A branch for each turn, whose one output is at its last token. It has none if a turn does not fit. */
+/* A branch for each turn, whose one output is at its last token. It has none if a turn does not
+ * fit. */
 static esp_status trace_of(const esp_reward_model *m, const esp_episode *e, esp_arena *arena,
                            esp_trace *out, esp_error *err) {
     for (size_t turn = 0; turn < e->turns.len; turn++) {
@@ -120,7 +132,8 @@ static esp_status add_pairs(const esp_reward_model *m, const esp_rounds *rounds,
         esp_trace *traces;
         ESP_ALLOC(batch->arena, traces, 2);
         ESP_TRY(esp_rounds_read(rounds, list, i, batch->arena, &pair, err));
-        for (size_t k = 0; k < 2; k++) ESP_TRY(trace_of(m, &pair.sides[k], batch->arena, &traces[k], err));
+        for (size_t k = 0; k < 2; k++)
+            ESP_TRY(trace_of(m, &pair.sides[k], batch->arena, &traces[k], err));
         if (!traces[0].branches.len || !traces[1].branches.len) continue;
         ESP_TRY(esp_batch_add(batch, &traces[0], ESP_WHOLE, err));
         ESP_TRY(esp_batch_add(batch, &traces[1], ESP_WITH_PREVIOUS, err));
@@ -130,12 +143,14 @@ static esp_status add_pairs(const esp_reward_model *m, const esp_rounds *rounds,
 
 double esp_reward_loss(const void *state, esp_batch *b, size_t begin, size_t end) {
     const double weight = 2 / (double)b->samples.len;
-    double total = 0, *accuracy = esp_batch_metric(((const esp_reward_model *)state)->log, "accuracy");
+    double total = 0,
+           *accuracy = esp_batch_metric(((const esp_reward_model *)state)->log, "accuracy");
     for (; begin < end; begin = esp_batch_unit_end(b, begin)) {
         const esp_sample *chosen = &b->samples.items[b->items.items[begin].sample];
         const size_t border = chosen[1].first, last = border + chosen[1].count;
         double margin = 0;
-        for (size_t t = chosen->first; t < last; t++) margin += t < border ? b->value[t] : -b->value[t];
+        for (size_t t = chosen->first; t < last; t++)
+            margin += t < border ? b->value[t] : -b->value[t];
         const esp_loss loss = esp_loss_logistic(margin);
         for (size_t t = chosen->first; t < last; t++)
             b->dvalue[t] = (float)(weight * (t < border ? loss.slope : -loss.slope));
@@ -156,10 +171,14 @@ esp_status esp_reward_teach(esp_reward_model *m, const esp_rounds *rounds, esp_p
     const size_t left_out = pairs.count - batch->samples.len / 2;
     *esp_batch_metric(log, "pairs_too_long") = (double)left_out;
     if (left_out)
-        esp_warn(t->monitor, "the reward model leaves out %zu pairs whose replies do not fit; raise --reward.max-context", left_out);
+        esp_warn(t->monitor,
+                 "the reward model leaves out %zu pairs whose replies do not fit; raise "
+                 "--reward.max-context",
+                 left_out);
     if (!batch->tokens) esp_reward_pace(m, (esp_pace){true});
-    ESP_PUSH(t->arena, t->lessons,
-             (esp_lesson){"reward_loss", m->group, m->critic.lm->policy, batch, esp_reward_loss, m});
+    ESP_PUSH(
+        t->arena, t->lessons,
+        (esp_lesson){"reward_loss", m->group, m->critic.lm->policy, batch, esp_reward_loss, m});
     return ESP_OK;
 }
 
@@ -171,7 +190,8 @@ static esp_status test(esp_arena *scratch, esp_reward_model m, const esp_rounds 
     for (size_t first = 0; first < list.count; first += AT_ONCE, esp_arena_clear(scratch)) {
         esp_batch batch = {scratch};
         m.log = &batch;
-        ESP_TRY(add_pairs(&m, rounds, list, first, ESP_MIN(first + AT_ONCE, list.count), &batch, err));
+        ESP_TRY(
+            add_pairs(&m, rounds, list, first, ESP_MIN(first + AT_ONCE, list.count), &batch, err));
         ESP_TRY(esp_feed_score(m.trainer, m.critic.lm->policy, &batch, batch.value, err));
         const double count = (double)batch.samples.len / 2;
         *loss += count * esp_reward_loss(&m, &batch, 0, batch.items.len);

@@ -33,7 +33,8 @@ static esp_status refuse_all(const esp_options *o, const char *start, const char
 }
 
 /* The file's first pair says how many roles to cast. One text for each side is one player's. */
-static esp_status count_roles(esp_arena *scratch, const char *path, esp_options *o, esp_error *err) {
+static esp_status count_roles(esp_arena *scratch, const char *path, esp_options *o,
+                              esp_error *err) {
     esp_team_config *team = esp_options_get(o, &esp_team_options);
     esp_records *records;
     json_object *record;
@@ -43,13 +44,15 @@ static esp_status count_roles(esp_arena *scratch, const char *path, esp_options 
         return esp_fail(err, ESP_ERR_INPUT, "pairs from the standard input need --num-agents");
     ESP_TRY(esp_records_open(scratch, path, NULL, &records, err));
     ESP_TRY(esp_records_get(records, 0, scratch, &record, err));
-    ESP_TRY(esp_records_blame(records, 0, esp_pair_read(scratch, record, NULL, 0, &pair, err), err));
+    ESP_TRY(
+        esp_records_blame(records, 0, esp_pair_read(scratch, record, NULL, 0, &pair, err), err));
     if (pair.sides->roles.len > 1) team->num_agents = (int64_t)pair.sides->roles.len;
     return ESP_OK;
 }
 
 esp_status esp_rounds_settle(esp_options *o, esp_error *err) {
-    static const char *const playing[] = {"num_iterations", "preference_", "pair_selection", "judge."};
+    static const char *const playing[] = {"num_iterations", "preference_", "pair_selection",
+                                          "judge."};
     const esp_rounds_config *c = esp_options_get(o, &esp_rounds_options);
     const esp_train_config *train = esp_options_get(o, &esp_train_options);
     for (size_t i = 0; train->data && i < ESP_COUNT(playing); i++)
@@ -92,8 +95,9 @@ esp_status esp_rounds_read(const esp_rounds *r, esp_pair_list list, size_t index
     esp_status status = esp_pair_read(arena, record, r->crew->trainer->agent.config->system,
                                       (int64_t)pick.index, out, err);
     if (!status && esp_episode_roles(out->sides) != r->crew->roles)
-        status = esp_fail(err, ESP_ERR_INPUT, "the pair has %zu roles, but the team has %zu; remove it",
-                          esp_episode_roles(out->sides), r->crew->roles);
+        status =
+            esp_fail(err, ESP_ERR_INPUT, "the pair has %zu roles, but the team has %zu; remove it",
+                     esp_episode_roles(out->sides), r->crew->roles);
     return esp_records_blame(records, pick.index, status, err);
 }
 
@@ -160,9 +164,9 @@ static esp_rng stream_of(const esp_rounds *r, const char *name) {
 
 static esp_status draw(esp_rounds *r, esp_error *err) {
     esp_arena_clear(r->arena);
-    return esp_pair_replay_draw(esp_options_get(r->crew->trainer->options, &esp_pair_replay_options),
-                                r->sizes, r->round + 1, stream_of(r, "replay"), r->arena, &r->picks,
-                                err);
+    return esp_pair_replay_draw(
+        esp_options_get(r->crew->trainer->options, &esp_pair_replay_options), r->sizes,
+        r->round + 1, stream_of(r, "replay"), r->arena, &r->picks, err);
 }
 
 esp_status esp_rounds_begin(esp_rounds *r, esp_batch *log, esp_error *err) {

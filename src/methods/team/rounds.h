@@ -8,7 +8,8 @@
 #include "methods/team/shards.h"
 
 typedef struct {
-    int64_t num_iterations, preference_tasks, preference_num_candidates, preference_pairs_per_sample;
+    int64_t num_iterations, preference_tasks, preference_num_candidates,
+        preference_pairs_per_sample;
     int pair_selection;
     int64_t environment_steps_per_pair;
 } esp_rounds_config;
@@ -28,7 +29,7 @@ typedef struct {
     size_t *sizes;
 
     size_t round;
-    int64_t within; /* the round's steps that are done */
+    int64_t within;   /* the round's steps that are done */
     esp_arena *arena; /* of the round's picks */
     esp_picks picks;
 } esp_rounds;

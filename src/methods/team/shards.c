@@ -20,7 +20,8 @@ esp_status esp_pair_replay_check(const esp_options *o, esp_error *err) {
     const esp_pair_replay_config *c = esp_options_get(o, &esp_pair_replay_options);
     const int mode = c->preference_replay_mode;
     if (mode != ESP_REPLAY_NEAREST)
-        ESP_TRY(esp_options_refuse(o, "preference_replay_k", "--preference-replay-mode nearest_k", err));
+        ESP_TRY(esp_options_refuse(o, "preference_replay_k", "--preference-replay-mode nearest_k",
+                                   err));
     if (mode != ESP_REPLAY_DECAY)
         ESP_TRY(esp_options_refuse(o, "preference_replay_lambda",
                                    "--preference-replay-mode lambda_decay", err));

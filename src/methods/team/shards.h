@@ -22,8 +22,8 @@ typedef struct {
 typedef ESP_VEC(esp_pick) esp_picks;
 
 /* The chance of each of `count` shards, the oldest first. Empty ones have none, and no age. */
-void esp_pair_replay_weights(const esp_pair_replay_config *config, const size_t *sizes, size_t count,
-                             double *out);
+void esp_pair_replay_weights(const esp_pair_replay_config *config, const size_t *sizes,
+                             size_t count, double *out);
 /* The pairs to learn from in the round of the last shard. */
 esp_status esp_pair_replay_draw(const esp_pair_replay_config *config, const size_t *sizes,
                                 size_t count, esp_rng rng, esp_arena *arena, esp_picks *out,

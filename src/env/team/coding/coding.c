@@ -1,5 +1,5 @@
-/* coding:FILE. One role writes a helper called aux, and the other the main function. Neither is told
- * the helper's parameters: agreeing on them is what they must learn. */
+/* coding:FILE. One role writes a helper called aux, and the other the main function. Neither is
+ * told the helper's parameters: agreeing on them is what they must learn. */
 #include "env/dialogue/reply.h"
 #include "env/shelf.h"
 #include "env/team/coding/problem.h"
@@ -21,7 +21,8 @@ typedef struct {
 
 #define FIELD(f) ESP_FIELD(coding_config, f)
 static const esp_option options[] = {
-    {FIELD(feedback), .initial = "level_feedback", .choices = ESP_FEEDBACK_CHOICES, .inherited = true,
+    {FIELD(feedback), .initial = "level_feedback", .choices = ESP_FEEDBACK_CHOICES,
+     .inherited = true,
      .help = "What a later turn is told: what went wrong; a bit for each level; one bit; nothing; "
              "or the edits that --patient.model suggests."},
     {FIELD(sandbox_slice), .initial = "1", .min = -1e6, .max = 1e6, .inherited = true,
@@ -75,8 +76,10 @@ static void put_request(const esp_problem *p, size_t role, esp_buf *out) {
         esp_buf_text(out, "Write only a helper function named aux, which a partner will call to "
                           "solve the problem.");
     else
-        esp_buf_printf(out, "Write only the function that begins: %.*s\nA partner writes a helper "
-                       "named aux. Call it, and do not define it.", ESP_STR_ARG(p->signature));
+        esp_buf_printf(out,
+                       "Write only the function that begins: %.*s\nA partner writes a helper "
+                       "named aux. Call it, and do not define it.",
+                       ESP_STR_ARG(p->signature));
     esp_buf_text(out, " Put any import inside your function. Give no prose, code fences or tests.");
 }
 
@@ -100,23 +103,26 @@ static esp_status begin(esp_env *env, esp_task task, esp_arena *arena, void **ha
     return ESP_OK;
 }
 
-static esp_status put_edits(const episode *e, const esp_problem *p, const esp_str *code, size_t role,
-                            esp_buf *out, esp_error *err) {
+static esp_status put_edits(const episode *e, const esp_problem *p, const esp_str *code,
+                            size_t role, esp_buf *out, esp_error *err) {
     const esp_rng rng = esp_rng_fork(esp_rng_seed((uint64_t)e->task.seed), role);
     esp_buf b = {out->arena};
     esp_utterance user = {{"user"}};
     esp_answer answer;
     put_problem(p, &b);
-    esp_buf_printf(&b, "Helper:\n%.*s\n\nMain function:\n%.*s\n\nSuggest, briefly, the edits to %s "
+    esp_buf_printf(&b,
+                   "Helper:\n%.*s\n\nMain function:\n%.*s\n\nSuggest, briefly, the edits to %s "
                    "that would make the two solve the problem together.",
                    ESP_STR_ARG(code[AUX]), ESP_STR_ARG(code[MAIN]),
                    role == AUX ? "the helper" : "the main function");
     ESP_TRY(esp_buf_finish(&b, &user.message.content, err));
-    ESP_TRY_AT(esp_role_answer(e->env->expert, out->arena, (esp_question){&(esp_dialogue){&user, 1}, rng}, &answer, err),
+    ESP_TRY_AT(esp_role_answer(e->env->expert, out->arena,
+                               (esp_question){&(esp_dialogue){&user, 1}, rng}, &answer, err),
                err, "the model that suggests edits");
     if (answer.no_room)
         return esp_fail(err, ESP_ERR_IO, "the code does not fit the context of --patient.model");
-    esp_buf_printf(out, "Suggested edits:\n%.*s\n", ESP_STR_ARG(esp_after_thinking(answer.reply.text)));
+    esp_buf_printf(out, "Suggested edits:\n%.*s\n",
+                   ESP_STR_ARG(esp_after_thinking(answer.reply.text)));
     return ESP_OK;
 }
 
@@ -150,8 +156,9 @@ static esp_status joint_step(void *handle, const esp_str *replies, esp_arena *ar
     const esp_str own = esp_source_function(replies[MAIN], p.name);
     esp_verdict verdict = {esp_source_returns(aux), esp_source_returns(own)};
     if (verdict.has_main)
-        ESP_TRY(esp_sandbox_try(&e->env->sandbox, (esp_program){p.preamble, aux, own, p.name, p.record},
-                                arena, &verdict.trial, err));
+        ESP_TRY(esp_sandbox_try(&e->env->sandbox,
+                                (esp_program){p.preamble, aux, own, p.name, p.record}, arena,
+                                &verdict.trial, err));
     const double reward = esp_verdict_reward(&verdict);
     *out = (esp_step){.reward = reward,
                       .progress = reward / ESP_BEST_CODE,
@@ -168,7 +175,8 @@ static esp_status joint_expert(void *handle, esp_arena *arena, esp_str *replies,
     esp_buf aux = {arena}, own = {arena};
     ESP_TRY(problem_of(handle, arena, &p, err));
     if (!p.solution.len)
-        return esp_fail(err, ESP_ERR_UNSUPPORTED, "the problem has no \"canonical_solution\"; use --model");
+        return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                        "the problem has no \"canonical_solution\"; use --model");
     esp_buf_text(&aux, "def aux");
     esp_buf_add(&aux, esp_str_from(p.solution, esp_str_find(p.solution, ESP_STR("("), 0)));
     esp_buf_printf(&own, "%.*s\n    return aux(", ESP_STR_ARG(p.signature));
@@ -194,27 +202,38 @@ static void cast(esp_env *env, const esp_role *expert) { ((coding *)env)->expert
 
 static esp_status count(esp_env *env, esp_split split, int64_t *out, esp_error *err) {
     if (!env->has_patient || ((coding *)env)->expert) return esp_shelf_count(env, split, out, err);
-    return esp_fail(err, ESP_ERR_INPUT,
-                    "--coding.feedback expert_edits needs a model to suggest them; give --patient.model");
+    return esp_fail(
+        err, ESP_ERR_INPUT,
+        "--coding.feedback expert_edits needs a model to suggest them; give --patient.model");
 }
 
 static esp_status open_coding(esp_arena *arena, const esp_env_args *args, esp_env **out,
                               esp_error *err) {
     static const char *const tags[] = {"auxiliary", "main"};
-    static const esp_env_ops ops = {sizeof ops, count, begin, .snapshot = snapshot,
-                                    .hash = esp_shelf_hash, .cast = cast, .joint_step = joint_step,
-                                    .joint_expert = joint_expert, .find_parts = find_parts};
+    static const esp_env_ops ops = {sizeof ops,
+                                    count,
+                                    begin,
+                                    .snapshot = snapshot,
+                                    .hash = esp_shelf_hash,
+                                    .cast = cast,
+                                    .joint_step = joint_step,
+                                    .joint_expert = joint_expert,
+                                    .find_parts = find_parts};
     const coding_config *c = args->config;
     coding *env;
     ESP_ALLOC(arena, env, 1);
     env->config = c;
     env->shelf.base = (esp_env){
         &ops, .max_turns = args->max_turns ? args->max_turns : USUAL_TURNS,
-        .rules = {true, .tags = tags, .advice = "Put real code in place of the dots, and keep the main function's signature."},
+        .rules =
+            {true, .tags = tags,
+             .advice =
+                 "Put real code in place of the dots, and keep the main function's signature."},
         .has_patient = c->feedback == ESP_FEEDBACK_EXPERT, .roles = ROLES};
     *out = &env->shelf.base;
     ESP_TRY(esp_shelf_open(&env->shelf, arena, args, "problems", check, err));
-    return esp_sandbox_open(arena, (esp_sandbox_config){c->interpreter, c->workers, c->timeout, c->memory},
+    return esp_sandbox_open(arena,
+                            (esp_sandbox_config){c->interpreter, c->workers, c->timeout, c->memory},
                             args->monitor, &env->sandbox, err);
 }
 

@@ -7,8 +7,9 @@ static esp_status find_function(esp_problem *p, esp_str code, const char *key, e
     *out = esp_source_function(code, p->name);
     p->signature = esp_source_signature(*out);
     if (out->ptr) return ESP_OK;
-    return esp_fail(err, ESP_ERR_INPUT, "\"%s\" defines no function %.*s; correct it or \"entry_point\"",
-                    key, ESP_STR_BRIEF(p->name));
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "\"%s\" defines no function %.*s; correct it or \"entry_point\"", key,
+                    ESP_STR_BRIEF(p->name));
 }
 
 static esp_status read_stub(esp_problem *p, esp_str prompt, esp_arena *arena, esp_error *err) {
@@ -36,7 +37,8 @@ static esp_status read_prose(esp_problem *p, esp_str prompt, esp_arena *arena, e
             esp_buf_printf(&b, "%.*s\n", ESP_STR_ARG(esp_str_trim(line)));
     }
     const size_t imports = b.len;
-    esp_buf_printf(&b, "%.*s\n    \"\"\"%.*s\"\"\"", ESP_STR_ARG(p->signature), ESP_STR_ARG(prompt));
+    esp_buf_printf(&b, "%.*s\n    \"\"\"%.*s\"\"\"", ESP_STR_ARG(p->signature),
+                   ESP_STR_ARG(prompt));
     ESP_TRY(esp_buf_finish(&b, &p->text, err));
     p->preamble = esp_str_slice(p->text, 0, imports);
     return ESP_OK;
@@ -49,7 +51,8 @@ esp_status esp_problem_read(const json_object *record, esp_arena *arena, esp_pro
     ESP_TRY(esp_json_text(record, "prompt", &prompt, err));
     ESP_TRY(esp_json_text(record, "entry_point", &out->name, err));
     ESP_TRY(esp_json_text(record, "test", &test, err));
-    if (!prompt.len || !out->name.len || !(test.len || esp_json_len(esp_json_get(record, "test_list"))))
+    if (!prompt.len || !out->name.len ||
+        !(test.len || esp_json_len(esp_json_get(record, "test_list"))))
         return esp_fail(err, ESP_ERR_INPUT,
                         "a problem needs \"prompt\", \"entry_point\", and either \"test\" or "
                         "\"test_list\" with \"code\"");

@@ -8,13 +8,15 @@
 
 enum { WORK_BYTES = 16 << 20, MOST_TESTS = 64 /* that may each take nearly all their time */ };
 
-/* The runner is process 1, which the program cannot signal, and whose end takes all others along. */
+/* The runner is process 1, which the program cannot signal, and whose end takes all others along.
+ */
 #define COMMAND                                                                                    \
     "exec bwrap --unshare-all --cap-drop ALL --die-with-parent --new-session --as-pid-1 "          \
     "--clearenv --setenv PYTHONHASHSEED 0 --setenv OPENBLAS_NUM_THREADS 1 --ro-bind /usr /usr "    \
     "--ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64 --ro-bind %s %s "                         \
     "--dev-bind /dev/null /dev/null --size %d --tmpfs /tmp --remount-ro / --chdir /tmp %s -B -s "  \
-    "-c 'import json; request = json.loads(input()); exec(request.pop(\"runner\")); main(request)'"
+    "-c 'import json; request = json.loads(input()); exec(request.pop(\"runner\")); "              \
+    "main(request)'"
 
 static void put_request(const esp_sandbox *s, esp_program p, esp_buf *b) {
     static const char *const keys[] = {"test", "test_list", "test_imports"};
@@ -28,7 +30,8 @@ static void put_request(const esp_sandbox *s, esp_program p, esp_buf *b) {
     for (size_t i = 0; i < ESP_COUNT(keys); i++) {
         json_object *value = esp_json_get(p.problem, keys[i]);
         if (value)
-            esp_put_raw(b, keys[i], esp_cstr(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN)));
+            esp_put_raw(b, keys[i],
+                        esp_cstr(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN)));
     }
     esp_put_real(b, "seconds", s->config.timeout);
     esp_put_int(b, "memory", (int64_t)s->config.memory);
@@ -51,8 +54,8 @@ static esp_status read_trial(json_object *reply, esp_arena *arena, esp_trial *ou
     return esp_json_bool(reply, "discards", &out->discards, err);
 }
 
-static esp_status run(esp_arena *scratch, const esp_sandbox *s, esp_program program, esp_arena *arena,
-                      esp_trial *out, esp_error *err) {
+static esp_status run(esp_arena *scratch, const esp_sandbox *s, esp_program program,
+                      esp_arena *arena, esp_trial *out, esp_error *err) {
     const esp_process_limits limits = {30 + MOST_TESTS * s->config.timeout, ESP_MAX_RECORD,
                                        "--coding.timeout", s->monitor};
     esp_buf b = {scratch};
@@ -82,10 +85,13 @@ esp_status esp_sandbox_try(esp_sandbox *s, esp_program program, esp_arena *arena
 static esp_status check(esp_arena *scratch, esp_sandbox *s, esp_error *err) {
     json_object *problem;
     esp_trial trial;
-    ESP_TRY(esp_json_parse(scratch, ESP_STR("{\"test_list\": [\"assert f() == 1\"]}"), &problem, err));
-    const esp_program program = {.main = ESP_STR("def f(): return 1"), .name = ESP_STR("f"), .problem = problem};
-    ESP_TRY_AT(esp_sandbox_try(s, program, scratch, &trial, err), err,
-               "a model's code runs only under bubblewrap 0.7 or newer, with user namespaces allowed");
+    ESP_TRY(
+        esp_json_parse(scratch, ESP_STR("{\"test_list\": [\"assert f() == 1\"]}"), &problem, err));
+    const esp_program program = {
+        .main = ESP_STR("def f(): return 1"), .name = ESP_STR("f"), .problem = problem};
+    ESP_TRY_AT(
+        esp_sandbox_try(s, program, scratch, &trial, err), err,
+        "a model's code runs only under bubblewrap 0.7 or newer, with user namespaces allowed");
     if (trial.tests.len && !trial.tests.items->error.ptr) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT,
                     "even a program that does nothing fails in the sandbox; raise --coding.memory "
@@ -98,10 +104,13 @@ esp_status esp_sandbox_open(esp_arena *arena, esp_sandbox_config config, const e
     ESP_TRY_AT(esp_path_absolute(arena, config.interpreter, &python, err), err,
                "--coding.interpreter must be the path of a Python");
     const size_t bin = esp_str_find_last(esp_cstr(python), ESP_STR("/bin/"));
-    const char *home = bin && bin != ESP_NOT_FOUND ? esp_strdup(arena, (esp_str){python, bin}) : python;
-    ESP_NEED(home && (home = esp_shell_quote(arena, home)) && (python = esp_shell_quote(arena, python)));
+    const char *home =
+        bin && bin != ESP_NOT_FOUND ? esp_strdup(arena, (esp_str){python, bin}) : python;
+    ESP_NEED(home && (home = esp_shell_quote(arena, home)) &&
+             (python = esp_shell_quote(arena, python)));
     *s = (esp_sandbox){config, esp_format(arena, COMMAND, home, home, WORK_BYTES, python), monitor};
     ESP_NEED(s->command);
-    sem_init(&s->places, 0, (unsigned)(config.workers ? config.workers : sysconf(_SC_NPROCESSORS_ONLN)));
+    sem_init(&s->places, 0,
+             (unsigned)(config.workers ? config.workers : sysconf(_SC_NPROCESSORS_ONLN)));
     return ESP_WITH_ARENA(check, s, err);
 }

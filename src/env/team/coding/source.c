@@ -45,7 +45,8 @@ static void follow_quotes(esp_str line, char *quote) {
 
 esp_str esp_source_function(esp_str text, esp_str name) {
     size_t begin = 0;
-    while (begin < text.len && !defines(line_at(text, begin), name)) begin += line_at(text, begin).len;
+    while (begin < text.len && !defines(line_at(text, begin), name))
+        begin += line_at(text, begin).len;
     if (begin == text.len) return (esp_str){0};
     const size_t depth = span(line_at(text, begin), " \t");
     size_t end = begin;
@@ -149,11 +150,14 @@ static void by_labels(esp_str reply, esp_str parts[2]) {
 }
 
 static esp_status by_json(esp_str reply, esp_arena *arena, esp_str parts[2], esp_error *err) {
-    const size_t begin = esp_str_find(reply, ESP_STR("{"), 0), end = esp_str_find_last(reply, ESP_STR("}"));
+    const size_t begin = esp_str_find(reply, ESP_STR("{"), 0),
+                 end = esp_str_find_last(reply, ESP_STR("}"));
     json_object *object;
     if (end == ESP_NOT_FOUND || begin > end) return ESP_OK;
-    const esp_status status = esp_json_parse(arena, esp_str_slice(reply, begin, end + 1), &object, err);
-    for (size_t i = 0; !status && i < 2; i++) parts[i] = esp_json_str(esp_json_get(object, labels[i]));
+    const esp_status status =
+        esp_json_parse(arena, esp_str_slice(reply, begin, end + 1), &object, err);
+    for (size_t i = 0; !status && i < 2; i++)
+        parts[i] = esp_json_str(esp_json_get(object, labels[i]));
     return status == ESP_ERR_MEMORY ? status : ESP_OK;
 }
 
@@ -169,7 +173,8 @@ esp_status esp_source_split(esp_str reply, esp_str main_name, esp_arena *arena, 
     ways[4][1] = esp_source_function(reply, main_name);
     parts[0] = parts[1] = (esp_str){0};
     for (size_t w = 0; w < ESP_COUNT(ways); w++) {
-        const esp_str found[2] = {unfenced(esp_str_trim(ways[w][0])), unfenced(esp_str_trim(ways[w][1]))};
+        const esp_str found[2] = {unfenced(esp_str_trim(ways[w][0])),
+                                  unfenced(esp_str_trim(ways[w][1]))};
         const bool both = found[0].len && found[1].len;
         for (size_t i = 0; i < 2; i++)
             if (both || (!parts[i].len && found[i].len)) parts[i] = found[i];

@@ -20,7 +20,9 @@ double esp_verdict_reward(const esp_verdict *v) {
     return reward + 0.5 + !v->trial.is_wrapper - 0.5 * v->trial.discards;
 }
 
-bool esp_verdict_passes(const esp_verdict *v) { return parses(v) && passed(v) == v->trial.tests.len; }
+bool esp_verdict_passes(const esp_verdict *v) {
+    return parses(v) && passed(v) == v->trial.tests.len;
+}
 
 esp_verdict esp_verdict_slice(esp_verdict v, int64_t slice) {
     const size_t all = v.trial.tests.len, kept = ESP_MIN(all, (size_t)(slice < 0 ? -slice : slice));
@@ -36,13 +38,15 @@ static void describe_levels(const esp_verdict *v, esp_buf *out) {
     const esp_trial *t = &v->trial;
     if (!v->has_aux) esp_buf_text(out, "There is no function aux that returns a value.\n");
     if (!v->has_main) esp_buf_text(out, "There is no main function that returns a value.\n");
-    if (t->syntax_error.ptr) esp_buf_printf(out, "Syntax error: %.*s\n", ESP_STR_ARG(t->syntax_error));
+    if (t->syntax_error.ptr)
+        esp_buf_printf(out, "Syntax error: %.*s\n", ESP_STR_ARG(t->syntax_error));
     if (!parses(v)) return;
     esp_buf_printf(out, "%zu of %zu tests passed.\n", passed(v), t->tests.len);
     for (size_t i = 0, shown = 0; i < t->tests.len && shown < MOST_FAILURES; i++) {
         const esp_test_result *test = &t->tests.items[i];
         if (!test->error.ptr) continue;
-        esp_buf_printf(out, "Failed: %.*s\n  %.*s\n", ESP_STR_ARG(test->text), ESP_STR_ARG(test->error));
+        esp_buf_printf(out, "Failed: %.*s\n  %.*s\n", ESP_STR_ARG(test->text),
+                       ESP_STR_ARG(test->error));
         shown++;
     }
     if (!v->has_aux) return;
