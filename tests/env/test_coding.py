@@ -91,7 +91,7 @@ def test_the_expert_solves_mbpp_where_the_reference_is_one_function(tmp_path):
 HARM = {
     "a loop": ("while True: pass", "took over 0.5 s"),
     "a loop that swallows everything": (
-        "while True:\n        try:\n            while True: pass\n        except BaseException: pass",
+        "while 1:\n        try:\n            while 1: pass\n        except BaseException: pass",
         "took over 0.5 s",
     ),
     "sleep": ("__import__('time').sleep(1000)", "took over 0.5 s"),

@@ -1,5 +1,7 @@
 #include "agent/team/joint_tree.h"
 
+#include <assert.h>
+
 enum { MOST_ACTIONS = 4096 /* in one turn of one tree */, TOO_WIDE = 1 << 20 };
 
 size_t esp_joint_width(const esp_joint_shape *s) {
@@ -80,6 +82,7 @@ static bool is_due(const grower *g, order o) {
 static esp_status play_actions(grower *g, size_t first, esp_origin **origins, esp_error *err) {
     esp_joint_trees *t = g->trees;
     const size_t width = esp_joint_width(&t->shape), most = (t->nodes.len - first) * width;
+    assert(g->sources.items);
     ESP_ALLOC(g->arena, g->orders, most);
     ESP_ALLOC(g->arena, g->episodes, most);
     g->count = 0;
