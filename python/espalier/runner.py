@@ -10,6 +10,7 @@ import ctypes
 import json
 import os
 import random
+import re
 import resource
 import select
 import signal
@@ -76,7 +77,8 @@ def attempt(statements: list[ast.stmt], names: dict[str, Any]) -> Outcome:
         exec(compile(ast.Module(statements, []), "program", "exec"), names)
         sys.stdout.flush()
     except BaseException as error:
-        return f"{type(error).__name__}: {error}".rstrip(": ")[:SHOWN]
+        text = f"{type(error).__name__}: {error}".rstrip(": ")
+        return re.sub(r" at 0x[0-9a-f]+", "", text[: 2 * SHOWN])[:SHOWN]  # differs between runs
     return None
 
 
@@ -152,7 +154,9 @@ def run_tests(
                 loaded = True
                 for (_, is_test), outcome in zip(rest, running):
                     if is_test:
-                        outcomes.append(outcome)
+                        outcomes.append(last or outcome)
+                    else:
+                        last = last or outcome  # a failed set-up fails the tests after it
         except Strike as strike:
             last = str(strike)
             outcomes.append(last)
@@ -165,6 +169,16 @@ def mentions(node: ast.AST, name: str) -> bool:
     return any(isinstance(n, ast.Name) and n.id == name for n in ast.walk(node))
 
 
+def checks_something(statement: ast.stmt, helpers: list[str]) -> bool:
+    """An assignment or a definition only sets up, and `assert True` tests nothing."""
+    if isinstance(statement, (ast.Assign, ast.FunctionDef)):
+        return False
+    return any(mentions(statement, name) for name in ("candidate", *helpers)) or any(
+        isinstance(node, ast.Assert) and not isinstance(node.test, ast.Constant)
+        for node in ast.walk(statement)
+    )
+
+
 def steps_of(request: dict[str, Any]) -> list[Step]:
     """Tests are whole statements, so a loop or an assert over several lines is one."""
     if "test" not in request:
@@ -174,7 +188,9 @@ def steps_of(request: dict[str, Any]) -> list[Step]:
     module = ast.parse(f"{request['test']}\ncandidate = {request['name']}").body
     checks = [s for s in module if isinstance(s, ast.FunctionDef) and s.name == "check"]
     steps = [(s, False) for s in module if s not in checks]
-    return steps + [(s, mentions(s, "candidate")) for check in checks for s in check.body]
+    body = [s for check in checks for s in check.body]
+    helpers = [s.name for s in module + body if isinstance(s, ast.FunctionDef) and s not in checks]
+    return steps + [(s, checks_something(s, helpers)) for s in body]
 
 
 def is_aux_call(node: Optional[ast.AST]) -> bool:

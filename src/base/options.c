@@ -185,9 +185,22 @@ esp_status esp_options_require(const esp_options *options, esp_str key, esp_sett
                     nearest ? "?" : "");
 }
 
+/* Two aliases of one option look like two options, so neither may silently win. */
+static esp_status note_alias(esp_arena *arena, esp_setting *s, esp_str alias, const char *text,
+                             esp_error *err) {
+    if (s->alias && !esp_same_key(esp_cstr(s->alias), alias) && strcmp(s->alias_text, text) != 0)
+        return esp_fail(err, ESP_ERR_INPUT, "%s and %.*s both mean %s here; give only one",
+                        s->alias, ESP_STR_ARG(alias), s->key);
+    ESP_NEED(s->alias = esp_strdup(arena, alias));
+    ESP_NEED(s->alias_text = esp_strdup(arena, esp_cstr(text)));
+    return ESP_OK;
+}
+
 esp_status esp_options_set(esp_options *options, esp_str key, const char *text, esp_error *err) {
     esp_setting *setting;
     ESP_TRY(esp_options_require(options, key, &setting, err));
+    if (text && !esp_same_key(key, esp_cstr(setting->key)))
+        ESP_TRY(note_alias(options->arena, setting, key, text, err));
     ESP_TRY(assign(options->arena, setting, text, err));
     setting->given = true;
     return ESP_OK;
@@ -276,6 +289,16 @@ esp_status esp_options_refuse(const esp_options *options, const char *key, const
     ESP_NEED(!flag.failed);
     return esp_fail(err, ESP_ERR_INPUT, "%.*s is only for %s; leave it out, or choose that",
                     ESP_STR_ARG(flag), use);
+}
+
+esp_status esp_options_refuse_all(const esp_options *options, const char *start, const char *use,
+                                  esp_error *err) {
+    for (size_t i = 0; i < options->settings.len; i++) {
+        const char *key = options->settings.items[i].key;
+        if (esp_str_starts(esp_cstr(key), esp_cstr(start)))
+            ESP_TRY(esp_options_refuse(options, key, use, err));
+    }
+    return ESP_OK;
 }
 
 bool esp_options_any_given(const esp_options *options, const char *start) {

@@ -62,8 +62,9 @@ typedef struct {
     const esp_option *option;
     const char *key; /* "lora_rank", "babyai.text" */
     void *field;
-    bool given;   /* by the user, and not by a default */
-    bool adopted; /* but only through the run that is being resumed */
+    bool given;                     /* by the user, and not by a default */
+    bool adopted;                   /* but only through the run that is being resumed */
+    const char *alias, *alias_text; /* the last of its other names that it was given under */
 } esp_setting;
 
 /* The options of one command. Start with `esp_options o = {arena}`. */
@@ -90,6 +91,9 @@ bool esp_options_given_now(const esp_options *options, const char *key);
 /* Fails if so, and says that it is only for `use`. */
 esp_status esp_options_refuse(const esp_options *options, const char *key, const char *use,
                               esp_error *err);
+/* The same for each option whose key starts so. */
+esp_status esp_options_refuse_all(const esp_options *options, const char *start, const char *use,
+                                  esp_error *err);
 /* Whether the user gave, this time, any option whose key starts so. */
 bool esp_options_any_given(const esp_options *options, const char *start);
 /* Sets a user's value. Each call adds one item to a list; the first replaces its default. */

@@ -10,6 +10,7 @@ const char *const cli_aliases[] = {
     "comparator_api_extra_body",   "comparator.endpoint.extra",
     "comparator_api_key_env",      "comparator.endpoint.key_variable",
     "comparator_api_timeout",      "comparator.endpoint.timeout",
+    "comparator_model_name",       "comparator.model",
     "critic_learning_rate",        "critic.lr",
     "discount",                    "gamma",
     "eval_interval",               "eval_every",
@@ -72,6 +73,9 @@ esp_status cli_size_team(cli_call *call, size_t *out, esp_error *err) {
                         (int)c->num_agents);
     if (!*out && c->agents.len)
         return esp_fail(err, ESP_ERR_INPUT, "--agents is for a team's task; give --model");
+    if (!*out)
+        ESP_TRY(
+            esp_options_refuse(&call->options, "frozen_agents", "a team of several roles", err));
     if (*out && !agent->strategy) agent->strategy = esp_strategy_decentralized.name;
     return ESP_OK;
 }

@@ -64,7 +64,7 @@ static esp_status settle_options(cli_call *call, const esp_method **method, esp_
         warn_of_strays(call, *method);
         c->method = (*method)->name;
     }
-    if (c->steps && c->epochs) esp_warn(call->monitor, "--steps is given, so --epochs is ignored");
+    const bool two_lengths = c->steps && c->epochs;
     ESP_TRY(make_inputs_absolute(call, err));
     if (c->resume) {
         ESP_TRY(esp_world_match(call->world, esp_cstr(esp_exists(c->out) ? c->out : NULL),
@@ -74,6 +74,10 @@ static esp_status settle_options(cli_call *call, const esp_method **method, esp_
         ESP_TRY(esp_run_check_new(call->arena, c->out, err));
     }
     ESP_TRY(cli_find_method(c->method, method, err));
+    if ((*method)->steps_left && c->resume)
+        ESP_TRY(esp_run_adopt_epochs(c->out, &call->options, err));
+    if (two_lengths && !(*method)->steps_left)
+        esp_warn(call->monitor, "--steps is given, so --epochs is ignored");
     if ((*method)->settle) ESP_TRY((*method)->settle(&call->options, learner, err));
     ESP_TRY(cli_inherit(call, err));
     return cli_prefer(call, (*method)->defaults, err);
@@ -104,10 +108,10 @@ static esp_status run(cli_call *call, esp_error *err) {
                         t.method->name, env->spec);
     ESP_TRY(esp_train(&t, &call->result, err));
     esp_buf line = {call->arena};
-    if (t.agent.team.roles)
+    if (t.agent.team.roles && !t.product)
         esp_buf_printf(&line, "%s\n", c->out);
     else
-        esp_buf_printf(&line, "%s/%s\n", c->out, esp_lm_folder_name(t.lm));
+        esp_buf_printf(&line, "%s/%s\n", c->out, t.product ? t.product : esp_lm_folder_name(t.lm));
     return cli_print(&line, err);
 }
 

@@ -90,19 +90,29 @@ static esp_status add_messages(esp_arena *arena, json_object *record, const char
     return ESP_OK;
 }
 
+esp_status esp_given_answer_chat(esp_arena *arena, json_object *record, const char *key,
+                                 esp_dialogue *out, size_t *from, esp_error *err) {
+    esp_dialogue chat = {0};
+    *out = chat;
+    if (esp_json_get(record, "prompt"))
+        ESP_TRY(add_messages(arena, record, "prompt", "user", out, err));
+    ESP_TRY(add_messages(arena, record, key, "assistant", &chat, err));
+    /* Many preference sets give the prompt, and then again as the start of each answer. */
+    const bool repeats = chat.len && strcmp(chat.items[0].message.role, "assistant") != 0;
+    *from = repeats ? chat.len - 1 : out->len;
+    if (repeats) out->len = 0;
+    ESP_EXTEND(arena, *out, chat.items, chat.len);
+    return ESP_OK;
+}
+
 esp_status esp_given_answer(const esp_voice *voice, esp_arena *arena, json_object *record,
                             const char *key, esp_trace *trace, esp_error *err) {
     json_object *prompt = esp_json_get(record, "prompt"), *answer = esp_json_get(record, key);
     if (!answer) return esp_fail(err, ESP_ERR_INPUT, "the record needs \"%s\"", key);
     if (esp_json_str(answer).ptr && (!prompt || esp_json_str(prompt).ptr))
         return esp_given_text(voice, arena, esp_json_str(prompt), esp_json_str(answer), trace, err);
-    esp_dialogue asked = {0}, chat = {0};
-    if (prompt) ESP_TRY(add_messages(arena, record, "prompt", "user", &asked, err));
-    ESP_TRY(add_messages(arena, record, key, "assistant", &chat, err));
-    /* Many preference sets give the prompt, and then again as the start of each answer. */
-    if (chat.len && strcmp(chat.items[0].message.role, "assistant") != 0)
-        return add_turns(voice, arena, &chat, chat.len - 1, trace, err);
-    size_t from = asked.len;
-    ESP_EXTEND(arena, asked, chat.items, chat.len);
-    return add_turns(voice, arena, &asked, from, trace, err);
+    esp_dialogue chat;
+    size_t from;
+    ESP_TRY(esp_given_answer_chat(arena, record, key, &chat, &from, err));
+    return add_turns(voice, arena, &chat, from, trace, err);
 }

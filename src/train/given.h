@@ -13,6 +13,9 @@ esp_status esp_given_episode(const esp_voice *voice, esp_arena *arena, const esp
 /* Raw text after a raw prompt, which may be empty, and then the end token. */
 esp_status esp_given_text(const esp_voice *voice, esp_arena *arena, esp_str prompt, esp_str text,
                           esp_trace *trace, esp_error *err);
+/* The chat of a record's "prompt" and its answer under `key`, which begins at message *from. */
+esp_status esp_given_answer_chat(esp_arena *arena, json_object *record, const char *key,
+                                 esp_dialogue *out, size_t *from, esp_error *err);
 /* The record's answer under `key`, after its "prompt". Two texts are taken raw. Otherwise they make
  * a chat, in which the answer's assistant messages are learned; with no prompt, only its last. */
 esp_status esp_given_answer(const esp_voice *voice, esp_arena *arena, json_object *record,

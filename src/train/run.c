@@ -63,12 +63,12 @@ static esp_status load_config(esp_arena *arena, const char *folder, const esp_ya
     return ESP_OK;
 }
 
-static esp_status adopt(const esp_yaml *stored, esp_options *options, esp_error *err) {
+static esp_status adopt(const esp_yaml *stored, bool fixed, esp_options *options, esp_error *err) {
     esp_setting *setting;
     ESP_TRY(esp_options_require(options, esp_cstr(stored->key), &setting, err));
     setting->adopted = !setting->given;
     if (!setting->given) return esp_yaml_set(stored, options, err);
-    if (setting->option->incidental) return ESP_OK;
+    if (setting->option->incidental && !fixed) return ESP_OK;
     esp_buf now = {options->arena}, then = {options->arena}, flag = {options->arena};
     esp_setting_flag(setting, &flag);
     esp_setting_value(setting, &now);
@@ -99,10 +99,17 @@ esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_e
     for (size_t i = 0; config && i < config->count; i++) {
         const esp_yaml *stored = &config->items[i];
         if (is_about_the_file(stored->key) || (new_length && is_length(stored->key))) continue;
-        ESP_TRY_AT(adopt(stored, options, err), err, "%s/" CONFIG_FILE ", line %zu", folder,
+        ESP_TRY_AT(adopt(stored, false, options, err), err, "%s/" CONFIG_FILE ", line %zu", folder,
                    stored->line);
     }
     return ESP_OK;
+}
+
+esp_status esp_run_adopt_epochs(const char *folder, esp_options *options, esp_error *err) {
+    const esp_yaml *config;
+    ESP_TRY(load_config(options->arena, folder, &config, err));
+    const esp_yaml *stored = config ? esp_yaml_get(config, "epochs") : NULL;
+    return stored ? adopt(stored, true, options, err) : ESP_OK;
 }
 
 /* The result is the run itself, its adapter/ or model/, a checkpoint, or one of those in it. */

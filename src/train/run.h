@@ -35,6 +35,8 @@ esp_status esp_run_check_new(esp_arena *arena, const char *folder, esp_error *er
 /* For resuming: takes each option that the user did not give from the run's config.yaml, if there
  * is one yet, and fails if a given one changes what is learned. */
 esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_error *err);
+/* Then, where an epoch is a pass within a round: it is no length, so the run's own number holds. */
+esp_status esp_run_adopt_epochs(const char *folder, esp_options *options, esp_error *err);
 
 /* If `result` is a run or lies in one, takes from that run each option that shapes prompts and
  * that the user did not give, and says so. `role` is the prefix of the options of the role that it

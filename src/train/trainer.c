@@ -239,6 +239,19 @@ static esp_status rescue(esp_trainer *t, esp_status status, esp_error *err) {
                     err->message, t->step);
 }
 
+/* A method that sets its own length goes on through bad rounds, so it may end with nothing. */
+static esp_status check_rounds(const esp_trainer *t, esp_error *err) {
+    if (t->method->steps_left(t->state)) {
+        esp_note(t->monitor, "--steps ends the run early; --resume --steps 0 goes on to its end");
+        return ESP_OK;
+    }
+    for (size_t i = 0; i < t->groups.len; i++)
+        if (t->groups.items[i].optimizer.updates) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "nothing was learned, since no step had a pair to use; mend what the warnings "
+                    "name, and start a new run");
+}
+
 esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     const double began = esp_now();
     esp_arena *arena;
@@ -256,6 +269,7 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     if (t->step && t->step <= t->groups.items[0].idle_steps)
         esp_warn(t->monitor, "only the critic has learned; for the actor to, --resume with more "
                              "steps than --critic.solo-steps");
+    if (t->method->steps_left) ESP_TRY(check_rounds(t, err));
     ESP_TRY(esp_checkpoint_publish(t, err));
     ESP_TRY(esp_run_finish(t->run, err));
     double computed = (double)esp_engine_rows_computed(t->agent.engine);

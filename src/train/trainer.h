@@ -123,6 +123,7 @@ struct esp_trainer {
     bool logs_trees;
     ESP_VEC(esp_keepsake) followers; /* have no optimiser, and are in each checkpoint */
     ESP_VEC(esp_keepsake) results;   /* are in the run's folder, beside the model */
+    const char *product; /* optional: the folder that the run is for, if not the model's */
     /* Added by its `weigh`, for that step. */
     ESP_VEC(esp_lesson) lessons;
     bool wants_checkpoint; /* after it, whatever --save-every says */

@@ -139,6 +139,28 @@ def test_tests_go_on_after_a_crash_until_there_have_been_three(tmp_path):
         assert episode["reward"] == pytest.approx(1.1 + passed / 4)
 
 
+@pytest.mark.parametrize(
+    ("body", "passes"), [("2 * x", True), ("0", False), ("1 / (x - 1)", False)]
+)
+def test_an_assert_need_not_name_the_candidate(body, passes, tmp_path):
+    test = "def check(candidate):\n    got = 2\n    got = candidate(1)\n    assert got == 2"
+    problems = [PROBLEM | {"test": test}]
+    (episode,) = play(tmp_path, lambda *_: main(f"return {body}"), problems=problems)
+    assert (episode["success"], episode["reward"]) == (passes, pytest.approx(1.1 + passes))
+
+
+def test_another_interpreter_brings_no_other_files_and_feedback_no_addresses(tmp_path):
+    python = tmp_path / "home" / "bin" / "python3"
+    python.parent.mkdir(parents=True)
+    shutil.copy("/usr/bin/python3", python)
+    note = tmp_path / "home" / "note.txt"
+    note.write_text("mine")
+    code = main("import os", f"assert False, (os.path.exists('{note}'), object())", "return 1")
+    flags = ["--coding.interpreter", python, "--max-turns", 2]
+    (episode,) = play(tmp_path, lambda *_: code, *flags)
+    assert "(False, <object object>)" in episode["turns"][1]["roles"][1]["observation"]
+
+
 def test_a_broken_test_fails_the_episode_and_is_no_low_reward(tmp_path):
     problems = [PROBLEM, PROBLEM | {"test": "def check(candidate:"}]
     good, bad = play(tmp_path, lambda *_: main("return 2 * x"), problems=problems)

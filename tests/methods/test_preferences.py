@@ -108,8 +108,10 @@ def test_fault_6_errors_and_unparsable_replies_are_counted_and_never_learned(tra
 @pytest.mark.parametrize("method", ["madpo", "marlhf"])
 def test_a_round_with_no_pairs_says_so_and_changes_nothing(train, method):
     with serve(lambda *_: error(400)) as server:
-        run = train(*against(server), "--num-iterations", 2, method=method)
+        run = train(*against(server), "--num-iterations", 2, method=method, status=2)
     assert "round 1 has no pairs" in train.said
+    assert "nothing was learned" in train.said
+    assert not (run / "adapter").exists()
     updates = json.loads((checkpoint(run, 2) / "state.json").read_text())["updates"]
     assert set(updates.values()) == {0}
     train("--temperature", 0, method=method, out="once", status=2)
@@ -121,6 +123,49 @@ def test_fault_2_an_empty_reply_has_a_gradient(train, tmp_path):
     (line,) = harness.metrics(train("--data", harness.write_records(tmp_path / "p.jsonl", [pair])))
     assert line["length_chosen"] - line["length_rejected"] == 2
     assert line["logp_rejected"] < 0
+
+
+@pytest.mark.parametrize(
+    ("mode", "reply"),
+    [
+        ("decentralized", completion(None, "length")),
+        ("decentralized", completion("<think>well net", "length")),
+        ("centralized", completion("<agent_0>...</agent_0><agent_1> ... </agent_1>")),
+        ("centralized", completion("<think><agent_0>a</agent_0><agent_1>b</agent_1>", "length")),
+        ("pipeline", completion("<agent_0>...</agent_0>")),
+    ],
+)
+def test_fault_2_what_is_no_answer_is_left_out_or_learned_as_an_empty_one(train, mode, reply):
+    with serve(lambda *_: reply) as server:
+        flags = [*against(server, mode), "--preference-tasks", 16]
+        train(*flags, status=2)
+        assert "48 of the comparator's 48 candidates lack a role's part" in train.said
+        kept = train(*flags, "--comparator-parse-failure", "empty", out="kept")
+    assert harness.metrics(kept)[0]["logp_rejected"] < -1
+
+
+@pytest.mark.parametrize("mode", ["decentralized", "centralized", "pipeline", "discussion"])
+def test_a_thought_is_no_part_of_the_answer(mode):
+    def thoughtful(request, handler):
+        assert "think>" not in teams.asked(request)
+        answer = teams.stag_hunter(request, handler)[1]["choices"][0]["message"]["content"]
+        return completion(f"<think><agent_0>a</agent_0><agent_1>b</agent_1></think>\n{answer}")
+
+    def played(script):
+        with serve(script) as server:
+            flags = ["--model", server.url, "--strategy", mode, "--episodes", 3, "--json"]
+            result = json.loads(harness.run("eval", *teams.HUNT, *flags).stdout)
+        return result["success"], result["rejected"]
+
+    assert played(thoughtful) == played(teams.stag_hunter)
+
+
+def test_candidates_that_do_not_fit_are_counted(train, tiny):
+    flags = ["--comparator-policy", "model", "--comparator.model", teams.hunter(tiny)]
+    run = train("--num-iterations", 1, *flags, "--comparator.max-context", 8, status=2)
+    assert "9 of the comparator's 9 candidates do not fit" in train.said
+    (line,) = harness.metrics(run)
+    assert (line["candidates_too_long"], line["comparator_reward"]) == (9, None)
 
 
 def test_the_reference_is_subtracted_and_a_frozen_role_adds_nothing(train, tmp_path):
@@ -199,6 +244,29 @@ def test_with_one_role_it_is_reward_modelling_and_rlhf(train, tmp_path):
     assert lines[-1]["learned_reward"] > lines[0]["learned_reward"] + 1
     assert {line["reward"] for line in lines} == {0}
 
+    flags = [*env, "--max-new-tokens", 4, "--epochs", 20, "--lr", 0.01, "--reward.epochs", 0]
+    again = train(*flags, "--reward.model", run, method="marlhf", out="again")
+    assert not (again / "pairs").exists()
+    learned = [line["learned_reward"] for line in harness.metrics(again)]
+    assert learned[-1] > learned[0] + 1
+    head = "reward/value_head.safetensors"
+    assert (again / head).read_bytes() == (run / head).read_bytes()
+
+
+def test_one_players_pairs_may_be_chats(train, tmp_path):
+    def says(*texts):
+        return [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(texts)]
+
+    def margin(name, **pair):
+        data = harness.write_records(tmp_path / f"{name}.jsonl", [pair])
+        return harness.metrics(train("--data", data, out=name))[0]["margin"]
+
+    plain = margin("plain", prompt="go", chosen="well net", rejected="mill")
+    assert margin("asked", prompt=says("go"), chosen="well net", rejected="mill") == plain
+    assert margin("whole", chosen=says("go", "well net"), rejected=says("go", "mill")) == plain
+    later = margin("later", prompt=says("hm", "a", "go"), chosen="well net", rejected="mill")
+    assert later != plain
+
 
 def test_fault_11_the_reward_model_loses_prompts_and_never_replies(train, tmp_path):
     pairs = [
@@ -254,13 +322,25 @@ def test_an_iterative_run_resumes_exactly_after_any_step(train, method):
     whole = train(*flags, method=method, out="whole")
     lines = harness.metrics(whole)
     assert {line["round"] for line in lines} == {0, 1, 2}
-    for step in range(1, len(lines) + 1):
-        run = train(*flags, "--resume", "--steps", step, method=method)
+    run = train(*flags, "--steps", 1, method=method)
+    assert "ignored" not in train.said
+    for step in range(2, len(lines) + 1):
+        harness.run("train", "--resume", "--out", run, "--steps", step)
     assert outcome(run) == outcome(whole)
+    for change, words in (("--epochs", "began with --epochs"), ("--num-iterations", "3 rounds")):
+        train(*flags, "--resume", change, 5 if "epochs" in change else 2, method=method, status=2)
+        assert words in train.said
 
     (run / "pairs" / "round-0001.jsonl").write_text("{}\n")
     train(*flags, "--resume", method=method, status=2)
     assert "round-0001.jsonl has 1 pairs" in train.said
+
+
+def test_a_finished_run_may_get_more_rounds(train):
+    whole = train("--num-iterations", 3, "--preference-tasks", 8, out="whole")
+    run = train("--num-iterations", 2, "--preference-tasks", 8)
+    harness.run("train", "--resume", "--out", run, "--num-iterations", 3)
+    assert outcome(run) == outcome(whole)
 
 
 @pytest.mark.parametrize("method", ROUNDS)
@@ -311,6 +391,8 @@ ONE = ["--num-iterations", 1]
         ([*ONE, "--preference-replay-k", 2], "only for --preference-replay-mode nearest_k"),
         ([*ONE, "--preference-replay-lambda", 2], "--preference-replay-lambda"),
         ([*ONE, "--collaboration-mode", "centralized", MODE, "pipeline"], "compared with another"),
+        ([*ONE, "--comparator-api-timeout", 5], "only for --comparator-policy model or api"),
+        (["--pair-selection", "all", "--preference-pairs-per-sample", 1], "other than all"),
         ([MODE, "centralized"], "only for --num-iterations"),
         (["--pair-selection", "comparator_reward"], "needs a comparator"),
         (["--judge.instruction", "Be kind."], "need --judge.model"),

@@ -181,9 +181,10 @@ TEST(the_reward_models_loss_sums_an_episodes_turns) {
 
 TEST(a_judge_gives_a_score_only_where_it_plainly_does) {
     assert_near(esp_judge_score(ESP_STR("Score: 2 at first.\n**Score:** 7.5/10")), 7.5, 0);
+    assert_near(esp_judge_score(ESP_STR("Final score: 7")), 7, 0);
     assert_near(esp_judge_score(ESP_STR(" 3\n")), 3, 0);
-    const char *const unclear[] = {"", "3 things are wrong", "Score: high", "Score: 11",
-                                   "Score: nan"};
+    const char *const unclear[] = {"",          "3 things are wrong", "Score: high",
+                                   "Score: 11", "Score: nan",         "<think>Score: 3"};
     for (size_t i = 0; i < ESP_COUNT(unclear); i++)
         assert_true(isnan(esp_judge_score(esp_cstr(unclear[i]))));
 }

@@ -103,6 +103,7 @@ def test_a_run_a_checkpoint_and_their_folders_play_as_the_same_team(train, tiny,
     assert team == played("--model", checkpoint(run, 2))
     assert team == played("--agents", run / "adapter", "--agents", run / "agent_1")
     assert team != played("--model", run / "adapter")
+    assert team == played("--agents", run, "--agents", run)
 
 
 def test_a_centralized_actor_is_trained_on_its_whole_reply(train):
@@ -144,6 +145,43 @@ def test_the_actor_critics_losses_follow_from_the_values(train):
     (line,) = harness.metrics(run)
     want = 0.6 * statistics.mean(reward**2 for reward in rewards)
     assert line["value_loss"] == pytest.approx(want, rel=0.01)
+
+
+CRAMPED = """
+import espalier
+
+class Cramped(espalier.Team):
+    def reset(self, task):
+        return ["go", "go"]
+
+    def step(self, replies):
+        return espalier.TeamStep(0, ["drop " * 999] * 2)
+"""
+
+
+def test_turns_without_room_still_pay_a_negative_shift(train, tmp_path):
+    (tmp_path / "cramped.py").write_text(CRAMPED)
+    env = ["--env", f"python:{tmp_path}/cramped.py:Cramped", "--max-new-tokens", 2]
+
+    def figure(method, name, turns, shift):
+        flags = [*env, "--max-turns", turns, "--shift", shift, "--gamma", 0.5]
+        run = train(*flags, method=method, out=f"{method}{turns}")
+        return harness.metrics(run)[0][name]
+
+    for method, name in (("mareinforce", "loss"), ("maac", "value_loss")):
+        assert figure(method, name, 3, -4) == pytest.approx(figure(method, name, 1, -7))
+
+
+def test_the_logged_reward_is_that_of_whole_episodes(train):
+    run = train()
+    want = statistics.mean(episode["reward"] for episode in episodes(run))
+    assert harness.metrics(run)[0]["reward"] == pytest.approx(want)
+
+
+def test_the_advantage_mode_is_another_methods_baseline(train):
+    named = train("--advantage-mode", "max", "--advantage-normalization", "false")
+    own = train(method="maremax", out="own")
+    assert harness.metrics(named)[0]["loss"] == harness.metrics(own)[0]["loss"]
 
 
 def test_one_player_is_a_team_of_one(train):
@@ -191,6 +229,11 @@ def test_a_person_plays_a_line_for_each_role():
         ("magrpo", ["--strategy", "react"], "use --strategy decentralized"),
         ("magrpo", ["--strategy", "pipeline"], "leave out --strategy"),
         ("magrpo", ["--joint-mode", "cross", "--group-size", 65], "4096 joint actions"),
+        ("magrpo", ["--comparator-order", "1,0"], "only for a comparator"),
+        ("magrpo", ["--reference-kl-coef", 1], "only for --reference-kl-enabled"),
+        ("magrpo", ["--rollout-buffer-size", 8, "--train-batch-size", 4], "both mean batch_size"),
+        ("marlhf", ["--critic.lr", 0.1], "only for iac and maac"),
+        ("marlhf", ["--reward.epochs", 0], "needs a trained reward model"),
         ("maac", ["--critic-type", "q"], "--critic-type"),
         ("maac", ["--no-use-separate-critic"], "only for iac"),
     ],

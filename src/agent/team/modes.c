@@ -2,6 +2,7 @@
  * keeps each role's ordinary prompt and its own part, and so nothing else can be trained on. */
 #include "agent/play.h"
 #include "env/team/joint.h"
+#include "text/thinking.h"
 
 enum { TAG_TOKENS = 16 };
 
@@ -29,9 +30,8 @@ static esp_status ask_for_part(meeting *m, size_t role, esp_str prompt, uint64_t
                                esp_turn *out, esp_error *err) {
     esp_turn said;
     ESP_TRY(ask(m, role, prompt, 0, round, &said, err));
-    const esp_str part = esp_joint_part(m->brief, role, said.reply);
-    *out = (esp_turn){.reply = part.ptr ? part : esp_str_trim(said.reply),
-                      .cut_off = said.cut_off && !part.ptr};
+    const esp_str all = esp_after_thinking(said.reply), part = esp_joint_part(m->brief, role, all);
+    *out = (esp_turn){.reply = part.ptr ? part : all, .cut_off = said.cut_off && !part.ptr};
     m->episode->misread += !out->reply.len && !m->episode->end;
     return ESP_OK;
 }
@@ -52,8 +52,8 @@ static esp_status centralized(meeting *m, esp_error *err) {
     ESP_TRY(esp_joint_prompt(m->brief, m->play->scratch, &prompt, err));
     ESP_TRY(ask(m, (size_t)c->comparator_centralized_agent_index, prompt, tokens, 0, &said, err));
     if (m->episode->end) return ESP_OK;
-    ESP_TRY(esp_joint_split(m->brief, said.reply, m->episode->arena, m->texts, &whole, err));
-    const esp_str all = esp_str_trim(said.reply);
+    const esp_str all = esp_after_thinking(said.reply);
+    ESP_TRY(esp_joint_split(m->brief, all, m->episode->arena, m->texts, &whole, err));
     for (size_t i = 0; i < roles; i++) /* a part with no closing tag may run into the limit */
         m->replies[i] = (esp_turn){.reply = m->texts[i],
                                    .cut_off = said.cut_off && m->texts[i].len &&
@@ -80,7 +80,8 @@ static esp_status discussion(meeting *m, esp_error *err) {
     ESP_TRY(decentralized(m, err));
     for (int64_t round = 1; round <= m->play->agent->team.modes->comparator_discussion_rounds;
          round++) {
-        for (size_t i = 0; i < e->roles.len; i++) m->texts[i] = esp_str_trim(m->replies[i].reply);
+        for (size_t i = 0; i < e->roles.len; i++)
+            m->texts[i] = esp_after_thinking(m->replies[i].reply);
         for (size_t i = 0; i < e->roles.len && !e->end; i++) {
             esp_str prompt;
             esp_turn revised;

@@ -58,23 +58,26 @@ static esp_status read_role(esp_arena *arena, const json_object *entry, const ch
 
 esp_status esp_roster_find(esp_arena *arena, const esp_lm_config *usual, esp_names names,
                            const char *flag, size_t size, esp_lm_config **out, esp_error *err) {
-    json_object *roles = NULL;
     if (names.len && names.len != size)
         return esp_fail(err, ESP_ERR_INPUT, "%s names %zu models for %zu roles; give one for each",
                         flag, names.len, size);
-    if (!names.len) ESP_TRY(load(arena, usual->model, &roles, err));
-    if (roles && esp_json_len(roles) != size)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "%s is a team of %zu, but there are %zu roles; name each with %s",
-                        usual->model, esp_json_len(roles), size, flag);
     ESP_ALLOC(arena, *out, size);
     for (size_t i = 0; i < size; i++) {
         esp_lm_config *c = &(*out)[i];
+        const char *name = names.len ? names.items[i] : usual->model;
+        json_object *roles;
         *c = *usual;
-        if (names.len) c->model = names.items[i];
-        if (roles)
-            ESP_TRY_AT(read_role(arena, json_object_array_get_idx(roles, i), flag, c, err), err,
-                       "%s/" ESP_ROSTER_FILE ", role %zu", usual->model, i);
+        c->model = name;
+        ESP_TRY(load(arena, name, &roles, err));
+        if (!roles) continue;
+        const size_t count = esp_json_len(roles), own = count > 1 ? i : 0;
+        if (count != size && count != 1)
+            return esp_fail(
+                err, ESP_ERR_INPUT,
+                "%s is a team of %zu, but there are %zu roles; name each one's folder with %s",
+                name, count, size, flag);
+        ESP_TRY_AT(read_role(arena, json_object_array_get_idx(roles, own), flag, c, err), err,
+                   "%s/" ESP_ROSTER_FILE ", role %zu", name, own);
     }
     return ESP_OK;
 }

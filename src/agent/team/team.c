@@ -1,4 +1,5 @@
 #include "agent/play.h"
+#include "text/thinking.h"
 
 #include <stdlib.h>
 
@@ -144,7 +145,7 @@ esp_status esp_team_step(esp_play *p, const esp_turn *replies, bool unparsed, es
     esp_step step = {0};
     bool cut_off = false;
     if (e->end) return ESP_OK;
-    for (size_t i = 0; i < e->roles.len; i++) texts[i] = esp_str_trim(replies[i].reply);
+    for (size_t i = 0; i < e->roles.len; i++) texts[i] = esp_after_thinking(replies[i].reply);
     ESP_TRY(esp_check_stop(p->agent->monitor, err));
     ESP_TRY(esp_play_absorb(
         p, p->agent->env->ops->joint_step(p->state, texts, e->arena, &step, err), err));
@@ -190,7 +191,7 @@ esp_status esp_team_describe(const esp_episode *e, size_t turn, int64_t window, 
         ESP_TRY(ESP_WITH_ARENA(put_prompt, side, turn, window, most, out, err));
         if (!replies) continue;
         esp_buf_printf(out, "\n\nReply of agent %zu:\n", i);
-        esp_buf_add(out, side->turns.items[turn].reply);
+        esp_buf_add(out, esp_after_thinking(side->turns.items[turn].reply));
     }
     return ESP_OK;
 }

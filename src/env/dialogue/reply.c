@@ -1,8 +1,5 @@
 #include "env/dialogue/reply.h"
 
-#define OPEN ESP_STR("<think>")
-#define CLOSE ESP_STR("</think>")
-
 static size_t count_of(esp_str text, esp_str mark) {
     size_t count = 0;
     for (size_t at = 0; (at = esp_str_find(text, mark, at)) != ESP_NOT_FOUND; at += mark.len)
@@ -10,16 +7,10 @@ static size_t count_of(esp_str text, esp_str mark) {
     return count;
 }
 
-esp_str esp_after_thinking(esp_str reply) {
-    const size_t at = esp_str_find_last(reply, CLOSE);
-    if (at != ESP_NOT_FOUND) reply = esp_str_from(reply, at + CLOSE.len);
-    return count_of(reply, OPEN) ? ESP_STR("") : esp_str_trim(reply);
-}
-
 /* Some templates open the block in the prompt, so a closing tag alone makes one. */
 static bool thinks_in_order(esp_str reply, bool must_think) {
-    const size_t blocks = count_of(reply, CLOSE);
-    return blocks <= 1 && blocks >= must_think && count_of(reply, OPEN) <= blocks;
+    const size_t blocks = count_of(reply, ESP_THINK_CLOSE);
+    return blocks <= 1 && blocks >= must_think && count_of(reply, ESP_THINK_OPEN) <= blocks;
 }
 
 esp_parsed_reply esp_reply_parse(esp_str reply, bool must_think) {

@@ -1,7 +1,7 @@
 /* What an asker's reply means. */
 #pragma once
 
-#include "base/str.h"
+#include "text/thinking.h"
 
 #define ESP_QUESTION_MARK "Question:"
 #define ESP_ANSWER_MARK "Final Answer:"
@@ -19,5 +19,3 @@ typedef struct {
 } esp_parsed_reply;
 
 esp_parsed_reply esp_reply_parse(esp_str reply, bool must_think);
-/* What follows any thinking, trimmed; nothing if a think block is never closed. */
-esp_str esp_after_thinking(esp_str reply);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#define PLACEHOLDER ESP_STR("...")
+
 typedef struct {
     char text[32];
 } tag;
@@ -44,7 +46,7 @@ esp_status esp_joint_prompt(esp_brief b, esp_arena *arena, esp_str *out, esp_err
     esp_buf_text(&text, "The replies must fit together, yet stay separate. ");
     if (advice) esp_buf_printf(&text, "%s ", advice);
     esp_buf_text(&text, "Write nothing outside these sections:\n");
-    for (size_t i = 0; i < b.env->roles; i++) put_tagged(b, i, ESP_STR("..."), &text);
+    for (size_t i = 0; i < b.env->roles; i++) put_tagged(b, i, PLACEHOLDER, &text);
     return esp_buf_finish(&text, out, err);
 }
 
@@ -103,7 +105,9 @@ esp_str esp_joint_part(esp_brief b, size_t role, esp_str reply) {
     esp_str inside = {0}, rest;
     if (find_tag(reply, t.text, false, &inside) == ESP_NOT_FOUND) return (esp_str){0};
     inside.len = find_tag(inside, t.text, true, &rest);
-    return inside.len == ESP_NOT_FOUND ? (esp_str){0} : esp_str_trim(inside);
+    if (inside.len == ESP_NOT_FOUND) return (esp_str){0};
+    inside = esp_str_trim(inside);
+    return esp_str_equal(inside, PLACEHOLDER) ? ESP_STR("") : inside;
 }
 
 esp_status esp_joint_split(esp_brief b, esp_str reply, esp_arena *arena, esp_str *parts,

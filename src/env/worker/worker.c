@@ -175,8 +175,10 @@ static esp_status adopt_roles(worker_env *env, size_t roles, esp_error *err) {
         env->base.rules.whole_reply = roles > 0;
     }
     if (roles == env->base.roles) return ESP_OK;
-    return esp_fail(err, ESP_ERR_INPUT, "this task has %zu \"prompts\", but an earlier one had %zu",
-                    roles, env->base.roles);
+    return esp_fail(
+        err, ESP_ERR_INPUT,
+        "this task has %zu \"prompts\", but the worker's \"roles\" or an earlier task had %zu",
+        roles, env->base.roles);
 }
 
 static esp_status worker_begin(esp_env *base, esp_task task, esp_arena *arena, void **episode,

@@ -13,7 +13,7 @@ typedef struct {
     size_t candidates; /* for each task */
     esp_episode *episodes;
     esp_tally tally;
-    int64_t dropped, unscored;
+    int64_t played, cramped, dropped, unscored;
 } party;
 
 typedef struct {
@@ -43,8 +43,13 @@ static esp_status play(collector *c, party *p, int64_t first, size_t tasks, esp_
 }
 
 static double score_of(collector *c, party *p, const esp_episode *e) {
+    p->played++;
+    if (e->end != ESP_END_FAILED && !e->turns.len) {
+        p->cramped++;
+        return NAN;
+    }
     esp_tally_add(&p->tally, e);
-    if (e->end == ESP_END_FAILED || !e->turns.len) return NAN;
+    if (e->end == ESP_END_FAILED) return NAN;
     if (p == &c->rival && esp_comparator_drops(&c->rounds->comparator, e)) {
         p->dropped++;
         return NAN;
@@ -102,24 +107,22 @@ static esp_status play_all(esp_arena *scratch, collector *c, esp_error *err) {
 }
 
 static void warn_of_losses(const collector *c, const party *p) {
-    const esp_monitor *monitor = c->team.agent.monitor;
-    const size_t round = c->rounds->round;
-    if (p->tally.failed)
-        esp_warn(monitor,
-                 "round %zu: %" PRId64 " of the %s's %" PRId64
-                 " candidates failed, and are left out; the first: %s",
-                 round, p->tally.failed, p->name, p->tally.episodes,
-                 p->tally.first_failure.message);
-    if (p->dropped)
-        esp_warn(monitor,
-                 "round %zu: %" PRId64 " of the %s's %" PRId64
-                 " candidates lack a role's part, and are left out",
-                 round, p->dropped, p->name, p->tally.episodes);
-    if (p->unscored)
-        esp_warn(monitor,
-                 "round %zu: %" PRId64 " of the %s's %" PRId64
-                 " candidates got no score, and are left out",
-                 round, p->unscored, p->name, p->tally.episodes);
+    const struct {
+        int64_t count;
+        const char *what, *advice, *detail;
+    } losses[] = {
+        {p->tally.failed, "failed", "; the first: ", p->tally.first_failure.message},
+        {p->cramped, "do not fit the context", "; raise its model's max-context", ""},
+        {p->dropped, "lack a role's part", "", ""},
+        {p->unscored, "got no score", "", ""},
+    };
+    for (size_t i = 0; i < ESP_COUNT(losses); i++)
+        if (losses[i].count)
+            esp_warn(c->team.agent.monitor,
+                     "round %zu: %" PRId64 " of the %s's %" PRId64
+                     " candidates %s, and are left out%s%s",
+                     c->rounds->round, losses[i].count, p->name, p->played, losses[i].what,
+                     losses[i].advice, losses[i].detail);
 }
 
 static void report(const collector *c, esp_batch *log) {
@@ -129,6 +132,7 @@ static void report(const collector *c, esp_batch *log) {
     *esp_batch_metric(log, "pairs") = (double)c->pairs;
     *esp_batch_metric(log, "candidate_reward") = esp_tally_mean(own, own->reward);
     *esp_batch_metric(log, "candidates_failed") = (double)own->failed;
+    *esp_batch_metric(log, "candidates_too_long") = (double)(c->team.cramped + c->rival.cramped);
     *esp_batch_metric(log, "unscored") = (double)(c->team.unscored + c->rival.unscored);
     *esp_batch_metric(log, "tokens_sampled") = (double)own->tokens_sampled;
     if (!c->rival.candidates) return;
@@ -166,6 +170,10 @@ esp_status esp_rounds_collect(esp_rounds *r, esp_writer *file, size_t *count, es
         return ESP_OK;
     }
     ESP_TRY(esp_tally_check(&c.team.tally, err));
+    if (c.team.unscored == c.team.played)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "there are no pairs, since the judge never ended with \"Score:\" and a "
+                        "number; raise --judge.max-new-tokens, or use a better --judge.model");
     return esp_fail(
         err, ESP_ERR_INPUT,
         "there are no pairs, since no two candidates of a task have different scores; "

@@ -1,6 +1,7 @@
 #include "methods/team/comparator.h"
 
 #include "agent/team/roster.h"
+#include "text/thinking.h"
 
 enum { CURRENT, CURRENT_COPY, HISTORY, MODEL, API };
 enum { DECENTRALIZED, CENTRALIZED, PIPELINE, DISCUSSION, SEQUENTIAL };
@@ -21,10 +22,9 @@ static const esp_option options[] = {
      .help = "Its candidates for each task; 0 is as many as the team's."},
     {FIELD(comparator_history_k), .initial = "1", .min = 1, .max = 64,
      .help = "With history, how many rounds back it is."},
-    {FIELD(comparator_model_name), .input = true, .incidental = true, .value = "X",
-     .help = "With model, the one for all roles, or a team's run."},
     {FIELD(comparator_agents), .input = true, .incidental = true, .value = "X",
-     .help = "Or a model or an endpoint for each role in turn. Repeat it."},
+     .help = "With model, one or an endpoint for each role in turn, in place of one "
+             "--comparator.model for all. Repeat it."},
     {FIELD(comparator_api_url), .incidental = true, .value = "URL",
      .help = "With api, the endpoint: https://HOST/v1."},
     {FIELD(comparator_api_model), .value = "NAME", .help = "Its model, unless it has just one."},
@@ -35,6 +35,8 @@ static const esp_option options[] = {
 };
 const esp_option_group esp_comparator_options =
     ESP_GROUP("Comparator", NULL, esp_comparator_config, options);
+const esp_option_group esp_comparator_lm_options = {"The comparator's model", "comparator",
+                                                    .like = &esp_lm_options};
 const esp_option_group esp_comparator_endpoint_options = {
     "The comparator's endpoint", "comparator.endpoint", .like = &esp_endpoint_options};
 
@@ -51,32 +53,36 @@ esp_status esp_comparator_settle(esp_options *o, esp_error *err) {
     const esp_comparator_config *c = esp_options_get(o, &esp_comparator_options);
     if (has_coordinator(o))
         ESP_TRY(esp_options_prefer(o, "comparator_generation_mode", "centralized", err));
+    const esp_lm_config *lm = esp_options_get(o, &esp_comparator_lm_options);
     const int source = c->comparator_policy, mode = mode_of(c);
 #define SOURCE "--comparator-policy "
 #define MODE "--comparator-generation-mode "
     const struct {
-        const char *key;
+        const char *start; /* of their keys */
         bool belongs;
         const char *use;
     } keys[] = {
         {"comparator_history_k", source == HISTORY, SOURCE "history"},
-        {"comparator_model_name", source == MODEL, SOURCE "model"},
+        {"comparator.model", source == MODEL, SOURCE "model"},
+        {"comparator.", source >= MODEL, SOURCE "model or api"},
         {"comparator_agents", source == MODEL, SOURCE "model"},
-        {"comparator_api_url", source == API, SOURCE "api"},
-        {"comparator_api_model", source == API, SOURCE "api"},
-        {"comparator_centralized_agent_index", mode == CENTRALIZED, MODE "centralized"},
-        {"comparator_centralized_max_new_tokens", mode == CENTRALIZED, MODE "centralized"},
+        {"comparator_api_", source == API, SOURCE "api"},
+        {"comparator_centralized_", mode == CENTRALIZED, MODE "centralized"},
         {"comparator_order", mode == PIPELINE, MODE "pipeline"},
         {"comparator_discussion_rounds", mode == DISCUSSION, MODE "discussion"},
     };
     for (size_t i = 0; i < ESP_COUNT(keys); i++)
-        if (!keys[i].belongs) ESP_TRY(esp_options_refuse(o, keys[i].key, keys[i].use, err));
-    if (source == MODEL && !c->comparator_model_name == !c->comparator_agents.len)
+        if (!keys[i].belongs) ESP_TRY(esp_options_refuse_all(o, keys[i].start, keys[i].use, err));
+    if (source == MODEL && !lm->model == !c->comparator_agents.len)
         return esp_fail(err, ESP_ERR_INPUT,
                         SOURCE "model needs either --comparator-model-name or --comparator-agents");
     if (source == API && !esp_is_endpoint(c->comparator_api_url))
         return esp_fail(err, ESP_ERR_INPUT,
                         SOURCE "api needs --comparator-api-url, such as https://HOST/v1");
+    if (source == API && c->comparator_api_model && strchr(c->comparator_api_url, '#'))
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "--comparator-api-url names a model after #; leave out --comparator-api-model");
     if (!has_coordinator(o) || mode == CENTRALIZED) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT,
                     "a centralized actor is compared with another; give " MODE "centralized");
@@ -128,7 +134,8 @@ static esp_status cast_others(esp_comparator *c, esp_error *err) {
     const esp_comparator_config *config = c->config;
     const esp_team *team = &c->agent.team;
     esp_company company = esp_company_of(t);
-    esp_lm_config usual = {config->comparator_model_name}, *configs;
+    esp_lm_config usual = *(esp_lm_config *)esp_options_get(t->options, &esp_comparator_lm_options);
+    esp_lm_config *configs;
     const size_t writer = team->modes ? (size_t)team->modes->comparator_centralized_agent_index : 0;
     const bool alone = c->agent.strategy == &esp_strategy_centralized;
     if (config->comparator_policy == API) ESP_NEED(usual.model = address_of(t->arena, config));
@@ -188,7 +195,13 @@ void esp_comparator_remember(const esp_comparator *c, size_t round) {
 
 bool esp_comparator_drops(const esp_comparator *c, const esp_episode *e) {
     bool unparsed = false;
-    for (size_t i = 0; e->roles.len && i < e->turns.len; i++)
-        unparsed |= e->turns.items[i].unparsed;
+    for (size_t i = 0; i < e->turns.len; i++) {
+        unparsed |= e->roles.len && e->turns.items[i].unparsed;
+        for (size_t role = 0; role < esp_episode_roles(e);
+             role++) { /* all its tokens went on thinking */
+            const esp_turn *turn = &esp_episode_side(e, role)->turns.items[i];
+            unparsed |= turn->cut_off && !esp_after_thinking(turn->reply).len;
+        }
+    }
     return unparsed && c->config->comparator_parse_failure == DROP;
 }

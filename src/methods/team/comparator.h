@@ -8,13 +8,13 @@
 typedef struct {
     int comparator_policy, comparator_generation_mode, comparator_parse_failure;
     int64_t comparator_num_candidates, comparator_history_k;
-    const char *comparator_model_name;
     esp_names comparator_agents;
     const char *comparator_api_url, *comparator_api_model;
     int comparator_api_format;
     int64_t comparator_api_max_n_per_request;
 } esp_comparator_config;
-extern const esp_option_group esp_comparator_options, esp_comparator_endpoint_options;
+extern const esp_option_group esp_comparator_options, esp_comparator_lm_options,
+    esp_comparator_endpoint_options;
 
 typedef struct {
     const esp_comparator_config *config;

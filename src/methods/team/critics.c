@@ -9,8 +9,8 @@ static const esp_option options[] = {
     {FIELD(value_loss_coef), .initial = "0.6", .max = 1e6,
      .help = "The weight of a critic's loss."},
     {FIELD(use_separate_critic), .initial = "true",
-     .help = "Else each of iac's critics is a head on its role's own model. Only then does "
-             "--critic.clip apply."},
+     .help = "Else each of iac's critics is a head on its role's own model. Only then is "
+             "--critic.clip accepted, and it never binds, since a batch gets one update."},
     {FIELD(critic_type), .initial = "v", .choices = "v",
      .help = "A critic reads prompts and no replies: the residual of a perfect Q is 0, and would "
              "teach nothing."},
@@ -46,6 +46,7 @@ esp_status esp_critics_open(esp_rewarded *r, esp_error *err) {
         critic->clip = 0;
     } else {
         ESP_TRY(esp_options_refuse(t->options, "critic.model", "a separate critic", err));
+        ESP_TRY(esp_options_refuse_all(t->options, "critic.lora_", "a separate critic", err));
         ESP_TRY(esp_options_refuse(t->options, "critic.solo_steps", "a separate critic", err));
     }
     ESP_ALLOC(t->arena, r->critics, count_of(r));
@@ -71,7 +72,9 @@ static double reward_at(const esp_rewarded *r, const esp_episode *e, size_t turn
     const double raw = !r->oracle.score           ? e->turns.items[turn].reward
                        : turn + 1 == e->turns.len ? e->verdict
                                                   : 0;
-    return r->config->scale_factor * raw + r->config->shift;
+    const bool cramped = turn + 1 == e->turns.len && e->end == ESP_END_CONTEXT_FULL;
+    const double lost = cramped ? esp_lost_turns(e, r->config->shift, r->gamma) : 0;
+    return r->config->scale_factor * raw + r->config->shift + r->gamma * lost;
 }
 
 static esp_status take_episode(esp_rewarded *r, const esp_episode *e, esp_arena *arena,
@@ -103,7 +106,8 @@ esp_status esp_critics_gather(esp_rewarded *r, const esp_agent *agent, const esp
         esp_tally_add(&r->pg.tally, e);
         esp_trainer_log_episode(r->crew.trainer, e);
         if (e->end == ESP_END_FAILED || !e->turns.len) continue;
-        r->verdicts += e->verdict;
+        esp_tally_add(&r->ends.tally, e);
+        r->ends.verdicts += e->verdict;
         ESP_TRY(take_episode(r, e, batch->arena, err));
     }
     return ESP_OK;

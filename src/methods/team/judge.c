@@ -2,9 +2,11 @@
 
 #include "agent/play.h"
 #include "methods/team/comparator.h"
+#include "text/thinking.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #define BEST 10
 
@@ -33,8 +35,11 @@ typedef struct {
 
 double esp_judge_score(esp_str reply) {
     const esp_str label = ESP_STR("Score:");
-    const size_t at = esp_str_find_last(reply, label);
-    esp_str rest = at == ESP_NOT_FOUND ? esp_str_trim(reply) : esp_str_from(reply, at + label.len);
+    size_t at = ESP_NOT_FOUND;
+    reply = esp_after_thinking(reply);
+    for (size_t i = 0; i + label.len <= reply.len; i++)
+        if (!strncasecmp(reply.ptr + i, label.ptr, label.len)) at = i;
+    esp_str rest = at == ESP_NOT_FOUND ? reply : esp_str_from(reply, at + label.len);
     char digits[32] = "", *end;
     while (rest.len && (*rest.ptr == ' ' || *rest.ptr == '*')) rest = esp_str_from(rest, 1);
     if (rest.len) memcpy(digits, rest.ptr, ESP_MIN(rest.len, sizeof digits - 1));

@@ -83,9 +83,12 @@ static esp_status add_pair(madpo *m, const esp_pair *pair, esp_batch *log, esp_e
     ESP_ALLOC(log->arena, traces, 2 * crew->roles);
     for (size_t i = 0; i < 2 * crew->roles; i++) {
         const esp_member *member = crew->of[i / 2];
+        const esp_episode *side = esp_episode_side(&pair->sides[i % 2], i / 2);
         if (!member) continue;
-        ESP_TRY(esp_given_episode(&member->lm->voice, log->arena,
-                                  esp_episode_side(&pair->sides[i % 2], i / 2),
+        /* An empty reply keeps its end token. With no token it would have S = 0, the highest. */
+        for (size_t k = 0; k < side->turns.len; k++)
+            side->turns.items[k].cut_off &= side->turns.items[k].reply.len > 0;
+        ESP_TRY(esp_given_episode(&member->lm->voice, log->arena, side,
                                   crew->trainer->agent.config->window, &traces[i], err));
         for (size_t k = 0; k < traces[i].branches.len; k++)
             fits &= traces[i].branches.items[k].ids.len <= (size_t)member->lm->context;

@@ -35,6 +35,10 @@ static esp_status settle(esp_options *o, esp_speaker *learner, esp_error *err) {
     *learner = ESP_ACTOR;
     ESP_TRY(esp_rounds_settle(o, err));
     ESP_TRY(esp_rewarded_settle(o, c->rl_algorithm, err));
+    if (!((const esp_reward_config *)esp_options_get(o, &esp_reward_options))->epochs) {
+        ESP_TRY(esp_options_refuse(o, "data", "--reward.epochs 1 or more", err));
+        ESP_TRY(esp_options_refuse(o, "num_iterations", "--reward.epochs 1 or more", err));
+    }
     if (!rounds->num_iterations)
         return esp_options_refuse(o, "preference_scoring_reward", "--num-iterations 1 or more",
                                   err);
@@ -55,7 +59,10 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
 }
 
 static esp_status open_pairs(esp_trainer *t, void *state, esp_hash *hash, esp_error *err) {
-    if (!esp_trainer_plays(t)) esp_note(t->monitor, "with no --env, only the reward model learns");
+    if (!esp_trainer_plays(t)) {
+        esp_note(t->monitor, "with no --env, only the reward model learns");
+        t->product = "reward";
+    }
     return esp_rounds_open(&((marlhf *)state)->rounds, hash, err);
 }
 
@@ -80,14 +87,17 @@ static esp_status divide(esp_arena *scratch, marlhf *m, esp_error *err) {
     return ESP_OK;
 }
 
+static bool is_ready_made(const marlhf *m) { return !m->reward.config->epochs; }
+
 static int64_t fitting_steps(const marlhf *m) {
+    if (is_ready_made(m)) return 0;
     return esp_pair_steps(m->fitted.len, m->reward.config->batch_size, m->reward.config->epochs);
 }
 
 /* A round with no pairs has none. */
 static int64_t playing_steps(const marlhf *m) {
     const esp_trainer *t = m->reward.trainer;
-    if (!esp_trainer_plays(t) || !m->fitted.len) return 0;
+    if (!esp_trainer_plays(t) || !(m->fitted.len || is_ready_made(m))) return 0;
     return esp_pair_steps((size_t)m->rounds.tasks, t->config->batch_size, t->config->epochs);
 }
 
@@ -118,7 +128,7 @@ static esp_status begin_round(marlhf *m, esp_batch *log, esp_error *err) {
 
 static esp_status gather(esp_trainer *t, void *state, esp_batch *batch, esp_error *err) {
     marlhf *m = state;
-    if (!m->rounds.within) ESP_TRY(begin_round(m, batch, err));
+    if (!m->rounds.within && !is_ready_made(m)) ESP_TRY(begin_round(m, batch, err));
     set_paces(m);
     return is_fitting(m) ? ESP_OK : esp_rewarded_gather(t, &m->rl, batch, err);
 }

@@ -1,5 +1,7 @@
 #include "methods/team/pairs.h"
 
+#include "train/given.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -92,6 +94,31 @@ static esp_status read_plain(esp_arena *arena, json_object *record, const char *
     return ESP_OK;
 }
 
+/* One player's. The turns that both sides share cancel in a margin. */
+static esp_status read_chat(esp_arena *arena, json_object *record, const char *key, esp_episode *e,
+                            esp_error *err) {
+    esp_dialogue chat;
+    size_t at = 0;
+    ESP_TRY(esp_given_answer_chat(arena, record, key, &chat, &(size_t){0}, err));
+    if (chat.len && !strcmp(chat.items->message.role, "system"))
+        e->system = chat.items[at++].message.content;
+    for (const esp_utterance *u = chat.items; at < chat.len; at += 2) {
+        if (at + 1 == chat.len || strcmp(u[at].message.role, "user") != 0 ||
+            strcmp(u[at + 1].message.role, "assistant") != 0)
+            return esp_fail(
+                err, ESP_ERR_INPUT,
+                "in \"%s\", each user message needs one of the assistant after it; remove the pair",
+                key);
+        ESP_PUSH(arena, e->turns, (esp_turn){u[at].message.content, u[at + 1].message.content});
+    }
+    return ESP_OK;
+}
+
+static bool has_messages(json_object *record, const char *key) {
+    const json_object *list = esp_json_get(record, key);
+    return esp_json_len(list) && esp_json_get(json_object_array_get_idx(list, 0), "role");
+}
+
 esp_status esp_pair_read(esp_arena *arena, json_object *record, const char *system, int64_t number,
                          esp_pair *out, esp_error *err) {
     static const char *const keys[] = {"chosen", "rejected"};
@@ -102,8 +129,10 @@ esp_status esp_pair_read(esp_arena *arena, json_object *record, const char *syst
         json_object *side = esp_json_get(record, keys[i]);
         esp_episode *e = &out->sides[i];
         *e = (esp_episode){{.index = number}, .arena = arena, .system = esp_cstr(system)};
-        ESP_TRY(esp_is_episode(side) ? esp_episode_read_any(arena, side, e, err)
-                                     : read_plain(arena, record, keys[i], e, err));
+        const bool chat = has_messages(record, keys[i]) || has_messages(record, "prompt");
+        ESP_TRY(esp_is_episode(side)
+                    ? esp_episode_read_any(arena, side, e, err)
+                    : (chat ? read_chat : read_plain)(arena, record, keys[i], e, err));
         ESP_TRY(esp_episode_refuse_test(e, err));
         if (!e->turns.len)
             return esp_fail(err, ESP_ERR_INPUT, "\"%s\" has no turn; remove the pair", keys[i]);

@@ -10,6 +10,9 @@ static const esp_option options[] = {
      .choices = "aligned|cross|crossed",
      .help = "A joint action is the kth reply of every role; or any combination of their replies, "
              "which crossed means too."},
+    {ESP_FIELD(esp_joint_config, advantage_mode), .initial = "auto",
+     .choices = "auto|mean|raw|rloo|max",
+     .help = "The method's baseline; or that of magrpo, mareinforce, marloo or maremax."},
     {ESP_FIELD(esp_joint_config, early_termination_threshold), .initial = "1e30", .min = -1e30,
      .max = 1e30,
      .help = "A node gets no children if the mean of its rewards, scaled and shifted, is above "
@@ -41,10 +44,12 @@ void esp_joint_returns(esp_joint_trees *t, double gamma) {
         for (size_t a = 0; a < esp_joint_width(&t->shape); a++) {
             esp_joint_action *action = &t->nodes.items[n].actions[a];
             const esp_joint_node *child = action->child ? &t->nodes.items[action->child] : NULL;
-            const double later = child ? mean_value(&t->shape, child, SIZE_MAX, 0) : 0;
-            /* A child that had no room to reply earns nothing; one that broke says nothing. */
-            if (child && child->broken) action->episode = NULL;
-            action->value = action->reward + gamma * (isnan(later) ? 0 : later);
+            double later = child ? mean_value(&t->shape, child, SIZE_MAX, 0) : 0;
+            if (child && child->broken) /* which says nothing of the action */
+                action->episode = NULL;
+            else if (isnan(later))
+                later = esp_lost_turns(action->episode, t->shape.shift, gamma);
+            action->value = action->reward + gamma * later;
         }
     }
 }
@@ -83,14 +88,23 @@ esp_status esp_reinforce_gather(esp_rewarded *r, const esp_agent *agent, const e
                               r->config->shift, c->early_termination_threshold},
                              .tally = r->pg.tally};
     ESP_TRY(esp_joint_grow(agent, roots, count, batch->arena, &trees, err));
+    double *before; /* the verdicts on the way to each node */
+    ESP_ALLOC(batch->arena, before, trees.nodes.len);
     r->pg.tally = trees.tally;
     *esp_batch_metric(batch, "nodes") = (double)trees.nodes.len;
     for (const esp_joint_node *n = trees.nodes.items; n < trees.nodes.items + trees.nodes.len;
          n++) {
         for (size_t a = 0; a < esp_joint_width(&trees.shape); a++) {
             const esp_episode *e = n->actions[a].episode;
-            if (e) r->verdicts += e->verdict;
-            if (e && !n->actions[a].child) esp_trainer_log_episode(t, e);
+            const size_t child = n->actions[a].child;
+            if (!e) continue;
+            const double verdicts = before[n - trees.nodes.items] + e->verdict;
+            if (child) before[child] = verdicts;
+            if (child && !isnan(mean_value(&trees.shape, &trees.nodes.items[child], SIZE_MAX, 0)))
+                continue;
+            esp_tally_add(&r->ends.tally, e);
+            r->ends.verdicts += verdicts;
+            esp_trainer_log_episode(t, e);
         }
     }
     esp_joint_returns(&trees, r->gamma);

@@ -12,8 +12,9 @@ static const esp_option options[] = {
     {FIELD(model), .input = true, .incidental = true, .value = "X",
      .help = "What the reward model starts from in each round. Left out, it is the model that the "
              "first learner started from."},
-    {FIELD(epochs), .initial = "1", .min = 1, .max = 1e6,
-     .help = "Its passes over a round's pairs; 2 in rounds."},
+    {FIELD(epochs), .initial = "1", .max = 1e6,
+     .help = "Its passes over a round's pairs; 2 in rounds. With 0 there are no pairs, and "
+             "--reward.model is used as it is."},
     {FIELD(batch_size), .initial = "2", .min = 1, .max = 1e6,
      .help = "The pairs in each of its steps."},
     {FIELD(max_context), .initial = "0", .max = 1 << 24,
@@ -48,6 +49,10 @@ esp_status esp_reward_open(esp_trainer *t, esp_reward_model *m, esp_error *err) 
     ESP_TRY_AT(esp_scorer_open(t, spec, &m->critic.lm, err), err,
                "the reward model, whose options begin with --reward");
     const esp_lm *lm = m->critic.lm;
+    if (!c->epochs && !lm->policy.head->was_read)
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "--reward.epochs 0 needs a trained reward model; give its run as --reward.model");
     ESP_TRY(esp_trainer_add_model(t, "reward", lm, optimizer, "--reward.lr", err));
     ESP_TRY(esp_trainer_add_group(t, "reward_head", &lm->policy.head->params, optimizer,
                                   "--reward.lr", err));

@@ -33,11 +33,15 @@ static esp_status refuse_group(const esp_options *o, const esp_option_group *gro
 }
 
 esp_status esp_rewarded_settle(esp_options *o, esp_team_algorithm algorithm, esp_error *err) {
+    const esp_rewarded_config *c = esp_options_get(o, &esp_rewarded_options);
     const bool critic = has_critic(algorithm);
     ESP_TRY(refuse_group(o, &esp_pg_options, "group_size", "the methods with a clipped loss", err));
     ESP_TRY(esp_options_refuse(o, "critic.bootstrap", "ppo and atpo", err));
     if (critic) ESP_TRY(refuse_group(o, &esp_joint_options, NULL, "the REINFORCE family", err));
     if (!critic) ESP_TRY(refuse_group(o, &esp_team_critic_options, NULL, "iac and maac", err));
+    if (!critic) ESP_TRY(esp_options_refuse_all(o, "critic.", "iac and maac", err));
+    if (!c->reference_kl_enabled)
+        ESP_TRY(esp_options_refuse(o, "reference_kl_coef", "--reference-kl-enabled", err));
     if (algorithm != ESP_IAC) ESP_TRY(esp_options_refuse(o, "use_separate_critic", "iac", err));
     ESP_TRY(esp_options_prefer(o, "critic.solo_steps", "0", err));
     return esp_options_prefer(o, "group_size", critic ? "1" : "4", err);
@@ -51,6 +55,9 @@ esp_status esp_rewarded_open(esp_trainer *t, esp_team_algorithm algorithm, esp_r
     r->normalizes = c->advantage_normalization == NORMALIZE_AUTO
                         ? algorithm == ESP_MAGRPO || has_critic(algorithm)
                         : c->advantage_normalization == NORMALIZE_ALWAYS;
+    const esp_joint_config *joint = esp_options_get(t->options, &esp_joint_options);
+    if (joint && joint->advantage_mode && !has_critic(algorithm))
+        r->algorithm = joint->advantage_mode - 1;
     ESP_TRY(esp_pg_init(t, &r->pg, err));
     if (r->pg.config->group_size < 2 && !has_critic(algorithm))
         return esp_fail(err, ESP_ERR_INPUT,
@@ -60,6 +67,13 @@ esp_status esp_rewarded_open(esp_trainer *t, esp_team_algorithm algorithm, esp_r
     for (size_t i = 0; c->reference_kl_enabled && i < r->crew.size; i++)
         ESP_TRY(esp_lm_reference(r->crew.members[i].lm, &t->lm->budget, &r->references[i], err));
     return has_critic(algorithm) ? esp_critics_open(r, err) : ESP_OK;
+}
+
+double esp_lost_turns(const esp_episode *e, double shift, double gamma) {
+    double sum = 0;
+    for (int64_t i = (int64_t)e->turns.len; i < e->max_turns; i++)
+        sum = fmin(shift, 0) + gamma * sum;
+    return sum;
 }
 
 static esp_status play_tasks(esp_rewarded *r, esp_batch *batch, int64_t *played, esp_error *err) {
@@ -85,17 +99,19 @@ esp_status esp_rewarded_gather(esp_trainer *t, void *state, esp_batch *batch, es
     r->pg.tally = (esp_tally){0};
     r->credits = (__typeof__(r->credits)){0};
     r->episodes = (__typeof__(r->episodes)){0};
-    r->verdicts = 0;
+    r->ends = (esp_ends){0};
     batch->temperature = t->agent.actor.sampling.temperature;
     ESP_TRY(esp_crew_begin(&r->crew, batch, err));
     do {
         if (esp_pg_is_hopeless(&r->pg, played, 1)) return esp_tally_check(tally, err);
         ESP_TRY(play_tasks(r, batch, &played, err));
     } while (esp_tally_is_fruitless(tally));
-    esp_pg_report(t, &r->pg, batch, esp_tally_mean(tally, tally->reward));
-    *esp_batch_metric(batch, "score") = esp_tally_mean(tally, tally->score);
+    const esp_tally *ends = &r->ends.tally;
+    esp_pg_report(t, &r->pg, batch, esp_tally_mean(ends, ends->reward));
+    *esp_batch_metric(batch, "success") = esp_tally_mean(ends, (double)ends->successes);
+    *esp_batch_metric(batch, "score") = esp_tally_mean(ends, ends->score);
     if (r->oracle.score)
-        *esp_batch_metric(batch, "learned_reward") = esp_tally_mean(tally, r->verdicts);
+        *esp_batch_metric(batch, "learned_reward") = esp_tally_mean(ends, r->ends.verdicts);
     return esp_crew_seal(&r->crew, err);
 }
 
@@ -156,6 +172,7 @@ static esp_status start(esp_trainer *t, esp_team_algorithm algorithm, void **sta
 
 #define METHOD(id, algorithm, groups, text)                                                        \
     static esp_status settle_##id(esp_options *o, esp_speaker *learner, esp_error *err) {          \
+        ESP_TRY(refuse_group(o, &esp_modes_options, NULL, "a comparator", err));                   \
         *learner = ESP_ACTOR;                                                                      \
         return esp_rewarded_settle(o, algorithm, err);                                             \
     }                                                                                              \

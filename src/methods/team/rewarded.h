@@ -25,7 +25,7 @@ typedef struct {
     double reference_kl_coef;
 } esp_rewarded_config;
 typedef struct {
-    int joint_mode;
+    int joint_mode, advantage_mode;
     double early_termination_threshold;
 } esp_joint_config;
 typedef struct {
@@ -46,6 +46,12 @@ typedef struct {
     double *value; /* returns or rewards, then advantages, then slopes */
 } esp_credit;
 
+/* Of whole episodes, and not the moments on the way that a tree also has. */
+typedef struct {
+    esp_tally tally;
+    double verdicts;
+} esp_ends;
+
 typedef struct {
     esp_team_algorithm algorithm;
     const esp_rewarded_config *config;
@@ -60,7 +66,7 @@ typedef struct {
     /* Of the step. */
     ESP_VEC(esp_credit) credits;
     ESP_VEC(const esp_episode *) episodes; /* that a critic judges */
-    double verdicts;
+    esp_ends ends;
 } esp_rewarded;
 
 /* Sets the algorithm's defaults, and refuses the options that it has no use for. */
@@ -70,6 +76,9 @@ esp_status esp_rewarded_open(esp_trainer *trainer, esp_team_algorithm algorithm,
 /* A method's `gather` and `weigh`. */
 esp_status esp_rewarded_gather(esp_trainer *trainer, void *state, esp_batch *batch, esp_error *err);
 esp_status esp_rewarded_weigh(void *state, esp_batch *batch, esp_error *err);
+/* The return of the turns that the context had no room for. Each is a reward of 0, shifted, or else
+ * a negative shift would pay a team to fill its context. */
+double esp_lost_turns(const esp_episode *episode, double shift, double gamma);
 /* (A - mean) / max(deviation, 1e-6), with the population's deviation. */
 void esp_standardize(double *values, size_t count);
 

@@ -6,9 +6,9 @@ enum { USUAL_TASKS = 256 /* of a split with no end */ };
 
 #define FIELD(f) ESP_FIELD(esp_rounds_config, f)
 static const esp_option options[] = {
-    {FIELD(num_iterations), .initial = "0", .max = 9999,
+    {FIELD(num_iterations), .initial = "0", .max = 9999, .incidental = true,
      .help = "Rounds in which the team meets a comparator. With 0, its own candidates meet one "
-             "another, once. --epochs is the passes in each."},
+             "another, once. --epochs is the passes in each. A resumed run may have more."},
     {FIELD(preference_tasks), .initial = "0", .max = 1e9,
      .help = "The tasks of a round; 0 is all training tasks, or 256 if they have no end."},
     {FIELD(preference_num_candidates), .initial = "80", .min = 1, .max = 4096,
@@ -23,14 +23,6 @@ static const esp_option options[] = {
 };
 const esp_option_group esp_rounds_options =
     ESP_GROUP("Preference pairs", NULL, esp_rounds_config, options);
-
-static esp_status refuse_all(const esp_options *o, const char *start, const char *use,
-                             esp_error *err) {
-    for (const esp_setting *s = o->settings.items; s < o->settings.items + o->settings.len; s++)
-        if (esp_str_starts(esp_cstr(s->key), esp_cstr(start)))
-            ESP_TRY(esp_options_refuse(o, s->key, use, err));
-    return ESP_OK;
-}
 
 /* The file's first pair says how many roles to cast. One text for each side is one player's. */
 static esp_status count_roles(esp_arena *scratch, const char *path, esp_options *o,
@@ -56,8 +48,13 @@ esp_status esp_rounds_settle(esp_options *o, esp_error *err) {
     const esp_rounds_config *c = esp_options_get(o, &esp_rounds_options);
     const esp_train_config *train = esp_options_get(o, &esp_train_options);
     for (size_t i = 0; train->data && i < ESP_COUNT(playing); i++)
-        ESP_TRY(refuse_all(o, playing[i], "pairs that are played, with no --data", err));
+        ESP_TRY(
+            esp_options_refuse_all(o, playing[i], "pairs that are played, with no --data", err));
     if (train->data) ESP_TRY(ESP_WITH_ARENA(count_roles, train->data, o, err));
+    if (c->pair_selection == ESP_ALL_PAIRS)
+        ESP_TRY(esp_options_refuse(o, "preference_pairs_per_sample",
+                                   "a --pair-selection other than all", err));
+    ESP_TRY(esp_options_prefer(o, "epochs", "1", err));
     if (c->num_iterations) {
         ESP_TRY(esp_options_prefer(o, "preference_num_candidates", "20", err));
         ESP_TRY(esp_options_prefer(o, "preference_pairs_per_sample", "4", err));
@@ -65,8 +62,8 @@ esp_status esp_rounds_settle(esp_options *o, esp_error *err) {
         ESP_TRY(esp_pair_replay_check(o, err));
         return esp_comparator_settle(o, err);
     }
-    ESP_TRY(refuse_all(o, "comparator", "--num-iterations 1 or more", err));
-    ESP_TRY(refuse_all(o, "preference_replay", "--num-iterations 1 or more", err));
+    ESP_TRY(esp_options_refuse_all(o, "comparator", "--num-iterations 1 or more", err));
+    ESP_TRY(esp_options_refuse_all(o, "preference_replay", "--num-iterations 1 or more", err));
     if (c->pair_selection == ESP_BY_COMPARATOR)
         return esp_fail(err, ESP_ERR_INPUT,
                         "--pair-selection comparator_reward needs a comparator; give "
@@ -131,13 +128,13 @@ esp_status esp_rounds_open(esp_rounds *r, esp_hash *hash, esp_error *err) {
 }
 
 /* Every rank reads the file back, so that a resumed run has what an unbroken one has. */
-static esp_status open_shard(esp_rounds *r, size_t round, esp_error *err) {
+static esp_status open_shard(esp_arena *arena, esp_rounds *r, size_t round, esp_error *err) {
     esp_trainer *t = r->crew->trainer;
-    const char *path = esp_shard_path(t->arena, t->config->out, round);
+    const char *path = esp_shard_path(arena, t->config->out, round);
     esp_records *records;
     ESP_NEED(path);
     if (!r->sizes[round]) return ESP_OK;
-    ESP_TRY(esp_records_open(t->arena, path, t->monitor, &records, err));
+    ESP_TRY(esp_records_open(arena, path, t->monitor, &records, err));
     r->shards[round] = records;
     if (esp_records_count(records) == r->sizes[round]) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT, "%s has %zu pairs, but the run wrote %zu; restore it", path,
@@ -162,19 +159,22 @@ static esp_rng stream_of(const esp_rounds *r, const char *name) {
     return esp_rng_fork(esp_rng_named(seed, name), r->round);
 }
 
+/* Only the rounds that are drawn from stay in memory. */
 static esp_status draw(esp_rounds *r, esp_error *err) {
+    const esp_trainer *t = r->crew->trainer;
     esp_arena_clear(r->arena);
-    return esp_pair_replay_draw(
-        esp_options_get(r->crew->trainer->options, &esp_pair_replay_options), r->sizes,
-        r->round + 1, stream_of(r, "replay"), r->arena, &r->picks, err);
+    ESP_TRY(esp_pair_replay_draw(esp_options_get(t->options, &esp_pair_replay_options), r->sizes,
+                                 r->round + 1, stream_of(r, "replay"), r->arena, &r->picks, err));
+    for (size_t i = 0; !t->config->data && i <= r->round; i++) r->shards[i] = NULL;
+    for (size_t i = 0; i < r->picks.len; i++)
+        if (!r->shards[r->picks.items[i].shard])
+            ESP_TRY(open_shard(r->arena, r, r->picks.items[i].shard, err));
+    return ESP_OK;
 }
 
 esp_status esp_rounds_begin(esp_rounds *r, esp_batch *log, esp_error *err) {
     esp_trainer *t = r->crew->trainer;
-    if (!t->config->data) {
-        ESP_TRY(ESP_WITH_ARENA(write_shard, r, log, err));
-        ESP_TRY(open_shard(r, r->round, err));
-    }
+    if (!t->config->data) ESP_TRY(ESP_WITH_ARENA(write_shard, r, log, err));
     ESP_TRY(draw(r, err));
     t->mid_step = true; /* the copies of earlier weights move on */
     t->wants_checkpoint = !t->config->data;
@@ -213,6 +213,7 @@ esp_status esp_rounds_batch(const esp_rounds *r, esp_picks picks, int64_t size, 
 }
 
 void esp_rounds_save(const esp_rounds *r, esp_buf *out) {
+    esp_put_bool(out, "iterative", r->config->num_iterations > 0);
     esp_put_int(out, "round", (int64_t)r->round);
     esp_put_int(out, "within", r->within);
     esp_put_open(out, "pairs", '[');
@@ -224,15 +225,21 @@ void esp_rounds_save(const esp_rounds *r, esp_buf *out) {
 esp_status esp_rounds_load(esp_rounds *r, const json_object *saved, esp_error *err) {
     const json_object *sizes = esp_json_get(saved, "pairs");
     int64_t round = -1;
-    ESP_TRY(esp_json_int(saved, "round", 0, (int64_t)r->count, &round, err));
+    bool iterative = false;
+    ESP_TRY(esp_json_bool(saved, "iterative", &iterative, err));
+    ESP_TRY(esp_json_int(saved, "round", 0, INT32_MAX, &round, err));
     ESP_TRY(esp_json_int(saved, "within", 0, INT32_MAX, &r->within, err));
     const size_t shards = esp_json_len(sizes);
-    if (round < 0 || shards != (size_t)round + (r->within > 0) || shards > r->count)
+    if (iterative != (r->config->num_iterations > 0) || shards > r->count)
+        return esp_fail(err, ESP_ERR_INPUT, "the run has had %zu rounds; give --num-iterations %s",
+                        iterative ? shards : 0,
+                        iterative ? "at least as many" : "0, or start a new one");
+    if (round < 0 || shards != (size_t)round + (r->within > 0))
         return esp_fail(err, ESP_ERR_INPUT, "state.json does not list each round's pairs");
     r->round = (size_t)round;
     for (size_t i = 0; !r->crew->trainer->config->data && i < shards; i++) {
         r->sizes[i] = (size_t)json_object_get_int64(json_object_array_get_idx(sizes, i));
-        ESP_TRY(open_shard(r, i, err));
+        ESP_TRY(ESP_WITH_ARENA(open_shard, r, i, err));
     }
     return r->within ? draw(r, err) : ESP_OK;
 }

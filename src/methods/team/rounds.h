@@ -16,7 +16,7 @@ typedef struct {
 extern const esp_option_group esp_rounds_options;
 #define ESP_ROUNDS_OPTIONS                                                                         \
     &esp_crew_options, &esp_rounds_options, &esp_pair_replay_options, &esp_comparator_options,     \
-        &esp_comparator_endpoint_options, ESP_JUDGE_OPTIONS
+        &esp_comparator_lm_options, &esp_comparator_endpoint_options, ESP_JUDGE_OPTIONS
 
 typedef struct {
     const esp_rounds_config *config;

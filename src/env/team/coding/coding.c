@@ -1,11 +1,11 @@
 /* coding:FILE. One role writes a helper called aux, and the other the main function. Neither is
  * told the helper's parameters: agreeing on them is what they must learn. */
-#include "env/dialogue/reply.h"
 #include "env/shelf.h"
 #include "env/team/coding/problem.h"
 #include "env/team/coding/source.h"
 #include "env/team/coding/verdict.h"
 #include "role/role.h"
+#include "text/thinking.h"
 
 enum { AUX, MAIN, ROLES, USUAL_TURNS = 2 };
 
@@ -33,7 +33,8 @@ static const esp_option options[] = {
     {FIELD(passthrough), .inherited = true,
      .help = "It lacks the role's instructions, and has only the request to revise."},
     {FIELD(interpreter), .initial = "/usr/bin/python3", .value = "PATH", .incidental = true,
-     .help = "The Python in the sandbox, which sees /usr and the folder above this one's bin."},
+     .help =
+         "The Python in the sandbox, which sees only /usr, this file, and the lib beside its bin."},
     {FIELD(workers), .initial = "0", .max = 4096, .incidental = true,
      .help = "Programs that run at once; 0 is one for each processor."},
     {FIELD(timeout), .initial = "10", .min = 0.01, .max = 1e4,

@@ -13,8 +13,10 @@ enum { WORK_BYTES = 16 << 20, MOST_TESTS = 64 /* that may each take nearly all t
 #define COMMAND                                                                                    \
     "exec bwrap --unshare-all --cap-drop ALL --die-with-parent --new-session --as-pid-1 "          \
     "--clearenv --setenv PYTHONHASHSEED 0 --setenv OPENBLAS_NUM_THREADS 1 --ro-bind /usr /usr "    \
-    "--ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64 --ro-bind %s %s "                         \
-    "--dev-bind /dev/null /dev/null --size %d --tmpfs /tmp --remount-ro / --chdir /tmp %s -B -s "  \
+    "--ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64 "                                         \
+    "--dev-bind /dev/null /dev/null --size %d --tmpfs /tmp "                                       \
+    "--ro-bind %s %s --ro-bind-try %s/lib %s/lib --ro-bind-try %s/lib64 %s/lib64 "                 \
+    "--remount-ro / --chdir /tmp %s -B -s "                                                        \
     "-c 'import json; request = json.loads(input()); exec(request.pop(\"runner\")); "              \
     "main(request)'"
 
@@ -105,10 +107,13 @@ esp_status esp_sandbox_open(esp_arena *arena, esp_sandbox_config config, const e
                "--coding.interpreter must be the path of a Python");
     const size_t bin = esp_str_find_last(esp_cstr(python), ESP_STR("/bin/"));
     const char *home =
-        bin && bin != ESP_NOT_FOUND ? esp_strdup(arena, (esp_str){python, bin}) : python;
+        bin && bin != ESP_NOT_FOUND ? esp_strdup(arena, (esp_str){python, bin}) : "/usr";
     ESP_NEED(home && (home = esp_shell_quote(arena, home)) &&
              (python = esp_shell_quote(arena, python)));
-    *s = (esp_sandbox){config, esp_format(arena, COMMAND, home, home, WORK_BYTES, python), monitor};
+    *s = (esp_sandbox){
+        config,
+        esp_format(arena, COMMAND, WORK_BYTES, python, python, home, home, home, home, python),
+        monitor};
     ESP_NEED(s->command);
     sem_init(&s->places, 0,
              (unsigned)(config.workers ? config.workers : sysconf(_SC_NPROCESSORS_ONLN)));
