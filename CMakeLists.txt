@@ -23,6 +23,7 @@ if(ESP_WERROR)
 endif()
 if(ESP_SANITIZE)
   list(APPEND host_flags -fsanitize=${ESP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  set(CMAKE_C_FLAGS_RELEASE "-O1 -g1") # which builds in half the time, and still names lines
   add_link_options(-fsanitize=${ESP_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>"

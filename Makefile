@@ -33,8 +33,8 @@ test:
 	@scripts/venv.sh "$(VENV)" $(PYTHON_SETS)
 	@$(CONFIGURE) -DESP_TESTS=ON
 	@ninja -C build
-	cd build && ctest --output-on-failure --no-tests=error
-	"$(VENV)/bin/python" -m pytest
+	cd build && ctest -j 2 --output-on-failure --no-tests=error
+	"$(VENV)/bin/python" -m pytest -n 2 --dist loadfile
 
 lint format:
 	@scripts/packages.sh build test python lint neon

@@ -52,11 +52,13 @@ static esp_status roles_of(const cli_call *call, size_t *out, esp_error *err) {
     const esp_split usual = agent->env ? ESP_SPLIT_TRAIN : ESP_SPLIT_DEV;
     if (!call->envs.len) return ESP_OK;
     esp_env *env = call->envs.items[0];
+    esp_status status = ESP_OK;
     if (!env->roles && env->ops->joint_step && !env->has_patient)
-        ESP_TRY(
-            env->ops->count(env, chosen ? *(esp_split *)chosen->field : usual, &(int64_t){0}, err));
+        status =
+            env->ops->count(env, chosen ? *(esp_split *)chosen->field : usual, &(int64_t){0}, err);
+    if (status && !agent->env) esp_error_prefix(err, "validation");
     *out = env->roles;
-    return ESP_OK;
+    return status;
 }
 
 esp_status cli_size_team(cli_call *call, size_t *out, esp_error *err) {

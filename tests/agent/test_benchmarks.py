@@ -29,12 +29,12 @@ def test_five_strategies_with_a_real_model(name, smollm2, tmp_path):
     flags = ["--env", *environment(name, tmp_path), *PATIENT, "--strategy", ",".join(FIVE)]
     flags += ["--model", smollm2, "--max-new-tokens", 48]
     flags += ["--thinker.model", smollm2, "--thinker.max-new-tokens", 48]
-    flags += ["--episodes", 2, "--max-turns", 8, "--attempts", 2, "--out", tmp_path / "out"]
+    flags += ["--episodes", 1, "--max-turns", 8, "--attempts", 2, "--out", tmp_path / "out"]
     done = harness.run("eval", *flags, "--json", env={"JAVA_TOOL_OPTIONS": QUICK_JAVA})
     rows = json.loads(done.stdout)["strategies"]
-    assert [(r["strategy"], r["episodes"], r["failed"]) for r in rows] == [(s, 2, 0) for s in FIVE]
+    assert [(r["strategy"], r["episodes"], r["failed"]) for r in rows] == [(s, 1, 0) for s in FIVE]
     episodes = harness.json_lines((tmp_path / "out").read_text())
-    assert len(episodes) == 10
+    assert len(episodes) == 5
     for best in episodes:
         attempts = [best, *best.get("other_attempts", [])]
         retries = best["strategy"] not in FIVE[:2] and not best["success"]

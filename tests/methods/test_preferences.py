@@ -45,7 +45,7 @@ def test_each_mode_makes_its_calls_and_no_prompt_holds_another_candidate(train, 
         return completion(f"<agent_0>{mark}</agent_0><agent_1>{mark}</agent_1>")
 
     with serve(marked) as server:
-        train(*against(server, mode), "--preference-tasks", 1)
+        train(*against(server, mode), "--preference-tasks", 1, status=2)  # all are ties
     assert len(server.requests) == calls
     marks = [f"mark{request['seed']}" for request in server.requests]
     seen = [{m for m in marks if m in teams.asked(request)} for request in server.requests]

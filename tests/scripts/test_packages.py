@@ -20,7 +20,7 @@ APT = {"apt-get": 'echo "apt-get $*"'}
 
 
 def test_nothing_happens_when_all_is_present(install):
-    present = dict.fromkeys(["pkg-config", "python3", "mpicc", "mpirun", "ip"], "")
+    present = dict.fromkeys(["pkg-config", "python3", "mpicc", "mpirun", "ip", "bwrap"], "")
     done = install({**APT, **present}, "test", "python")
     assert done.stdout + done.stderr == ""
 
