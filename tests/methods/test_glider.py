@@ -210,18 +210,10 @@ def test_q_and_v_reach_the_values_of_dynamic_programming_and_the_policy_follows(
         (line,) = train(tmp_path / f"{room}-{move}", tmp_path / "heads", one, *flags, "--steps", 1)
         assert (line["q"], line["v"]) == pytest.approx((want, v[room]), abs=0.003)
 
-    train(
-        tmp_path / "rl",
-        tmp_path / "heads",
-        data,
-        *flags,
-        "--steps",
-        100,
-        "--lr",
-        3e-4,
-        "--critic.lr",
-        1e-3,
-    )
+    # The heads read states that the policy's steps move, so both must settle together.
+    flags += ["--steps", 2000, "--lr", 3e-4, "--schedule", "linear", "--save-every", 0]
+    flags += ["--critic.lr", 3e-3, "--critic.schedule", "linear"]
+    train(tmp_path / "rl", tmp_path / "heads", data, *flags)
     chats = [{"messages": [{"role": "user", "content": f"go\n{room}"}]} for room in ROOMS]
     asked = ["--data", levels.data(tmp_path, chats, "chats.jsonl"), "--temperature", 0, "--json"]
     said = harness.json_lines(harness.run("generate", "--model", tmp_path / "rl", *asked).stdout)

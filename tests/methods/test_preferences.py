@@ -239,13 +239,13 @@ def test_with_one_role_it_is_reward_modelling_and_rlhf(train, tmp_path):
 
     asks = [{"prompt": f"Tracks: stag {word}", "answer": "?"} for word in words]
     env = ["--env", f"qa:{harness.write_records(tmp_path / 'q.jsonl', asks)}", "--system", ""]
-    flags = [*data, *env, "--max-new-tokens", 4, "--epochs", 20, "--lr", 0.01]
-    lines = harness.metrics(train(*flags, method="marlhf", out="rlhf"))[-20:]
+    # Small groups may settle on a reply before any of them tries the net.
+    flags = [*env, "--max-new-tokens", 4, "--epochs", 20, "--lr", 0.01, "--group-size", 32]
+    lines = harness.metrics(train(*data, *flags, method="marlhf", out="rlhf"))[-20:]
     assert lines[-1]["learned_reward"] > lines[0]["learned_reward"] + 1
     assert {line["reward"] for line in lines} == {0}
 
-    flags = [*env, "--max-new-tokens", 4, "--epochs", 20, "--lr", 0.01, "--reward.epochs", 0]
-    again = train(*flags, "--reward.model", run, method="marlhf", out="again")
+    again = train(*flags, "--reward.epochs", 0, "--reward.model", run, method="marlhf", out="again")
     assert not (again / "pairs").exists()
     learned = [line["learned_reward"] for line in harness.metrics(again)]
     assert learned[-1] > learned[0] + 1
