@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from support import harness
+from support import harness, teams
 
 
 def weights(run):
@@ -115,6 +115,17 @@ def test_large_files_of_records_stay_within_the_limit(tiny, tmp_path):
     flags += ["--eval-data", harness.write_records(tmp_path / "many.jsonl", many)]
     flags += ["--memory", "50M", "--threads", 2, "--out", tmp_path / "run"]
     assert peak("train", "--method", "sft", "--model", tiny, *flags) < 50 << 20
+
+
+@pytest.mark.parametrize("method", ["madpo", "marlhf"])
+def test_collecting_more_pairs_takes_no_more_memory(method, tiny, tmp_path):
+    flags = ["train", "--method", method, "--model", teams.hunter(tiny), *teams.HUNT, "--steps", 1]
+    flags += ["--preference-num-candidates", 4, "--preference-pairs-per-sample", 1]
+    few, many = (
+        peak(*flags, "--preference-tasks", tasks, "--out", tmp_path / str(tasks))
+        for tasks in (128, 1280)
+    )
+    assert many < 1.5 * few
 
 
 def test_quantising_a_large_tensor_stays_within_the_limit(gpt2):

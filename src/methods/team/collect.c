@@ -158,6 +158,7 @@ esp_status esp_rounds_collect(esp_rounds *r, esp_writer *file, size_t *count, es
             (party){*esp_comparator_at(&r->comparator, r->round), "comparator", c.team.candidates};
     }
     c.team.agent.oracle = c.rival.agent.oracle = r->oracle;
+    esp_cache_clear(t->learner.cache); /* else it stashes every candidate's activations, unread */
     ESP_TRY(ESP_WITH_ARENA(play_all, &c, err));
     report(&c, log);
     *count = c.pairs;
