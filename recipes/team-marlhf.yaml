@@ -29,15 +29,15 @@ stages:
     command: train
     method: marlhf
     model: ${clone}
-    num_iterations: 8
-    preference_tasks: 256
-    preference_num_candidates: 1
+    num_iterations: 4
+    preference_tasks: 6000
+    preference_num_candidates: 3
     comparator_policy: model
     comparator_model_name: ${coordinator}
     comparator_generation_mode: centralized
     preference_replay_mode: lambda_decay
-    preference_replay_lambda: 0.8
-    preference_replay_sample_size: 3000
+    preference_replay_lambda: 1
+    preference_replay_sample_size: 24000
     reward.model: ${coordinator}
     reward.lora_rank: 0
     reward.epochs: 1
@@ -46,11 +46,12 @@ stages:
     reward.beta2: 0.98
     reward.warmup: 20
     reward.schedule: linear
+    rl_algorithm: marloo
     reference_kl_enabled: true
-    reference_kl_coef: 0.1
-    epochs: 2
+    reference_kl_coef: 0.3
+    epochs: 1
     batch_size: 16
-    group_size: 6
+    group_size: 8
     joint_mode: cross
     lr: 1e-3
 

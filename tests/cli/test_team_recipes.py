@@ -9,6 +9,7 @@ from support import harness
 
 SMALL = {"aimless.episodes": 1000, "before.episodes": 50, "after.episodes": 50, "split": "dev"}
 SHORT = SMALL | {"shown.episodes": 3000, "team.num_iterations": 2, "team.preference_tasks": 32}
+SHORT["team.preference_replay_sample_size"] = 64
 
 
 def flags(settings):
