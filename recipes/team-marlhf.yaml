@@ -1,6 +1,6 @@
 # Two hunters share a new tiny model and have an adapter each. They clone aimless play, and then
 # learn by iterative MARLHF: a reward model learns how their answers compare with those of one model
-# that writes both, and MAGRPO learns from its scores.
+# that writes both, and MARLOO learns from its scores.
 version: 1
 
 variables:
