@@ -24,9 +24,7 @@ def run_small(name, out, model, **more):
         "after_online",
     ):
         settings |= {f"{stage}.max_turns": 2, f"{stage}.max_new_tokens": 4}
-    flags = [f"--set={key}={value}" for key, value in settings.items()]
-    harness.run("run", harness.ROOT / "recipes" / name, "--out", out, *flags)
-    summary = json.loads((out / "summary.json").read_text())
+    summary = harness.run_recipe(name, out, settings)
     assert all(summary[stage]["last"]["grad_norm"] > 0 for stage in TRAINED)
     assert summary["online"]["tokens_sampled"] > 0 < summary["online"]["last"]["q_loss"]
     assert summary["medium_1"]["written"] == summary["after"]["episodes"] == 2

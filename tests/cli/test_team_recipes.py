@@ -1,6 +1,5 @@
 """The teams' recipes, and the table of comparators that is made from them."""
 
-import json
 import subprocess
 import sys
 
@@ -12,24 +11,14 @@ SHORT = SMALL | {"shown.episodes": 3000, "team.num_iterations": 2, "team.prefere
 SHORT["team.preference_replay_sample_size"] = 64
 
 
-def flags(settings):
-    return [f"--set={key}={value}" for key, value in settings.items()]
-
-
-def run(method, out, settings):
-    recipe = harness.ROOT / "recipes" / f"team-{method}.yaml"
-    harness.run("run", recipe, "--out", out, *flags(settings))
-    return json.loads((out / "summary.json").read_text())
-
-
 def test_magrpo_adds_thirty_points(tmp_path):
-    summary = run("magrpo", tmp_path, {"split": "dev"})
+    summary = harness.run_recipe("team-magrpo.yaml", tmp_path, {"split": "dev"})
     assert summary["after"]["progress"] > summary["before"]["progress"] + 0.3
 
 
 @pytest.mark.parametrize("method", ["madpo", "marlhf"])
 def test_the_coordinator_gives_pairs_to_learn_from(method, tmp_path):
-    summary = run(method, tmp_path, SHORT)
+    summary = harness.run_recipe(f"team-{method}.yaml", tmp_path, SHORT)
     assert summary["team"]["last"]["grad_norm"] > 0
     assert summary["after"]["episodes"] == 50
     assert (tmp_path / "team" / "pairs" / "round-0001.jsonl").read_text()
@@ -38,7 +27,7 @@ def test_the_coordinator_gives_pairs_to_learn_from(method, tmp_path):
 def test_the_scripted_comparators_are_as_good_as_their_names(tmp_path):
     script = [sys.executable, harness.ROOT / "bench" / "comparators.py", "madpo", "--lambdas"]
     command = [*script, "--program", harness.PROGRAM, "--out", tmp_path]
-    command += flags(SHORT | {"shown.episodes": 8})
+    command += harness.set_flags(SHORT | {"shown.episodes": 8})
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     rows = [line.strip("| ").split(" | ") for line in table.splitlines()[1:]]
     own = {(skill, mode): float(reward.rstrip("%")) for skill, mode, _, reward, _ in rows}

@@ -315,14 +315,11 @@ def test_resuming_needs_the_critic_s_start(tiny, tmp_path):
 
 
 def test_the_recipe_and_its_baselines_run_when_cut_short(tmp_path):
-    def run_recipe(name, *settings):
-        flags = [f"--set={setting}" for setting in ("tokens=1", "split=dev", *settings)]
-        harness.run("run", harness.ROOT / "recipes" / name, "--out", tmp_path / name, *flags)
-        return json.loads((tmp_path / name / "summary.json").read_text())
-
-    own = run_recipe("atpo.yaml", "play.episodes=4000")
+    short = {"tokens": 1, "split": "dev"}
+    own = harness.run_recipe("atpo.yaml", tmp_path / "own", short | {"play.episodes": 4000})
     assert own["after"]["valid_answers"] > 0.5
-    others = run_recipe("atpo-baselines.yaml", f"start={tmp_path / 'atpo.yaml' / 'clone'}")
+    short["start"] = tmp_path / "own" / "clone"
+    others = harness.run_recipe("atpo-baselines.yaml", tmp_path / "others", short)
     for name in ("treepo", "ppo_turn", "ppo_token", "grpo"):
         assert others[name]["steps"] == 1
         assert others[f"after_{name}"]["dialogues"] == own["after"]["dialogues"] == 512
@@ -341,9 +338,7 @@ def test_the_full_size_recipe_runs_at_a_tiny_size(asker, tmp_path):
     small |= {"atpo.critic.solo_steps": 1}
     for stage in ("before", "atpo", "after"):
         small |= {f"{stage}.max_new_tokens": 2, f"{stage}.dialogue.turns": 2}
-    flags = [word for key, value in small.items() for word in ("--set", f"{key}={value}")]
-    harness.run("run", recipe, "--out", tmp_path / "out", *flags)
-    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    summary = harness.run_recipe(recipe.name, tmp_path / "out", small)
     assert summary["atpo"]["steps"] == 2
     assert summary["after"]["dialogues"] == 6
 

@@ -36,6 +36,16 @@ def run(*args, program=PROGRAM, status=0, stdin="", env=None, cwd=None):
     return done
 
 
+def set_flags(settings):
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+def run_recipe(name, out, settings):
+    """Runs one of the shipped recipes with those changes, and returns its summary."""
+    run("run", ROOT / "recipes" / name, "--out", out, *set_flags(settings))
+    return json.loads((out / "summary.json").read_text())
+
+
 def memory_leaving(room, *args):
     """The --memory that leaves a command about `room` bytes after all that it spends once."""
     memory = 1024
