@@ -97,6 +97,9 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (agent->env) ESP_TRY(cli_open_env(call, agent->env, &env, err));
     if (c->eval_every && !c->eval_data) t.eval_env = env;
     if (c->eval_env) ESP_TRY(cli_open_env(call, c->eval_env, &t.eval_env, err));
+    if (t.method->networks) learner.tuning = NULL;
+    if (t.method->networks && !t.method->networks->model_is_optional)
+        ESP_TRY(cli_require(cli_has_model(call) ? call : NULL, "--model", err));
     learner.seed = c->seed;
     learner.samples = env || t.eval_env;
     learner.as_a_team = t.method->for_teams;

@@ -1,13 +1,14 @@
-/* A small network of linear layers with biases, and a ReLU between each two. */
+/* A small network of linear layers with biases, and an activation between each two. */
 #pragma once
 
-#include "model/params.h"
+#include "model/tape.h"
 
 enum { ESP_MLP_MOST_LAYERS = 4 };
 
 typedef struct {
     esp_params *params; /* which may hold other networks too */
     int layers;
+    esp_activation activation; /* ReLU, unless it is changed */
     esp_param *weights[ESP_MLP_MOST_LAYERS], *biases[ESP_MLP_MOST_LAYERS];
 } esp_mlp;
 
@@ -18,15 +19,10 @@ esp_status esp_mlp_declare(esp_params *params, const char *name, const int64_t *
 /* Once they are allocated: uniform within 1 / sqrt(inputs), as torch starts a Linear. */
 esp_status esp_mlp_fill(const esp_mlp *mlp, esp_rng rng, esp_error *err);
 
-/* Working memory for any number of rows, which networks of one shape may share. */
-typedef struct {
-    esp_mat sums[ESP_MLP_MOST_LAYERS], outputs[ESP_MLP_MOST_LAYERS], grad;
-} esp_mlp_space;
-esp_status esp_mlp_space_new(esp_arena *arena, const esp_mlp *mlp, esp_mlp_space *out,
-                             esp_error *err);
+esp_var esp_mlp_apply(const esp_mlp *mlp, esp_tape *tape, esp_var x);
 
-/* `y` and `dy` are in the host's memory, a row after a row. */
-void esp_mlp_forward(const esp_mlp *mlp, const esp_mlp_space *space, esp_mat x, float *y);
+/* These two take any number of rows, a few at a time, and start the tape anew. `y` and `dy` are in
+ * the host's memory, a row after a row. The device remembers a failure. */
+void esp_mlp_forward(const esp_mlp *mlp, esp_tape *tape, esp_mat x, float *y);
 /* Adds to the network's gradients, and sets dx if that is present. */
-void esp_mlp_backward(const esp_mlp *mlp, const esp_mlp_space *space, esp_mat x, const float *dy,
-                      esp_mat dx);
+void esp_mlp_backward(const esp_mlp *mlp, esp_tape *tape, esp_mat x, const float *dy, esp_mat dx);

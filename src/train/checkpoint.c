@@ -17,7 +17,7 @@ static const char *folder_of(const esp_trainer *t, size_t group) {
 static esp_status files_of(const esp_trainer *t, esp_arena *arena, const char *folder, size_t group,
                            group_files *out, esp_error *err) {
     const char *name = t->groups.items[group].name;
-    const esp_lm *player = group ? t->groups.items[group].player : t->lm;
+    const esp_lm *player = t->groups.items[group].player;
     out->weights = player ? esp_format(arena, "%s/%s/%s", folder, folder_of(t, group),
                                        esp_lm_weights_name(player))
                           : esp_format(arena, "%s/%s.safetensors", folder, name);
@@ -70,7 +70,7 @@ static esp_status write_roster(esp_arena *scratch, const esp_trainer *t, const c
 static esp_status write_weights(const esp_trainer *t, esp_arena *arena, const char *folder,
                                 size_t group, group_files files, esp_error *err) {
     const esp_params *params = t->groups.items[group].optimizer.params;
-    const esp_lm *player = group ? t->groups.items[group].player : t->lm;
+    const esp_lm *player = t->groups.items[group].player;
     if (!player) return esp_params_write(params, params->values, files.weights, err);
     const char *own = esp_path(arena, folder, folder_of(t, group));
     ESP_NEED(own);
@@ -92,6 +92,9 @@ static esp_status write_all(void *context, const char *folder, esp_buf *state, e
         esp_put_int(state, t->groups.items[i].name, o->updates);
     }
     esp_put_close(state, '}');
+    const esp_networks *networks = t->method->networks;
+    if (networks) ESP_TRY(networks->describe(t->state, folder, err));
+    if (networks && networks->write) ESP_TRY(networks->write(t->state, folder, err));
     return write_keepsakes(t->followers.items, t->followers.len, state->arena, folder, err);
 }
 
@@ -161,6 +164,8 @@ static esp_status read_all(esp_trainer *t, esp_error *err) {
         ESP_TRY(esp_params_read(k->params, k->params->values, path, err));
         esp_params_refresh(k->params);
     }
+    if (t->method->networks && t->method->networks->read)
+        ESP_TRY(t->method->networks->read(t->state, t->run->checkpoint, err));
     return t->method->load ? t->method->load(t->state, esp_json_get(state, "method"), err) : ESP_OK;
 }
 
@@ -173,17 +178,26 @@ esp_status esp_checkpoint_restore(esp_trainer *t, esp_error *err) {
     return ESP_OK;
 }
 
+static esp_status save_networks(const esp_trainer *t, const char *folder, esp_error *err) {
+    for (const esp_group *g = t->groups.items; g < t->groups.items + t->groups.len; g++)
+        ESP_TRY(write_keepsakes(&(esp_keepsake){g->name, g->optimizer.params}, 1, t->arena, folder,
+                                err));
+    return t->method->networks->describe(t->state, folder, err);
+}
+
+/* With no model, it is the method's networks. */
 static esp_status publish(const esp_trainer *t, const char *name, const esp_lm *lm,
                           esp_error *err) {
     const char *staging, *path = esp_path(t->arena, t->run->folder, name);
     ESP_NEED(path);
     ESP_TRY(esp_folder_stage(t->arena, path, &staging, err));
-    ESP_TRY(esp_lm_save(lm, staging, err));
+    ESP_TRY(lm ? esp_lm_save(lm, staging, err) : save_networks(t, staging, err));
     return esp_folder_commit(staging, path, err);
 }
 
 esp_status esp_checkpoint_publish(const esp_trainer *t, esp_error *err) {
     if (!t->run->writes) return ESP_OK;
+    if (t->method->networks) return publish(t, t->product, NULL, err);
     for (size_t i = 0; i < t->companions.len; i++)
         ESP_TRY(publish(t, t->companions.items[i].name, t->companions.items[i].lm, err));
     ESP_TRY(write_keepsakes(t->results.items, t->results.len, t->arena, t->run->folder, err));

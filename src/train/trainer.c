@@ -25,6 +25,8 @@ static esp_status add_group(esp_trainer *t, const char *name, esp_params *params
     esp_group group = {name, rate_flag};
     ESP_NEED(group.norm_name =
                  t->groups.len ? esp_format(t->arena, "%s_grad_norm", name) : "grad_norm");
+    if (!t->groups.len)
+        ESP_TRY(esp_shards_open(t->arena, t->world, params->dev, t->monitor, &t->shards, err));
     params->shards = t->shards;
     ESP_TRY(esp_optimizer_new(t->arena, params, config, &group.optimizer, err));
     ESP_PUSH(t->arena, t->groups, group);
@@ -34,7 +36,7 @@ static esp_status add_group(esp_trainer *t, const char *name, esp_params *params
 esp_status esp_trainer_add_group(esp_trainer *t, const char *name, esp_params *params,
                                  const esp_optimizer_config *config, const char *rate_flag,
                                  esp_error *err) {
-    ESP_TRY(esp_budget_afford(&t->lm->budget, params, err));
+    if (t->lm && params->dev == t->lm->dev) ESP_TRY(esp_budget_afford(&t->lm->budget, params, err));
     return add_group(t, name, params, config, rate_flag, err);
 }
 
@@ -67,10 +69,9 @@ static esp_status settle_tree_size(esp_trainer *t, esp_error *err) {
 
 static esp_status start_learner(esp_trainer *t, esp_error *err) {
     esp_lm *lm = t->lm;
-    ESP_TRY(esp_shards_open(t->arena, t->world, lm->dev, t->monitor, &t->shards, err));
     ESP_TRY(add_group(t, esp_speaker_name(t->agent.traced), lm->trained,
                       esp_options_get(t->options, &esp_optimizer_options), "--lr", err));
-    ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &t->partners, err));
+    t->groups.items[0].player = lm;
     if (t->method->start) ESP_TRY(t->method->start(t, &t->state, err));
     if (t->wants_reference) ESP_TRY(esp_lm_reference(lm, &lm->budget, &t->reference, err));
     ESP_TRY(esp_feed_load(t, err));
@@ -87,7 +88,7 @@ static esp_status identify_partner(esp_trainer *t, const char **out, esp_error *
     const esp_role *role =
         esp_agent_role(&t->agent, t->agent.traced == ESP_ACTOR ? ESP_THINKER : ESP_ACTOR);
     if (!esp_role_is_cast(role)) role = &t->agent.executor;
-    if (!esp_role_is_cast(role) && !t->method->for_teams) return ESP_OK;
+    if (!esp_role_is_cast(role) && !t->method->for_teams && !t->method->networks) return ESP_OK;
     ESP_TRY(esp_role_hash(role, t->monitor, t->partners, err));
     ESP_TRY(esp_team_hash(&t->agent.team, t->lm, t->monitor, t->partners, err));
     const esp_digest digest = esp_hash_finish(t->partners);
@@ -116,11 +117,12 @@ static esp_status identify_companions(esp_trainer *t, esp_digest actor, const ch
 
 /* Nothing is written until every input has been checked. */
 static esp_status start(esp_trainer *t, esp_error *err) {
-    esp_digest model, data;
+    esp_digest model = {"none"}, data;
     t->config = esp_options_get(t->options, &esp_train_options);
-    ESP_TRY(start_learner(t, err));
+    ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &t->partners, err));
+    ESP_TRY(t->method->networks ? t->method->start(t, &t->state, err) : start_learner(t, err));
     ESP_TRY(esp_feed_open(t, &data, err));
-    ESP_TRY(esp_lm_fingerprint(t->lm, t->monitor, &model, err));
+    if (t->lm) ESP_TRY(esp_lm_fingerprint(t->lm, t->monitor, &model, err));
     ESP_TRY(esp_world_match(t->world, esp_cstr(model.hex), "the model", ESP_SAME_FILES, err));
     esp_run_inputs inputs = {model.hex, data.hex};
     if (t->agent.traced != ESP_ACTOR) inputs.role = esp_speaker_name(t->agent.traced);
@@ -140,14 +142,15 @@ static esp_status start(esp_trainer *t, esp_error *err) {
                  t->config->out, t->sampled);
     ESP_TRY(esp_world_wait(t->world, err));
     ESP_TRY(esp_run_begin(t->run, t->options, inputs, err));
+    const esp_params *trained = t->groups.items[0].optimizer.params;
     esp_note(t->monitor, "%s: training %.3g million of the weights, on %s with %d thread%s",
-             t->method->name, (double)esp_params_count(t->lm->trained) / 1e6, t->lm->dev->name,
-             t->lm->dev->threads, t->lm->dev->threads == 1 ? "" : "s");
+             t->method->name, (double)esp_params_count(trained) / 1e6, trained->dev->name,
+             trained->dev->threads, trained->dev->threads == 1 ? "" : "s");
     if (t->world)
         esp_note(t->monitor,
                  "%d ranks share each step and the optimiser; threads and memory are rank 0's",
                  esp_ranks(t->world));
-    esp_forecast_start(t);
+    if (!t->method->networks) esp_forecast_start(t);
     if (t->step) esp_note(t->monitor, "resuming after step %" PRId64, t->step);
     return ESP_OK;
 }
@@ -200,7 +203,8 @@ static esp_status take_step(esp_trainer *t, esp_batch *batch, esp_error *err) {
     t->lessons.len = 0;
     t->wants_checkpoint = false;
     ESP_TRY(esp_check_stop(t->monitor, err));
-    ESP_TRY(esp_feed_next(t, batch, err));
+    ESP_TRY(t->method->networks ? t->method->gather(t, t->state, batch, err)
+                                : esp_feed_next(t, batch, err));
     *esp_batch_metric(batch, "gather_seconds") = esp_now() - began;
     ESP_TRY(esp_update(t, batch, err));
     if (t->method->stepped) ESP_TRY(t->method->stepped(t, t->state, batch, err));

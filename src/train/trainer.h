@@ -25,6 +25,21 @@ extern const esp_option_group esp_train_options;
 
 typedef struct esp_trainer esp_trainer;
 
+/* For a method whose own networks learn. The run's model, if it has one, stays as it is. The
+ * method's `start` adds their groups and names the `product`, and its `gather` sets `rounds`. */
+typedef struct {
+    bool model_is_optional;
+    /* Adds one update's gradients, which are summed over the ranks. The loss and the figures that
+     * it adds to `log` are those of all ranks. */
+    esp_status (*learn)(esp_trainer *trainer, void *state, esp_batch *log, double *loss,
+                        esp_error *err);
+    /* Writes what makes a folder with the groups' weights a model. Checkpoints get that too. */
+    esp_status (*describe)(const void *state, const char *folder, esp_error *err);
+    /* Optional. The files of a checkpoint, for state that is too large for `save`. */
+    esp_status (*write)(const void *state, const char *folder, esp_error *err);
+    esp_status (*read)(void *state, const char *folder, esp_error *err);
+} esp_networks;
+
 /* A method says where a batch comes from, what each token weighs, and what the loss is. It learns
  * either from records, with `read`, or from whatever `gather` grows or finds.
  *
@@ -53,6 +68,7 @@ typedef struct {
     /* Sets the weights and advantages of a sealed batch. */
     esp_status (*weigh)(void *state, esp_batch *batch, esp_error *err);
     esp_loss_fn *loss;
+    const esp_networks *networks; /* in place of those two */
     /* Optional. After each optimiser update. */
     void (*updated)(void *state);
     /* Optional. After the step's last one. */
@@ -110,7 +126,7 @@ struct esp_trainer {
     esp_arena *arena;
     const esp_options *options; /* resolved values are written back, for config.yaml */
     const esp_method *method;
-    esp_lm *lm;        /* of the agent's traced role */
+    esp_lm *lm;        /* of the agent's traced role; networks may have none */
     esp_agent agent;   /* with an environment if the method gathers */
     esp_env *eval_env; /* optional */
     const esp_monitor *monitor;
@@ -124,7 +140,8 @@ struct esp_trainer {
     ESP_VEC(esp_keepsake) followers; /* have no optimiser, and are in each checkpoint */
     ESP_VEC(esp_keepsake) results;   /* are in the run's folder, beside the model */
     const char *product; /* optional: the folder that the run is for, if not the model's */
-    /* Added by its `weigh`, for that step. */
+    /* Added by its `gather` or `weigh`, for that step. */
+    int64_t rounds; /* of `learn`, in each of --updates */
     ESP_VEC(esp_lesson) lessons;
     bool wants_checkpoint; /* after it, whatever --save-every says */
     esp_hash *partners; /* its `start` adds the further frozen roles that decide what is learned */

@@ -21,6 +21,17 @@ static double corrected_loss(const void *state, esp_batch *batch, size_t begin, 
     return o->lesson->loss(o->lesson->state, batch, begin, end);
 }
 
+static esp_status log_loss(const esp_trainer *t, const esp_lesson *lesson, double loss,
+                           esp_batch *log, esp_error *err) {
+    if (!isfinite(loss))
+        return esp_fail(err, ESP_ERR_NUMERIC,
+                        "the %s of step %" PRId64 " is not finite; the checkpoints are unharmed. "
+                        "Start again with a lower %s, or check the model's weights",
+                        lesson->name, t->step + 1, t->groups.items[lesson->group].rate_flag);
+    *esp_batch_metric(log, lesson->name) += loss / (double)esp_batch_parts(log);
+    return ESP_OK;
+}
+
 /* Adds the gradient of a lesson's mini-batch, and its loss to the metrics of `log`. */
 static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part,
                         esp_importance *importance, esp_batch *log, esp_error *err) {
@@ -34,13 +45,7 @@ static esp_status study(esp_trainer *t, const esp_lesson *lesson, size_t part,
     batch->items = all;
     ESP_TRY(esp_metrics_join(log, t->world, err));
     ESP_TRY(esp_world_sum(t->world, &loss, 1, err));
-    if (!isfinite(loss))
-        return esp_fail(err, ESP_ERR_NUMERIC,
-                        "the %s of step %" PRId64 " is not finite; the checkpoints are unharmed. "
-                        "Start again with a lower %s, or check the model's weights",
-                        lesson->name, t->step + 1, t->groups.items[lesson->group].rate_flag);
-    *esp_batch_metric(log, lesson->name) += loss / (double)esp_batch_parts(log);
-    return ESP_OK;
+    return log_loss(t, lesson, loss, log, err);
 }
 
 static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err) {
@@ -72,7 +77,7 @@ static esp_status step_optimizers(esp_trainer *t, esp_batch *log, esp_error *err
             "%d gradients in a row were not finite; the checkpoints are unharmed. Start "
             "again with a lower %s",
             MOST_SKIPPED_UPDATES, skipped->rate_flag);
-    return esp_device_check(t->lm->dev, err);
+    return esp_device_check(t->groups.items[0].optimizer.params->dev, err);
 }
 
 static esp_status update(esp_trainer *t, esp_batch *batch, size_t part, esp_importance *importance,
@@ -89,8 +94,23 @@ static esp_status update(esp_trainer *t, esp_batch *batch, size_t part, esp_impo
     return ESP_OK;
 }
 
+static esp_status update_networks(esp_trainer *t, esp_batch *log, esp_error *err) {
+    const size_t first = log->metric_count;
+    const int64_t updates = t->config->updates * t->rounds;
+    for (int64_t i = 0; i < updates; i++) {
+        double loss = 0;
+        ESP_TRY(t->method->networks->learn(t, t->state, log, &loss, err));
+        ESP_TRY(log_loss(t, &(esp_lesson){"loss"}, loss, log, err));
+        t->mid_step = true;
+        ESP_TRY(step_optimizers(t, log, err));
+    }
+    for (size_t i = first; i < log->metric_count; i++) log->metrics[i].value /= (double)updates;
+    return ESP_OK;
+}
+
 /* The figures that updates add to are the means over them. */
 esp_status esp_update(esp_trainer *t, esp_batch *batch, esp_error *err) {
+    if (t->method->networks) return update_networks(t, batch, err);
     size_t first = batch->metric_count;
     t->learner.tokens_computed = 0;
     esp_importance sums = {0};

@@ -157,7 +157,7 @@ static uint64_t shape_of(const pddl_suite *suite, esp_split split, int64_t index
 
 TEST(splits_share_no_problem) {
     pddl_suite suite;
-    pddl_set seen = {0};
+    esp_set seen = {0};
     assert_ok(
         esp_pddl_open(test_arena, &(esp_env_args){test_data("pddl")}, NULL, &suite, &test_err));
     static const int counts[] = {2000, 400, 60}, least[] = {1000, 150, 30};
@@ -166,7 +166,7 @@ TEST(splits_share_no_problem) {
         for (int i = 0; i < counts[split]; i++) {
             const uint64_t shape = shape_of(&suite, split, i);
             int32_t id;
-            assert_ok(esp_pddl_add(&seen, test_arena, pddl_shape_key(&shape), &id, &test_err));
+            assert_ok(esp_set_add(&seen, test_arena, pddl_shape_key(&shape), &id, &test_err));
             assert_true((size_t)id >= earlier);
         }
         assert_in_range(seen.keys.len - earlier, least[split], counts[split]);

@@ -151,7 +151,7 @@ TEST(a_head_and_its_target) {
     float *biases[] = {FLOATS(0.1F, 0), FLOATS(0, 1.5F), FLOATS(0.2F)}, value;
     for (int i = 0; i < 3; i++) set(q->weights[i], weights[i]), set(q->biases[i], biases[i]);
     esp_params_refresh(q->params);
-    esp_mlp_forward(q, &h->space, esp_matrix(FLOATS(1, -2), 1, 2), &value);
+    esp_mlp_forward(q, h->tape, esp_matrix(FLOATS(1, -2), 1, 2), &value);
     assert_near(value, 0.35, 1e-6);
 
     float *target = h->target.q.biases[2]->value.data;
@@ -181,7 +181,7 @@ static double weighed_outputs(const esp_glider_heads *h, esp_mat x, const float 
     float y[ROWS];
     double sum = 0;
     esp_params_refresh(h->online.q.params);
-    esp_mlp_forward(&h->online.q, &h->space, x, y);
+    esp_mlp_forward(&h->online.q, h->tape, x, y);
     for (int r = 0; r < ROWS; r++) sum += (double)y[r] * dy[r];
     return sum;
 }
@@ -204,7 +204,7 @@ TEST(a_head_has_its_gradient_over_more_rows_than_it_takes_at_once) {
     for (int i = 0; i < ROWS * DIM; i++) inputs[i] = 3 * (float)esp_rng_normal(&rng);
     for (int r = 0; r < ROWS; r++) dy[r] = (float)esp_rng_normal(&rng);
     const esp_mat x = esp_matrix(inputs, ROWS, DIM);
-    esp_mlp_backward(q, &h->space, x, dy, esp_matrix(dx, ROWS, DIM));
+    esp_mlp_backward(q, h->tape, x, dy, esp_matrix(dx, ROWS, DIM));
     double miss = 0, size = 0;
     for (size_t k = 0; k < 6; k++) {
         const esp_param *p = q->params->list.items[k];

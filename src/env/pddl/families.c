@@ -149,18 +149,18 @@ static esp_status draw(esp_arena *arena, const pddl_domain *domain, esp_rng rng,
     return esp_pddl_parse_problem(arena, domain, all, out, err);
 }
 
-static esp_status judge(esp_arena *scratch, const pddl_domain *domain, const pddl_set *given,
+static esp_status judge(esp_arena *scratch, const pddl_domain *domain, const esp_set *given,
                         esp_split split, esp_rng rng, bool *fits, esp_error *err) {
     pddl_problem problem;
     uint64_t shape;
     ESP_TRY(draw(scratch, domain, rng, &problem, err));
     ESP_TRY(esp_pddl_shape(scratch, &problem, &shape, err));
     *fits = (shape % DEV_SHARE == 0) == (split == ESP_SPLIT_DEV) && !is_solved(&problem) &&
-            esp_pddl_find(given, pddl_shape_key(&shape)) < 0;
+            esp_set_find(given, pddl_shape_key(&shape)) < 0;
     return ESP_OK;
 }
 
-esp_status esp_pddl_generate(esp_arena *arena, const pddl_domain *domain, const pddl_set *given,
+esp_status esp_pddl_generate(esp_arena *arena, const pddl_domain *domain, const esp_set *given,
                              esp_split split, int64_t index, pddl_problem *out, esp_error *err) {
     const esp_rng task = esp_rng_fork(esp_rng_seed(domain->fingerprint + split), (uint64_t)index);
     for (uint64_t i = 0; i < MOST_DRAWS; i++) {

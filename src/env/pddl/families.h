@@ -19,5 +19,5 @@ const pddl_family *esp_pddl_family(const pddl_domain *domain);
 
 /* Makes a train or dev problem, whose shape is not in `given` and never occurs in the other split.
  */
-esp_status esp_pddl_generate(esp_arena *arena, const pddl_domain *domain, const pddl_set *given,
+esp_status esp_pddl_generate(esp_arena *arena, const pddl_domain *domain, const esp_set *given,
                              esp_split split, int64_t index, pddl_problem *out, esp_error *err);

@@ -33,7 +33,7 @@ static esp_status check_headed(const esp_sexpr *e, esp_error *err) {
 static esp_status look_up(const pddl_symbols *symbols, const esp_sexpr *e, const char *what,
                           int32_t *out, esp_error *err) {
     ESP_TRY(check_name(e, err));
-    *out = symbols ? esp_pddl_find(&symbols->names, e->word) : -1;
+    *out = symbols ? esp_set_find(&symbols->names, e->word) : -1;
     if (*out >= 0) return ESP_OK;
     return esp_sexpr_fail(e, err, "unknown %s \"%.*s\"; declare it, or mend its spelling", what,
                           ESP_STR_BRIEF(e->word));
@@ -43,7 +43,7 @@ static esp_status look_up(const pddl_symbols *symbols, const esp_sexpr *e, const
 static esp_status intern(esp_arena *arena, pddl_symbols *symbols, const esp_sexpr *e, int32_t value,
                          int32_t *out, esp_error *err) {
     ESP_TRY(check_name(e, err));
-    ESP_TRY(esp_pddl_add(&symbols->names, arena, e->word, out, err));
+    ESP_TRY(esp_set_add(&symbols->names, arena, e->word, out, err));
     if (*out == PDDL_MOST_NAMES)
         return esp_sexpr_fail(e, err, "over %d names of one kind; remove some", PDDL_MOST_NAMES);
     if ((size_t)*out == symbols->values.len) ESP_PUSH(arena, symbols->values, value);
@@ -163,7 +163,7 @@ static esp_status read_atom(const scope *s, const esp_sexpr *e, pddl_atom *out, 
     const pddl_symbols *predicates = &s->domain->predicates;
     int32_t id;
     ESP_TRY(check_headed(e, err));
-    if (esp_pddl_find(&predicates->names, e->items->word) < 0 && is_beyond_strips(e->items))
+    if (esp_set_find(&predicates->names, e->items->word) < 0 && is_beyond_strips(e->items))
         return unsupported(e->items, err);
     ESP_TRY(look_up(predicates, e->items, "predicate", &id, err));
     *out = (pddl_atom){(uint16_t)id};
@@ -267,9 +267,9 @@ static esp_status read_define(esp_arena *arena, esp_str text, const char *kind,
 }
 
 static uint64_t fingerprint(uint64_t hash, const esp_sexpr *e) {
-    for (size_t i = 0; i < e->word.len; i++) hash = pddl_mix(hash, (unsigned char)e->word.ptr[i]);
+    for (size_t i = 0; i < e->word.len; i++) hash = esp_mix(hash, (unsigned char)e->word.ptr[i]);
     for (size_t i = 0; i < e->count; i++) hash = fingerprint(hash, &e->items[i]);
-    return pddl_mix(hash, e->count << 8);
+    return esp_mix(hash, e->count << 8);
 }
 
 esp_status esp_pddl_parse_domain(esp_arena *arena, esp_str text, pddl_domain *out, esp_error *err) {

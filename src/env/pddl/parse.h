@@ -1,7 +1,7 @@
 /* Domains and problems as PDDL states them: typed STRIPS, with `not` and `=` in conditions. */
 #pragma once
 
-#include "env/pddl/set.h"
+#include "base/set.h"
 
 enum {
     PDDL_MOST_ARGUMENTS = 15,
@@ -24,7 +24,7 @@ typedef ESP_VEC(pddl_literal) pddl_literals;
 
 /* Names, each with a number: a type's parent, an object's type, or else a count of arguments. */
 typedef struct {
-    pddl_set names;
+    esp_set names;
     esp_ids values;
 } pddl_symbols;
 

@@ -121,7 +121,7 @@ typedef struct {
     esp_arena *arena;
     planner *planner;
     bool beam;
-    pddl_set states, shapes;
+    esp_set states, shapes;
     pddl_problem from_here; /* for the shape of a state */
     uint64_t *shape_room;
     ESP_VEC(node) nodes;            /* one for each state */
@@ -186,7 +186,7 @@ static esp_status is_repeat(search *s, const uint64_t *state, bool *out, esp_err
     const uint64_t shape = esp_pddl_shape_in(problem, s->shape_room);
     const size_t known = s->shapes.keys.len;
     int32_t id;
-    ESP_TRY(esp_pddl_add(&s->shapes, s->arena, pddl_shape_key(&shape), &id, err));
+    ESP_TRY(esp_set_add(&s->shapes, s->arena, pddl_shape_key(&shape), &id, err));
     *out = (size_t)id < known;
     return ESP_OK;
 }
@@ -195,7 +195,7 @@ static esp_status visit(search *s, const uint64_t *state, node from, esp_error *
     const esp_str key = {(const char *)state, s->planner->world->words * sizeof *state};
     int32_t id;
     s->planner->work += (int64_t)key.len;
-    ESP_TRY(esp_pddl_add(&s->states, s->arena, key, &id, err));
+    ESP_TRY(esp_set_add(&s->states, s->arena, key, &id, err));
     if ((size_t)id < s->nodes.len) return ESP_OK;
     ESP_TRY(is_repeat(s, state, &from.deferred, err));
     ESP_PUSH(s->arena, s->nodes, from);

@@ -7,8 +7,8 @@ uint64_t esp_pddl_shape_in(const pddl_problem *problem, uint64_t *room) {
     uint64_t *colour = room, *heard = room + count, shape = 0;
     memset(heard, 0, count * sizeof *heard);
     for (size_t i = 0; i < count; i++)
-        colour[i] = pddl_mix((uint64_t)problem->objects.values.items[i] << 32,
-                             ESP_MIN(i, domain->constants.values.len));
+        colour[i] = esp_mix((uint64_t)problem->objects.values.items[i] << 32,
+                            ESP_MIN(i, domain->constants.values.len));
     for (int round = 0; round < PDDL_SHAPE_ROUNDS; round++) {
         shape = 0;
         for (size_t i = 0; i < problem->init.len + problem->goal.len; i++) {
@@ -16,12 +16,12 @@ uint64_t esp_pddl_shape_in(const pddl_problem *problem, uint64_t *room) {
             const pddl_literal *l =
                 wished ? &problem->goal.items[i - problem->init.len] : &problem->init.items[i];
             const int arity = domain->predicates.values.items[l->atom.name];
-            uint64_t hash = pddl_mix(0, 4U * l->atom.name + 2U * wished + l->negated);
-            for (int k = 0; k < arity; k++) hash = pddl_mix(hash, colour[l->atom.args[k]]);
-            for (int k = 0; k < arity; k++) heard[l->atom.args[k]] += pddl_mix(hash, (uint64_t)k);
+            uint64_t hash = esp_mix(0, 4U * l->atom.name + 2U * wished + l->negated);
+            for (int k = 0; k < arity; k++) hash = esp_mix(hash, colour[l->atom.args[k]]);
+            for (int k = 0; k < arity; k++) heard[l->atom.args[k]] += esp_mix(hash, (uint64_t)k);
             shape += hash;
         }
-        for (size_t i = 0; i < count; i++) colour[i] = pddl_mix(colour[i], heard[i]);
+        for (size_t i = 0; i < count; i++) colour[i] = esp_mix(colour[i], heard[i]);
     }
     return shape;
 }

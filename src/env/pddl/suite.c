@@ -53,7 +53,7 @@ static esp_status read_problem(const loader *l, pddl_folder *folder, esp_str tex
         return esp_fail(err, ESP_ERR_INPUT,
                         "the goal holds from the start; change it, or remove the file");
     ESP_TRY(esp_pddl_shape(l->scratch, out, &shape, err));
-    return esp_pddl_add(&folder->shapes, l->arena, pddl_shape_key(&shape), shape_number, err);
+    return esp_set_add(&folder->shapes, l->arena, pddl_shape_key(&shape), shape_number, err);
 }
 
 /* The folder's first `trained` shapes are those of its training problems. */

@@ -18,8 +18,8 @@ typedef struct pddl_folder {
     const pddl_family *family; /* optional */
     pddl_wording wording;
     pddl_tasks splits[ESP_SPLIT_TEST + 1];
-    bool unsplit;    /* every split has the same problems */
-    pddl_set shapes; /* of the given problems */
+    bool unsplit;   /* every split has the same problems */
+    esp_set shapes; /* of the given problems */
 } pddl_folder;
 
 /* Immutable once open. */

@@ -174,14 +174,14 @@ static int32_t read_loosely(const pddl_view *view, esp_str text, const bool *ver
     int32_t verb = -1;
     esp_str verb_word = {0};
     for (esp_str rest = text; rest.len && (verb < 0 || !verbs[verb]);)
-        verb = esp_pddl_find(&actions->names, verb_word = next_word(&rest));
+        verb = esp_set_find(&actions->names, verb_word = next_word(&rest));
     if (verb < 0 || !verbs[verb]) return PDDL_UNKNOWN;
 
     pddl_atom call = {(uint16_t)verb};
     for (int found = 0; found < actions->values.items[verb];) {
         if (!text.len) return PDDL_UNKNOWN;
         const esp_str word = next_word(&text);
-        const int32_t object = esp_pddl_find(&problem->objects.names, word);
+        const int32_t object = esp_set_find(&problem->objects.names, word);
         if (object >= 0 && word.ptr != verb_word.ptr) call.args[found++] = (uint16_t)object;
     }
     for (size_t i = 0; i < view->world->moves.len; i++) {
@@ -300,7 +300,7 @@ esp_status esp_pddl_wording(esp_arena *arena, const pddl_domain *domain, const j
     ESP_TRY(read_formats(arena, table, &domain->predicates, !mend, &out->facts, err));
     ESP_TRY(read_formats(arena, table, &domain->actions, false, &out->actions, err));
     if (mend && family->misworded)
-        out->facts[esp_pddl_find(&domain->predicates.names, esp_cstr(family->misworded))] =
+        out->facts[esp_set_find(&domain->predicates.names, esp_cstr(family->misworded))] =
             (esp_str){0};
     return write_instructions(arena, domain, &out->instructions, err);
 }

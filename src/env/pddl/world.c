@@ -41,7 +41,7 @@ static pddl_atom bind(pddl_atom atom, const pddl_atom *call) {
 static bool is_fixed_true(const grounder *g, const pddl_literal *literal) {
     const pddl_atom atom = bind(literal->atom, &g->call);
     if (atom.name == PDDL_EQUALS) return (atom.args[0] == atom.args[1]) != literal->negated;
-    const int32_t fact = esp_pddl_find(&g->world->facts, pddl_key(&atom));
+    const int32_t fact = esp_set_find(&g->world->facts, pddl_key(&atom));
     return (fact >= 0 && (size_t)fact < g->initial) != literal->negated;
 }
 
@@ -49,7 +49,7 @@ static bool is_fixed_true(const grounder *g, const pddl_literal *literal) {
 static esp_status add_claim(grounder *g, const pddl_literal *literal, bool effect, esp_error *err) {
     const pddl_atom atom = bind(literal->atom, &g->call);
     int32_t fact;
-    ESP_TRY(esp_pddl_add(&g->world->facts, g->arena, pddl_key(&atom), &fact, err));
+    ESP_TRY(esp_set_add(&g->world->facts, g->arena, pddl_key(&atom), &fact, err));
     ESP_RESERVE(g->arena, g->seen, 2 * g->world->facts.keys.len); /* new storage is zeroed */
     g->seen.len = 2 * g->world->facts.keys.len;
     const int32_t claim = 2 * fact + literal->negated;

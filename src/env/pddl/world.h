@@ -17,7 +17,7 @@ typedef struct {
 /* Immutable once made. */
 typedef struct {
     const pddl_problem *problem;
-    pddl_set facts; /* of pddl_atom */
+    esp_set facts; /* of pddl_atom */
     ESP_VEC(pddl_move) moves;
     pddl_claims goal;
     size_t words; /* in a state */

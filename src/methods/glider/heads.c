@@ -21,7 +21,7 @@ esp_status esp_glider_heads_new(esp_arena *arena, esp_device *dev, int64_t dim, 
     ESP_TRY(esp_mlp_fill(&out->online.q, rng, err));
     ESP_TRY(esp_mlp_fill(&out->online.v, rng, err));
     esp_params_copy(&out->target.params, out->online.params.values);
-    return esp_mlp_space_new(arena, &out->online.q, &out->space, err);
+    return esp_tape_new(arena, dev, &out->tape, err);
 }
 
 static esp_status load(esp_arena *scratch, esp_glider_heads *h, esp_error *err) {

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     esp_head_pair online, target;
-    esp_mlp_space space;
+    esp_tape *tape;
     const char *source; /* the file that they were read from; NULL if they are new */
 } esp_glider_heads;
 

@@ -186,14 +186,14 @@ static void appraise(const esp_glider_lesson *l, esp_batch *b, const esp_glider_
     if (first == end) return;
     const esp_mat states = states_of(b, first, end, 0), replies = states_of(b, first, end, 1);
     const bool has_v = h->online.v.layers;
-    esp_mlp_forward(&h->online.q, &h->space, replies, l->q + first);
-    esp_mlp_forward(&h->target.q, &h->space, replies, l->q_target + first);
-    if (has_v) esp_mlp_forward(&h->online.v, &h->space, states, l->v + first);
-    if (has_v) esp_mlp_forward(&h->target.v, &h->space, states, l->v_target + first);
+    esp_mlp_forward(&h->online.q, h->tape, replies, l->q + first);
+    esp_mlp_forward(&h->target.q, h->tape, replies, l->q_target + first);
+    if (has_v) esp_mlp_forward(&h->online.v, h->tape, states, l->v + first);
+    if (has_v) esp_mlp_forward(&h->target.v, h->tape, states, l->v_target + first);
     for (; from <= last; from++)
         if (from->reinforced) reinforce(l, from, b);
-    esp_mlp_backward(&h->online.q, &h->space, replies, l->dq + first, ESP_NO_MAT);
-    if (has_v) esp_mlp_backward(&h->online.v, &h->space, states, l->dv + first, ESP_NO_MAT);
+    esp_mlp_backward(&h->online.q, h->tape, replies, l->dq + first, ESP_NO_MAT);
+    if (has_v) esp_mlp_backward(&h->online.v, h->tape, states, l->dv + first, ESP_NO_MAT);
 }
 
 double esp_glider_loss(const void *state, esp_batch *b, size_t begin, size_t end) {

@@ -1,25 +1,28 @@
-#include "env/pddl/set.h"
+#include "base/set.h"
 
-/* The slot that holds the key, or the empty one where it belongs. */
-static int32_t *slot_of(const pddl_set *set, esp_str key) {
+uint64_t esp_fingerprint(esp_str key) {
     uint64_t hash = key.len;
     for (size_t i = 0; i < key.len; i += 8) {
         uint64_t word = 0;
         memcpy(&word, key.ptr + i, ESP_MIN(key.len - i, 8));
-        hash = pddl_mix(hash, word);
+        hash = esp_mix(hash, word);
     }
-    for (;; hash++) {
+    return hash;
+}
+
+/* The slot that holds the key, or the empty one where it belongs. */
+static int32_t *slot_of(const esp_set *set, esp_str key) {
+    for (uint64_t hash = esp_fingerprint(key);; hash++) {
         int32_t *slot = &set->slots[hash & (set->slot_count - 1)];
         if (!*slot || esp_str_equal(set->keys.items[*slot - 1], key)) return slot;
     }
 }
 
-int32_t esp_pddl_find(const pddl_set *set, esp_str key) {
+int32_t esp_set_find(const esp_set *set, esp_str key) {
     return set->slots ? *slot_of(set, key) - 1 : -1;
 }
 
-esp_status esp_pddl_add(pddl_set *set, esp_arena *arena, esp_str key, int32_t *out,
-                        esp_error *err) {
+esp_status esp_set_add(esp_set *set, esp_arena *arena, esp_str key, int32_t *out, esp_error *err) {
     if (2 * set->keys.len >= set->slot_count) {
         set->slot_count = ESP_MAX(4 * set->slot_count, 32);
         ESP_ALLOC(arena, set->slots, set->slot_count);
