@@ -3,6 +3,7 @@
 
 #include "agent/examples.h"
 #include "agent/levels/views.h"
+#include "agent/search/lookahead.h"
 #include "agent/team/team.h"
 #include "agent/thinker.h"
 
@@ -43,12 +44,13 @@ typedef struct {
     bool retries;              /* it makes several attempts, which only an evaluation may */
     bool plans;                /* a planner names sub-tasks, and an executor gives the commands */
     bool for_teams;            /* each role of a team's task gets a reply */
+    bool searches;             /* it chooses among the valid actions by tree search */
     esp_status (*play)(esp_play *play, esp_error *err);
 } esp_strategy;
 extern const esp_strategy esp_strategy_react, esp_strategy_act, esp_strategy_ttexplore,
     esp_strategy_reflexion, esp_strategy_best_of_n, esp_strategy_ttexplore_best_of_n,
     esp_strategy_hierarchical, esp_strategy_decentralized, esp_strategy_centralized,
-    esp_strategy_pipeline, esp_strategy_discussion;
+    esp_strategy_pipeline, esp_strategy_discussion, esp_strategy_mcts;
 
 /* Scores an episode's turns from `first` on, in place of the environment. */
 typedef struct {
@@ -73,6 +75,7 @@ struct esp_agent {
     esp_levels levels;                   /* for one that plans */
     esp_role executor;                   /* optional: else the actor is that too */
     esp_team team;                       /* for one that is for teams */
+    const esp_lookahead *lookahead;      /* for one that searches */
     esp_oracle oracle;                   /* optional: gives each episode its verdict */
     esp_examples examples;
     esp_speaker traced; /* whose turns an episode's trace gets; ESP_SPEAKERS for nobody's */

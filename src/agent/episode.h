@@ -102,6 +102,10 @@ typedef struct esp_episode {
     bool fresh;      /* each observation stands alone, as a role's prompts do */
     int32_t misread; /* calls of a generation mode whose replies could not be parsed */
     double verdict;  /* on the turns since the origin: an oracle's, or their reward; not stored */
+
+    int64_t simulated;   /* steps that a search took in copies of the environment */
+    int64_t evaluations; /* states that a model judged for it */
+    esp_str game;        /* what a world model is to learn from; not stored */
 } esp_episode;
 
 /* A task for one player is a team's with one role, whose side is the episode itself. */

@@ -26,7 +26,7 @@ static void *carry(courier *c, const void *items, size_t bytes) {
 #define CARRY_VEC(c, vec)                                                                          \
     ((vec).cap = (vec).len, (vec).items = carry(c, (vec).items, (vec).len * sizeof *(vec).items))
 
-_Static_assert(sizeof(esp_episode) == 488 && sizeof(esp_leg) == 48 && sizeof(esp_turn) == 104 &&
+_Static_assert(sizeof(esp_episode) == 520 && sizeof(esp_leg) == 48 && sizeof(esp_turn) == 104 &&
                    sizeof(esp_thought) == 72 && sizeof(esp_branch) == 96 &&
                    sizeof(esp_turn_node) == sizeof(esp_episode) + 184,
                "if the new member is a pointer, carry what it points to");
@@ -40,6 +40,7 @@ static void carry_members(courier *c, esp_episode *e) {
     CARRY_TEXT(c, e->instructions);
     CARRY_TEXT(c, e->reflection);
     CARRY_TEXT(c, e->goal);
+    CARRY_TEXT(c, e->game);
     CARRY_TEXT(c, e->observation);
     if (e->failure) e->failure = carry(c, e->failure, strlen(c->out ? e->failure : c->in));
     CARRY_VEC(c, e->turns);

@@ -172,17 +172,22 @@ static esp_status expert_action(esp_play *p, esp_str *action, esp_error *err) {
     return esp_fail(err, ESP_ERR_UNSUPPORTED, "%s has no expert; use --model", env->spec);
 }
 
-static esp_status ask_expert(esp_play *p, esp_turn *out, esp_error *err) {
-    esp_str action = {0};
-    const esp_status status = expert_action(p, &action, err);
-    if (status) return status == ESP_ERR_UNSUPPORTED ? status : esp_play_absorb(p, status, err);
-    esp_buf reply = {p->episode->arena};
+esp_status esp_play_phrase(const esp_play *p, esp_str action, esp_arena *arena, esp_str *out,
+                           esp_error *err) {
+    esp_buf reply = {arena};
     if (takes_a_line(p))
         esp_buf_text(&reply, "Action: ");
     else if (p->episode->instructed)
         esp_buf_text(&reply, p->agent->strategy->action_prefix);
     esp_buf_add(&reply, action);
-    return esp_buf_finish(&reply, &out->reply, err);
+    return esp_buf_finish(&reply, out, err);
+}
+
+static esp_status ask_expert(esp_play *p, esp_turn *out, esp_error *err) {
+    esp_str action = {0};
+    const esp_status status = expert_action(p, &action, err);
+    if (status) return status == ESP_ERR_UNSUPPORTED ? status : esp_play_absorb(p, status, err);
+    return esp_play_phrase(p, action, p->episode->arena, &out->reply, err);
 }
 
 esp_status esp_play_reply(esp_play *p, const esp_role *role, esp_episode *view, int64_t window,

@@ -27,6 +27,9 @@ esp_status esp_play_reply(esp_play *play, const esp_role *role, esp_episode *vie
 esp_status esp_play_step(esp_play *play, esp_turn turn, esp_error *err);
 /* Adds a turn with what the environment made of it, unless that has failed the episode. */
 esp_status esp_play_record(esp_play *play, esp_turn turn, const esp_step *step, esp_error *err);
+/* The reply that takes an action, as the agent is asked to word it. */
+esp_status esp_play_phrase(const esp_play *play, esp_str action, esp_arena *arena, esp_str *out,
+                           esp_error *err);
 /* One turn of the actor or the expert. */
 esp_status esp_play_act(esp_play *play, esp_error *err);
 /* A random one of the valid actions, as --noise asks. */

@@ -38,6 +38,8 @@ static void explore(esp_exploration *sums, const esp_episode *e, entry_fn *entry
 static void add_cost(esp_tally *t, const esp_episode *e, size_t first) {
     bool shortened = false;
     t->attempts++;
+    t->simulated += e->simulated;
+    t->evaluations += e->evaluations;
     t->misread += e->misread;
     t->tokens_read += e->tokens_read;
     t->tokens_sampled += e->tokens_sampled;

@@ -34,6 +34,7 @@ typedef struct {
     int64_t shortened; /* attempts in which a role's context lost turns */
     int64_t thoughts, malformed, thoughts_without_room;
     int64_t legs, legs_finished;
+    int64_t simulated, evaluations;
     int64_t advised; /* episodes, failed ones too, whose last thought was well formed */
     int64_t tokens_read, tokens_sampled;
     int64_t thinker_read, thinker_sampled; /* its part of those */

@@ -119,6 +119,8 @@ void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const ch
     put_if_some(b, "misread", e->misread);
     put_if_some(b, "tokens_read", e->tokens_read);
     put_if_some(b, "tokens_sampled", e->tokens_sampled);
+    put_if_some(b, "simulated_steps", e->simulated);
+    put_if_some(b, "evaluations", e->evaluations);
     put_if_any(b, "system", e->system);
     put_if_any(b, "goal", e->goal);
     esp_put_open(b, "turns", '[');
@@ -281,6 +283,8 @@ esp_status esp_episode_read_any(esp_arena *arena, json_object *record, esp_episo
         .attempt = int_at(record, "attempt"),
         .reflection = text_at(record, "reflection"),
         .misread = (int32_t)count_at(record, "misread", INT32_MAX),
+        .simulated = int_at(record, "simulated_steps"),
+        .evaluations = int_at(record, "evaluations"),
     };
     int64_t version = EPISODE_VERSION;
     ESP_TRY(esp_json_int(record, "version", 1, INT32_MAX, &version, err));

@@ -50,3 +50,14 @@ uint64_t esp_rng_permute(esp_rng rng, uint64_t index, uint64_t count) {
     } while (index >= count);
     return index;
 }
+
+/* Marsaglia and Tsang (2000). A shape below 1 is drawn 1 higher, and scaled down. */
+double esp_rng_gamma(esp_rng *rng, double shape) {
+    const double scale = shape < 1 ? pow(1 - esp_rng_uniform(rng), 1 / shape) : 1;
+    const double d = shape + (shape < 1) - 1.0 / 3;
+    for (;;) {
+        const double x = esp_rng_normal(rng), v = pow(1 + x / sqrt(9 * d), 3);
+        if (v > 0 && log(1 - esp_rng_uniform(rng)) < x * x / 2 + d - d * v + d * log(v))
+            return scale * d * v;
+    }
+}

@@ -18,6 +18,7 @@ uint64_t esp_rng_next(esp_rng *rng);
 uint64_t esp_rng_below(esp_rng *rng, uint64_t bound); /* 0 to bound - 1; bound > 0 */
 double esp_rng_uniform(esp_rng *rng);                 /* in [0, 1) */
 double esp_rng_normal(esp_rng *rng);
+double esp_rng_gamma(esp_rng *rng, double shape); /* with scale 1 */
 
 /* Where `index` goes in a random permutation of 0 to count - 1, without storing it. */
 uint64_t esp_rng_permute(esp_rng rng, uint64_t index, uint64_t count);

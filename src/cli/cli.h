@@ -102,6 +102,13 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
  * local one, or else NULL. */
 esp_status cli_cast_patient(cli_call *call, esp_engine **engine, esp_error *err);
 
+/* lookahead.c */
+
+/* Sorts out a world model that --model names, and takes its encoder as the model. */
+esp_status cli_find_world_model(cli_call *call, esp_error *err);
+/* For the first environment that the call opened. The agent has its actor, if there is one. */
+esp_status cli_open_lookahead(cli_call *call, int64_t seed, esp_agent *agent, esp_error *err);
+
 /* team.c */
 
 #define CLI_TEAM_OPTIONS &esp_team_options, &esp_modes_options

@@ -44,6 +44,10 @@ static void put_own_table(const cli_result *r, esp_buf *out) {
         esp_buf_printf(
             out, "These are the best of %.1f attempts a task; the last made %.1f%% progress\n",
             esp_tally_mean(t, (double)t->attempts), 100 * esp_tally_mean(t, t->last_progress));
+    if (r->strategy->searches)
+        esp_buf_printf(out, "A task's search took %.1f simulated steps and %.1f calls of a model\n",
+                       esp_tally_mean(t, (double)t->simulated),
+                       esp_tally_mean(t, (double)t->evaluations));
     if (r->strategy->thinks)
         esp_buf_printf(out, "%" PRId64 " thoughts, of which %" PRId64 " were malformed\n",
                        t->thoughts, t->malformed);
@@ -82,10 +86,10 @@ static void put_cost_row(const cli_result *r, esp_buf *out) {
     const esp_tally *t = &r->tally;
     const double tasks = (double)(t->episodes - t->failed);
     esp_buf_printf(out, "%-*s %8.1f %6.1f %8.1f %11.0f %8.0f %11.0f %8.3f\n", NAME_WIDTH,
-                   r->strategy->name, (double)t->attempts / tasks, (double)t->turns / tasks,
-                   (double)t->thoughts / tasks, (double)t->tokens_read / tasks,
-                   (double)t->tokens_sampled / tasks, (double)t->thinker_sampled / tasks,
-                   r->seconds / (double)t->episodes);
+                   r->strategy->name, (double)t->attempts / tasks,
+                   (double)(t->turns + t->simulated) / tasks, (double)t->thoughts / tasks,
+                   (double)t->tokens_read / tasks, (double)t->tokens_sampled / tasks,
+                   (double)t->thinker_sampled / tasks, r->seconds / (double)t->episodes);
 }
 
 static void put_exploration_row(const cli_result *r, esp_buf *out) {

@@ -36,7 +36,12 @@ void cli_put_settings(esp_buf *b, const cli_call *call, bool incidental_too) {
 static esp_status open_agent(cli_player *p, esp_env *env, esp_error *err) {
     const cli_playing_config *c = p->config;
     cli_call *call = p->call;
-    if (c->expert == cli_has_model(call))
+    cli_strategy_list strategies;
+    ESP_TRY(cli_list_strategies(call, &strategies, err));
+    const bool only_searches = strategies.len == 1 && strategies.items[0]->searches;
+    if (only_searches && c->expert)
+        return esp_fail(err, ESP_ERR_INPUT, "the expert does not search; leave out --expert");
+    if (!only_searches && c->expert == cli_has_model(call))
         return esp_fail(err, ESP_ERR_INPUT, "give either --model or --expert");
     if (c->noise > 0 && !c->expert)
         return esp_fail(err, ESP_ERR_INPUT, "--noise is for --expert; a model has --temperature");
@@ -45,7 +50,8 @@ static esp_status open_agent(cli_player *p, esp_env *env, esp_error *err) {
                              &env, err));
     /* Its rules say what a full context costs, and training plays by them. */
     if (env->rules.forfeits) ESP_TRY(esp_options_prefer(&call->options, "overflow", "end", err));
-    ESP_TRY(cli_make_agent(call, (cli_learner){.samples = true}, &p->agent, NULL, err));
+    ESP_TRY(cli_make_agent(call, (cli_learner){.seed = c->seed, .samples = true}, &p->agent, NULL,
+                           err));
     p->agent.env = env;
     p->agent.noise = c->noise;
     p->agent.traced = ESP_SPEAKERS; /* nobody learns */
@@ -67,6 +73,7 @@ static esp_status put_inputs(const cli_player *p, esp_buf *b, esp_error *err) {
     if (agent->env->ops->hash) ESP_TRY(agent->env->ops->hash(agent->env, tasks, err));
     ESP_TRY(esp_role_hash(&agent->executor, call->monitor, tasks, err));
     ESP_TRY(esp_team_hash(&agent->team, agent->actor.lm, call->monitor, tasks, err));
+    ESP_TRY(esp_lookahead_hash(agent->lookahead, tasks, err));
     if (p->subtasks) ESP_TRY(esp_records_hash(p->subtasks->records, tasks, call->monitor, err));
     const esp_digest digest = esp_hash_finish(tasks);
     const char *const inputs[][2] = {{"the model", *actor ? actor : "the expert"},

@@ -39,6 +39,7 @@ static int thinker_sources(const cli_call *call) {
 }
 
 esp_status cli_inherit(cli_call *call, esp_error *err) {
+    ESP_TRY(cli_find_world_model(call, err));
     if (thinker_sources(call) && !cli_given(call, "strategy"))
         ESP_TRY(
             esp_options_set(&call->options, ESP_STR("strategy"), esp_strategy_ttexplore.name, err));
@@ -274,13 +275,14 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
                           esp_error *err) {
     const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
     cli_strategy_list strategies;
-    bool thinks = false, plans = false;
+    bool thinks = false, plans = false, searches = false;
     size_t roles;
     ESP_TRY(cli_size_team(call, &roles, err));
     ESP_TRY(cli_list_strategies(call, &strategies, err));
     for (size_t i = 0; i < strategies.len; i++) {
         thinks |= strategies.items[i]->thinks;
         plans |= strategies.items[i]->plans;
+        searches |= strategies.items[i]->searches;
     }
     *out = (esp_agent){
         .strategy = strategies.items[0],
@@ -300,8 +302,17 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
                                   err));
     if (roles) ESP_TRY(esp_team_init(&out->team, roles, CLI_CONFIG(call, esp_modes_options), err));
     casting c = {call, out, learner, company_of(call, learner.samples)};
+    const esp_lookahead_config *lookahead = CLI_CONFIG(call, esp_lookahead_options);
+    c.company.only_reads =
+        !learner.tuning && searches && strategies.len == 1 && lookahead && lookahead->world_model;
     if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
     if (plans) ESP_TRY(cast_executor(&c, err));
+    if (searches && learner.tuning && learner.samples)
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "a search samples no reply to learn from; use --strategy react, or give sft the "
+            "episodes of collect --strategy mcts");
+    if (searches && learner.samples) ESP_TRY(cli_open_lookahead(call, learner.seed, out, err));
     ESP_TRY(cast_patient(&c, err));
     if (host) *host = c.company.host;
     if (!c.company.host)

@@ -216,6 +216,10 @@ void cli_put_tally(esp_buf *b, const esp_tally *t) {
     esp_put_int(b, "attempts", t->attempts);
     esp_put_int(b, "turns", t->turns);
     esp_put_int(b, "thoughts", t->thoughts);
+    if (t->simulated || t->evaluations) {
+        esp_put_int(b, "simulated_steps", t->simulated);
+        esp_put_int(b, "evaluations", t->evaluations);
+    }
     esp_put_int(b, "tokens_read", t->tokens_read);
     esp_put_int(b, "tokens_sampled", t->tokens_sampled);
 }

@@ -41,7 +41,7 @@ struct esp_engine {
 
 typedef struct {
     pthread_cond_t answered;
-    bool ready;
+    size_t pending;
 } waiter;
 
 static void close_engine(void *object) {
@@ -88,7 +88,7 @@ int64_t esp_engine_rows_computed(const esp_engine *e) {
     return rows;
 }
 
-/* The functions from here to esp_engine_generate are called with the lock held. */
+/* The functions from here to `submit` are called with the lock held. */
 
 static void record(esp_engine *e, esp_status status, const esp_error *error) {
     if (!status || e->status) return;
@@ -109,7 +109,7 @@ static void answer(esp_engine *e, esp_ticket *done) {
     if (done) e->last_wake = esp_now();
     for (; done; done = done->next) {
         waiter *w = done->owner;
-        w->ready = true;
+        if (--w->pending) continue;
         e->busy++;
         pthread_cond_signal(&w->answered);
     }
@@ -169,23 +169,42 @@ static void serve(esp_engine *e) {
     admit(e); /* the last errands */
 }
 
+static esp_status submit(esp_engine *e, esp_ticket *tickets, size_t count, esp_reply *out,
+                         esp_error *err) {
+    waiter w = {PTHREAD_COND_INITIALIZER, count};
+    pthread_mutex_lock(&e->lock);
+    bool was_empty = !e->inbox;
+    for (esp_ticket *t = tickets; t < tickets + count; t++) {
+        t->owner = &w;
+        *e->inbox_end = t;
+        e->inbox_end = &t->next;
+    }
+    if (--e->busy == 0 || was_empty) pthread_cond_signal(&e->changed);
+    while (w.pending) pthread_cond_wait(&w.answered, &e->lock);
+    pthread_mutex_unlock(&e->lock);
+    pthread_cond_destroy(&w.answered);
+    for (size_t i = 0; i < count; i++) {
+        out[i] = tickets[i].reply;
+        if (tickets[i].status) *err = tickets[i].error;
+        ESP_TRY(tickets[i].status);
+    }
+    return ESP_OK;
+}
+
 esp_status esp_engine_generate(esp_engine *e, const esp_request *request, esp_arena *arena,
                                esp_reply *out, esp_error *err) {
     esp_ticket ticket;
     ESP_TRY(esp_ticket_init(&ticket, request, arena, err));
-    waiter w = {PTHREAD_COND_INITIALIZER};
-    ticket.owner = &w;
-    pthread_mutex_lock(&e->lock);
-    bool was_empty = !e->inbox;
-    *e->inbox_end = &ticket;
-    e->inbox_end = &ticket.next;
-    if (--e->busy == 0 || was_empty) pthread_cond_signal(&e->changed);
-    while (!w.ready) pthread_cond_wait(&w.answered, &e->lock);
-    pthread_mutex_unlock(&e->lock);
-    pthread_cond_destroy(&w.answered);
-    if (ticket.status) *err = ticket.error;
-    *out = ticket.reply;
-    return ticket.status;
+    return submit(e, &ticket, 1, out, err);
+}
+
+esp_status esp_engine_ask(esp_engine *e, const esp_request *requests, size_t count,
+                          esp_arena *arena, esp_reply *out, esp_error *err) {
+    esp_ticket *tickets;
+    ESP_ALLOC(arena, tickets, count);
+    for (size_t i = 0; i < count; i++)
+        ESP_TRY(esp_ticket_init(&tickets[i], &requests[i], arena, err));
+    return count ? submit(e, tickets, count, out, err) : ESP_OK;
 }
 
 esp_status esp_engine_forget(esp_engine *e, size_t lane, esp_claim claim, esp_error *err) {

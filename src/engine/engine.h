@@ -24,11 +24,14 @@ typedef esp_status esp_job(void *context, size_t index, esp_error *err);
 esp_status esp_engine_run(esp_engine *engine, size_t count, size_t concurrency, esp_job *job,
                           void *context, esp_error *err);
 
-/* These three are called by a job. */
+/* These four are called by a job. */
 
 /* Blocks until the reply is complete. */
 esp_status esp_engine_generate(esp_engine *engine, const esp_request *request, esp_arena *arena,
                                esp_reply *out, esp_error *err);
+/* The same for several at once. */
+esp_status esp_engine_ask(esp_engine *engine, const esp_request *requests, size_t count,
+                          esp_arena *arena, esp_reply *out, esp_error *err);
 /* Adds jobs to the run, with the next indices. */
 void esp_engine_add_jobs(esp_engine *engine, size_t count);
 /* Frees, before the lane's next step, the keys and values that only this reply has a use for. */

@@ -1,5 +1,7 @@
 #include "engine/scheduler.h"
 
+#include "engine/answers.h"
+
 #include <assert.h>
 
 /* Enough for full speed, and no long wait for the replies under way. */
@@ -13,14 +15,18 @@ size_t esp_scheduler_step_bytes(esp_policy policy, int64_t replies) {
     return esp_pass_bytes(policy, ESP_PASS_CACHED, &most);
 }
 
+static bool reads_back(const esp_request *r) { return r->policy.head || r->ask == ESP_ASK_SCORES; }
+
 esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,
                            esp_error *err) {
     assert(request->prompt_len > 0 && request->max_new_tokens > 0);
-    assert(!request->policy.head ||
+    assert(!reads_back(request) ||
            request->max_new_tokens <= (int64_t)ESP_MIN(request->prompt_len, ESP_MOST_VALUES));
     *ticket = (esp_ticket){*request, .text = {arena}, .tip = ESP_NO_NODE};
     ESP_ALLOC(arena, ticket->reply.ids, request->max_new_tokens);
     ESP_ALLOC(arena, ticket->reply.logp, request->max_new_tokens);
+    if (request->ask == ESP_ASK_STATE)
+        ESP_ALLOC(arena, ticket->reply.state, request->policy.model->config.dim);
     return ESP_OK;
 }
 
@@ -30,6 +36,7 @@ esp_status esp_scheduler_init(esp_scheduler *s, esp_arena *arena, const esp_mode
     int64_t pages = esp_ceil_div(ESP_MIN(ESP_MAX(context, cache_tokens), 1 << 26), ESP_PAGE);
     ESP_TRY(esp_cache_new(arena, model, (int32_t)pages, &s->cache, err));
     ESP_TRY(esp_arena_child(arena, &s->step_arena, err));
+    ESP_TRY(esp_tape_new(arena, model->params.dev, &s->tape, err));
     return esp_workspace_new(arena, model->params.dev, &s->space, err);
 }
 
@@ -83,7 +90,7 @@ static esp_status place_all(esp_scheduler *s, esp_error *err) {
 
 /* How many of its last hidden states a ticket reads. */
 static int32_t reach_of(const esp_ticket *t) {
-    return t->request.policy.head ? (int32_t)t->request.max_new_tokens : 1;
+    return reads_back(&t->request) ? (int32_t)t->request.max_new_tokens : 1;
 }
 
 /* Sets each of `read` to the row in which another ticket computes it, or -1. Gives how many do. */
@@ -154,88 +161,42 @@ static bool is_last(esp_ticket *t, int32_t token) {
 }
 
 esp_status esp_ticket_accept(esp_ticket *t, int32_t token, float logp, esp_error *err) {
-    if (token < 0)
-        return esp_fail(err, ESP_ERR_NUMERIC,
-                        "the model's logits are not finite; its weights are damaged or have "
-                        "diverged, so use an earlier checkpoint or a lower --lr");
+    if (token < 0) return esp_bad_logits(err);
     t->reply.ids[t->reply.len] = token;
     t->reply.logp[t->reply.len++] = logp;
     t->done = is_last(t, token);
     return t->done ? esp_buf_finish(&t->text, &t->reply.text, err) : ESP_OK;
 }
 
-/* A step's draws, one for each hidden state that a ticket reads. */
-typedef struct {
-    ESP_VEC(esp_ticket *) tickets;
-    ESP_VEC(esp_draw) draws;
-    esp_ids outputs;       /* the rows that they read, each once */
-    int32_t *output_after; /* for each row, one past its place among those, or 0 */
-} lottery;
-
-static esp_status enter(lottery *l, esp_arena *arena, esp_ticket *t, int32_t row, esp_error *err) {
-    esp_request *r = &t->request;
-    if (!l->output_after[row]) {
-        ESP_PUSH(arena, l->outputs, row);
-        l->output_after[row] = (int32_t)l->outputs.len;
-    }
-    ESP_PUSH(arena, l->tickets, t);
-    ESP_PUSH(arena, l->draws,
-             (esp_draw){l->output_after[row] - 1, (float)r->temperature, (float)r->top_p,
-                        (int32_t)r->top_k, esp_rng_uniform(&r->rng)});
-    return ESP_OK;
-}
-
-static esp_status draw(const lottery *l, esp_arena *arena, const esp_model *model, esp_mat hidden,
-                       esp_error *err) {
+static esp_status draw(const esp_readers *l, esp_arena *arena, esp_mat hidden, esp_error *err) {
     int32_t *tokens;
     float *logp;
-    ESP_ALLOC(arena, tokens, l->tickets.len);
-    ESP_ALLOC(arena, logp, l->tickets.len);
-    ESP_OP(model->params.dev, sample, tokens, logp, hidden, &model->head.weight->weight,
-           l->draws.items, (int64_t)l->draws.len);
-    ESP_TRY(esp_device_check(model->params.dev, err));
+    ESP_TRY(esp_readers_draw(l, arena, hidden, &tokens, &logp, err));
     for (size_t i = 0; i < l->tickets.len; i++)
         ESP_TRY(esp_ticket_accept(l->tickets.items[i], tokens[i], logp[i], err));
-    return ESP_OK;
-}
-
-static esp_status appraise(const lottery *l, esp_arena *arena, const esp_head *head, esp_mat hidden,
-                           esp_error *err) {
-    float *values;
-    ESP_ALLOC(arena, values, l->outputs.len);
-    ESP_TRY(esp_head_forward(head, hidden, values, err));
-    for (size_t i = 0; i < l->tickets.len; i++) {
-        esp_ticket *t = l->tickets.items[i];
-        const float value = t->reply.logp[t->reply.len++] = values[l->draws.items[i].row];
-        t->done = true;
-        if (!isfinite(value))
-            return esp_fail(err, ESP_ERR_NUMERIC,
-                            "the critic's values are not finite; its weights are damaged or have "
-                            "diverged, so use an earlier checkpoint or a lower --critic.lr");
-    }
     return ESP_OK;
 }
 
 static esp_status advance(esp_scheduler *s, esp_error *err) {
     esp_arena_clear(s->step_arena);
     ESP_TRY(place_all(s, err));
-    esp_policy policy = {0};
+    const esp_ticket *oldest = s->first;
+    while (oldest->tip == ESP_NO_NODE) oldest = oldest->next;
+    const esp_policy policy = oldest->request.policy;
     esp_tree_rows rows = {0};
-    lottery l = {0};
+    esp_readers l = {0};
+    ESP_ALLOC(s->step_arena, l.output_after, step_rows(policy.model));
     for (esp_ticket *t = s->first; t; t = t->next) {
-        if (t->tip == ESP_NO_NODE) continue;
-        if (!policy.model) {
-            policy = t->request.policy;
-            ESP_ALLOC(s->step_arena, l.output_after, step_rows(policy.model));
-        }
-        if (!esp_same_policy(policy, t->request.policy)) continue;
+        if (t->tip == ESP_NO_NODE || !esp_same_policy(policy, t->request.policy) ||
+            t->request.ask != oldest->request.ask)
+            continue;
         int32_t read[ESP_MOST_VALUES] = {0};
         bool ready;
         ESP_TRY(schedule(s, t, &rows, read, &ready, err));
         for (int32_t i = 0; ready && i < reach_of(t); i++)
-            ESP_TRY(enter(&l, s->step_arena, t, read[i], err));
+            ESP_TRY(esp_readers_add(&l, s->step_arena, t, read[i], esp_rng_uniform(&t->request.rng),
+                                    err));
     }
-    assert(policy.model);
     esp_input in = esp_tree_input(&rows, s->cache.tree.capacity);
     in.outputs = l.outputs.items;
     in.output_count = (int64_t)l.outputs.len;
@@ -244,8 +205,10 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     esp_mat hidden;
     ESP_TRY(esp_forward(s->space, policy, ESP_PASS_CACHED, &in, s->cache.room.block->data, &hidden,
                         err));
-    if (policy.head) return appraise(&l, s->step_arena, policy.head, hidden, err);
-    return draw(&l, s->step_arena, policy.model, hidden, err);
+    if (!l.tickets.len) return esp_device_check(policy.model->params.dev, err);
+    if (policy.head || oldest->request.ask != ESP_ASK_REPLY)
+        return esp_readers_answer(&l, s->step_arena, hidden, s->tape, err);
+    return draw(&l, s->step_arena, hidden, err);
 }
 
 static esp_ticket *take_done(esp_scheduler *s) {

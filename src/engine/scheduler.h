@@ -5,11 +5,20 @@
 #include "base/file.h"
 #include "base/rng.h"
 #include "engine/cache.h"
+#include "model/tape.h"
 #include "text/tokenizer.h"
 
 /* A critic writes nothing: its reply has, in `logp`, its values at the prompt's last
  * `max_new_tokens` positions. There are at most this many. */
 enum { ESP_MOST_VALUES = 64 };
+
+typedef enum {
+    ESP_ASK_REPLY,
+    ESP_ASK_SCORES, /* like a critic's values, the log-probability of `given` after each position */
+    ESP_ASK_BEST,   /* the `max_new_tokens` likeliest next tokens, in order */
+    ESP_ASK_STATE,  /* the last token's final hidden state */
+} esp_ask;
+enum { ESP_RANKED_ROWS = 16 /* whose logits are held at once */ };
 
 typedef struct {
     esp_policy policy;
@@ -23,6 +32,8 @@ typedef struct {
     const esp_tokenizer *tokenizer; /* optional: gives the reply its text, and finds stop strings */
     esp_names stop;
     size_t lane; /* of the engine */
+    esp_ask ask;
+    const int32_t *given;
 } esp_request;
 
 typedef enum { ESP_FINISH_END, ESP_FINISH_STOP, ESP_FINISH_LENGTH } esp_finish;
@@ -34,7 +45,13 @@ typedef struct {
     esp_str text; /* without them; may end inside a character */
     esp_finish finish;
     esp_claim claim; /* on its keys and values */
+    float *state;
 } esp_reply;
+
+#define esp_bad_logits(err)                                                                        \
+    esp_fail(err, ESP_ERR_NUMERIC,                                                                 \
+             "the model's logits are not finite; its weights are damaged or have diverged, so "    \
+             "use an earlier checkpoint or a lower --lr")
 
 /* A request in flight. The caller owns it, and leaves it alone until `done`. */
 typedef struct esp_ticket {
@@ -59,6 +76,7 @@ esp_status esp_ticket_accept(esp_ticket *ticket, int32_t token, float logp, esp_
 typedef struct {
     esp_cache cache;
     esp_workspace *space;
+    esp_tape *tape;
     esp_arena *step_arena;
     esp_ticket *first, **end; /* in the order of arrival */
     bool crowded;             /* pages ran out: admit no one until a reply is done */
@@ -71,8 +89,8 @@ esp_status esp_scheduler_init(esp_scheduler *scheduler, esp_arena *arena, const 
 /* The most that a step takes beside the cache. */
 size_t esp_scheduler_step_bytes(esp_policy policy, int64_t replies);
 void esp_scheduler_add(esp_scheduler *scheduler, esp_ticket *ticket);
-/* Runs one forward pass, for the policy of the oldest ticket. Gives the tickets that finished, as a
- * list. A failure ends them all, with its status. */
+/* Runs one forward pass, for the oldest ticket and those like it. Gives the tickets that finished,
+ * as a list. A failure ends them all, with its status. */
 esp_ticket *esp_scheduler_step(esp_scheduler *scheduler);
 /* Ends every ticket with a failure, and gives them as a list. */
 esp_ticket *esp_scheduler_abort(esp_scheduler *scheduler, esp_status status,

@@ -97,7 +97,18 @@ typedef struct {
      * missing has no `ptr`. */
     esp_status (*find_parts)(void *episode, esp_str reply, esp_arena *arena, esp_str *parts,
                              esp_error *err);
+
+    /* Optional, for a world model. The whole state and its goal, as an esp_feature for each thing
+     * that holds in it. */
+    esp_status (*features)(void *episode, esp_arena *arena, esp_ids *out, esp_error *err);
+    /* Where the environment has `slots`: that of each action that `actions` lists. */
+    esp_status (*slots)(void *episode, esp_arena *arena, esp_ids *out, esp_error *err);
+    /* The places, in that list, of all actions that are as good as the expert's; none in a lost
+     * game. */
+    esp_status (*winning)(void *episode, esp_arena *arena, esp_ids *out, esp_error *err);
 } esp_env_ops;
+
+static inline int32_t esp_feature(uint64_t hash) { return (int32_t)(hash >> 33); }
 
 /* What an environment asks of whoever plays it. A mixture has none: see esp_env_rules_of. */
 typedef struct {
@@ -121,6 +132,7 @@ struct esp_env {
     bool has_patient;
     esp_half half; /* set by esp_env_halve */
     size_t roles;  /* of a team's task, else 0; known once a split has been counted */
+    int64_t slots; /* the size of its fixed set of actions, or 0 */
 };
 
 /* Those that hold in an episode that has begun. */
@@ -158,9 +170,9 @@ typedef struct esp_env_kind {
 } esp_env_kind;
 
 extern const esp_env_kind esp_env_alfworld, esp_env_arxiv, esp_env_babyai, esp_env_coding,
-    esp_env_dialogue, esp_env_exec, esp_env_gym, esp_env_hunt, esp_env_jericho, esp_env_locks,
-    esp_env_mix, esp_env_openenv, esp_env_pddl, esp_env_python, esp_env_qa, esp_env_scienceworld,
-    esp_env_textworld, esp_env_tldr;
+    esp_env_dialogue, esp_env_exec, esp_env_game24, esp_env_gym, esp_env_hunt, esp_env_jericho,
+    esp_env_locks, esp_env_mix, esp_env_openenv, esp_env_pddl, esp_env_python, esp_env_qa,
+    esp_env_scienceworld, esp_env_textworld, esp_env_tldr;
 
 /* Opens "name:argument" as one of `kinds`, a list that ends with NULL. `options` must hold the
  * kinds' groups. The environment lasts until the arena is released. */

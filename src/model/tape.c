@@ -162,7 +162,7 @@ esp_var esp_tape_lookup(esp_tape *t, const esp_param *table, const int32_t *ids,
 static void linear_backward(esp_tape *t, const entry *e) {
     const esp_term term = {e->out.grad, &e->weight->weight};
     if (e->weight->grad.data) ESP_OP(t->dev, outer, e->weight->grad, e->out.grad, e->x.value, 1);
-    if (e->bias->grad.data) ESP_OP(t->dev, sum_rows, e->bias->grad, e->out.grad);
+    if (e->bias && e->bias->grad.data) ESP_OP(t->dev, sum_rows, e->bias->grad, e->out.grad);
     if (e->x.grad.data) ESP_OP(t->dev, linear_backward, e->x.grad, &term, 1, e->x.grad);
 }
 
@@ -171,7 +171,7 @@ esp_var esp_tape_linear(esp_tape *t, esp_var x, const esp_param *weight, const e
     if (!note(t, &e, x.value.rows, weight->rows, x.grad.data || weight->grad.data)) return nothing;
     assert(x.value.cols == weight->cols);
     const esp_term term = {x.value, &weight->weight};
-    ESP_OP(t->dev, linear, e.out.value, &term, 1, ESP_NO_MAT, bias->value);
+    ESP_OP(t->dev, linear, e.out.value, &term, 1, ESP_NO_MAT, bias ? bias->value : ESP_NO_MAT);
     return e.out;
 }
 

@@ -27,7 +27,7 @@ esp_var esp_tape_input(esp_tape *tape, const float *values, int64_t rows, int64_
 esp_var esp_tape_lookup(esp_tape *tape, const esp_param *table, const int32_t *ids,
                         const int32_t *owners, int64_t count, int64_t rows);
 
-/* x W^T + bias */
+/* x W^T + bias, which is optional */
 esp_var esp_tape_linear(esp_tape *tape, esp_var x, const esp_param *weight, const esp_param *bias);
 esp_var esp_tape_activate(esp_tape *tape, esp_var x, esp_activation f);
 /* Gives each row a mean square of 1, after taking off its mean if `centered`. */

@@ -19,5 +19,5 @@ esp_status esp_company_cast(esp_company *c, esp_part_to_cast part, esp_role *rol
     if (!c->host) c->host = lm;
     role->lm = lm;
     role->policy = lm->policy;
-    return c->machine.concurrency ? esp_voice_require(&lm->voice, true, err) : ESP_OK;
+    return c->machine.concurrency ? esp_voice_require(&lm->voice, !c->only_reads, err) : ESP_OK;
 }

@@ -8,7 +8,8 @@ typedef struct {
     esp_arena *arena;
     esp_machine_config machine;
     const esp_monitor *monitor;
-    esp_lm *host; /* NULL until there is one */
+    esp_lm *host;    /* NULL until there is one */
+    bool only_reads; /* its models hold no chats, so they need no template */
 } esp_company;
 
 typedef struct {

@@ -191,6 +191,37 @@ static esp_status expert(void *handle, esp_arena *arena, esp_str *action, esp_er
     return esp_pddl_command(&e->view, e->plan.items[e->plan_at], arena, action, err);
 }
 
+/* By names, so that a fact is the same feature in every problem. */
+static uint64_t name_fact(const pddl_world *world, size_t fact, uint64_t kind, int arguments) {
+    const pddl_atom *atom = pddl_fact(world, fact);
+    const pddl_symbols *predicates = &world->problem->domain->predicates;
+    uint64_t hash = esp_mix(esp_fingerprint(predicates->names.keys.items[atom->name]), kind);
+    for (int i = 0; i < ESP_MIN(arguments, predicates->values.items[atom->name]); i++)
+        hash =
+            esp_mix(hash, esp_fingerprint(world->problem->objects.names.keys.items[atom->args[i]]));
+    return hash;
+}
+
+/* The facts that hold, and each condition of the goal as met or unmet. The unmet ones come again
+ * without their objects, which counts them. */
+static esp_status features(void *handle, esp_arena *arena, esp_ids *out, esp_error *err) {
+    enum { HOLDS, UNMET, MET, DENIED = 4, ALL = PDDL_MOST_ARGUMENTS };
+    const pddl_view *view = &((const pddl_episode *)handle)->view;
+    const pddl_world *world = view->world;
+    *out = (esp_ids){0};
+    for (size_t i = 0; i < world->facts.keys.len; i++)
+        if (pddl_holds(view->state, (int32_t)(2 * i)))
+            ESP_PUSH(arena, *out, esp_feature(name_fact(world, i, HOLDS, ALL)));
+    for (size_t i = 0; i < world->goal.len; i++) {
+        const int32_t claim = world->goal.items[i];
+        const bool met = pddl_holds(view->state, claim);
+        const uint64_t kind = (met ? MET : UNMET) + DENIED * (claim & 1);
+        ESP_PUSH(arena, *out, esp_feature(name_fact(world, (size_t)claim / 2, kind, ALL)));
+        if (!met) ESP_PUSH(arena, *out, esp_feature(name_fact(world, (size_t)claim / 2, kind, 0)));
+    }
+    return ESP_OK;
+}
+
 static esp_status hash_tasks(esp_env *base, esp_hash *hash, esp_error *err) {
     (void)err;
     esp_hash_add(hash, esp_cstr(((const pddl_env *)base)->suite.digest.hex));
@@ -199,8 +230,9 @@ static esp_status hash_tasks(esp_env *base, esp_hash *hash, esp_error *err) {
 
 static esp_status open_folder(esp_arena *arena, const esp_env_args *args, esp_env **out,
                               esp_error *err) {
-    static const esp_env_ops ops = {sizeof ops, count_tasks, begin,  step,
-                                    snapshot,   actions,     expert, hash_tasks};
+    static const esp_env_ops ops = {sizeof ops, count_tasks, begin,
+                                    step,       snapshot,    actions,
+                                    expert,     hash_tasks,  .features = features};
     const pddl_config *config = args->config;
     pddl_env *env;
     ESP_ALLOC(arena, env, 1);

@@ -1,0 +1,137 @@
+#include "agent/search/senses.h"
+
+#include "env/env.h"
+#include "role/inquire.h"
+
+#include <ctype.h>
+
+enum { MOST_KEPT_FLOATS = 1 << 27 };
+
+const char *esp_sense_name(esp_sense sense) {
+    static const char *const names[] = {"features", "words", "model"};
+    return names[sense];
+}
+
+esp_status esp_senses_new(esp_arena *arena, esp_sense sense, int64_t slots, esp_role reader,
+                          esp_senses **out, esp_error *err) {
+    const int64_t dim = sense == ESP_SENSE_MODEL ? reader.policy.model->config.dim : 0;
+    ESP_ALLOC(arena, *out, 1);
+    **out = (esp_senses){sense, {dim, slots}, reader, PTHREAD_MUTEX_INITIALIZER};
+    if (dim) ESP_TRY(esp_voice_require(&reader.lm->voice, false, err));
+    return esp_arena_child(arena, &(*out)->arena, err);
+}
+
+static bool in_word(char c) { return isalnum((unsigned char)c) || (unsigned char)c >= 0x80; }
+
+static esp_status hash_words(esp_arena *arena, esp_str text, esp_percept *out, esp_error *err) {
+    esp_ids ids = {0};
+    uint64_t before = 0;
+    for (size_t at = 0; at < text.len; at++) {
+        uint64_t word = 0;
+        for (; at < text.len && in_word(text.ptr[at]); at++)
+            word = esp_mix(word, (uint64_t)tolower((unsigned char)text.ptr[at]));
+        if (!word) continue;
+        ESP_PUSH(arena, ids, esp_feature(word));
+        ESP_PUSH(arena, ids, esp_feature(esp_mix(esp_mix(1, before), word)));
+        before = word;
+    }
+    *out = (esp_percept){ids.items, ids.len};
+    return ESP_OK;
+}
+
+/* Texts that have no vector yet. */
+typedef struct {
+    esp_senses *senses;
+    esp_arena *arena;
+    esp_set texts;
+    esp_reply *replies;
+} reading;
+
+/* The end of a long text is what its last token knows best. */
+static esp_status read_texts(void *context, size_t unused, esp_error *err) {
+    reading *r = context;
+    const esp_lm *lm = r->senses->reader.lm;
+    esp_ids *prompts;
+    (void)unused;
+    ESP_ALLOC(r->arena, prompts, r->texts.keys.len);
+    for (size_t i = 0; i < r->texts.keys.len; i++) {
+        esp_ids *ids = &prompts[i];
+        esp_buf text = {r->arena};
+        esp_str quoted;
+        esp_tokenizer_quote(lm->voice.tokenizer, r->texts.keys.items[i], &text);
+        ESP_TRY(esp_buf_finish(&text, &quoted, err));
+        ESP_TRY(esp_voice_encode(&lm->voice, r->arena, quoted, ESP_ENCODE_WRAP, ids, err));
+        if (!ids->len) ESP_PUSH(r->arena, *ids, ESP_MAX(lm->voice.eos, 0));
+        const size_t excess = ids->len - ESP_MIN(ids->len, (size_t)lm->context);
+        *ids = (esp_ids){ids->items + excess, ids->len - excess};
+    }
+    return esp_role_states(&r->senses->reader, r->arena, prompts, r->texts.keys.len, &r->replies,
+                           err);
+}
+
+/* These two are called with the lock held. */
+
+static esp_status recall(reading *r, const esp_str *clues, size_t count, esp_percept *out,
+                         esp_error *err) {
+    const esp_senses *s = r->senses;
+    for (size_t i = 0; i < count; i++) {
+        const int32_t known = esp_set_find(&s->texts, clues[i]);
+        if (known < 0)
+            ESP_TRY(esp_set_add(&r->texts, r->arena, clues[i], &(int32_t){0}, err));
+        else
+            ESP_NEED(out[i].vector = esp_arena_copy(r->arena, s->vectors.items[known],
+                                                    (size_t)s->shape.dim, sizeof(float)));
+    }
+    return ESP_OK;
+}
+
+static esp_status remember(const reading *r, esp_error *err) {
+    esp_senses *s = r->senses;
+    if (s->vectors.len * (size_t)s->shape.dim > MOST_KEPT_FLOATS) {
+        esp_arena_clear(s->arena);
+        s->texts = (esp_set){0};
+        memset(&s->vectors, 0, sizeof s->vectors);
+    }
+    for (size_t i = 0; i < r->texts.keys.len; i++) {
+        if (esp_set_find(&s->texts, r->texts.keys.items[i]) >= 0) continue;
+        const float *copy =
+            esp_arena_copy(s->arena, r->replies[i].state, (size_t)s->shape.dim, sizeof *copy);
+        ESP_NEED(copy);
+        ESP_RESERVE(s->arena, s->vectors, s->vectors.len + 1);
+        ESP_TRY(esp_set_add(&s->texts, s->arena, r->texts.keys.items[i], &(int32_t){0}, err));
+        s->vectors.items[s->vectors.len++] = copy;
+    }
+    return ESP_OK;
+}
+
+static esp_status encode(esp_senses *s, esp_arena *arena, const esp_str *clues, size_t count,
+                         bool in_job, esp_percept *out, esp_error *err) {
+    reading r = {s, arena};
+    pthread_mutex_lock(&s->lock);
+    esp_status status = recall(&r, clues, count, out, err);
+    pthread_mutex_unlock(&s->lock);
+    if (status || !r.texts.keys.len) return status;
+    ESP_TRY(in_job ? read_texts(&r, 0, err)
+                   : esp_engine_run(s->reader.lm->engine, 1, 1, read_texts, &r, err));
+    for (size_t i = 0; i < count; i++)
+        if (!out[i].vector) out[i].vector = r.replies[esp_set_find(&r.texts, clues[i])].state;
+    pthread_mutex_lock(&s->lock);
+    status = remember(&r, err);
+    pthread_mutex_unlock(&s->lock);
+    return status;
+}
+
+esp_status esp_senses_perceive(esp_senses *s, esp_arena *arena, const esp_str *clues, size_t count,
+                               bool of_actions, bool in_job, esp_percept **out, esp_error *err) {
+    const bool are_ids = of_actions ? s->shape.slots : s->sense == ESP_SENSE_FEATURES;
+    ESP_ALLOC(arena, *out, count);
+    if (!are_ids && s->shape.dim) return encode(s, arena, clues, count, in_job, *out, err);
+    for (size_t i = 0; i < count; i++) {
+        if (are_ids)
+            (*out)[i] =
+                (esp_percept){(const int32_t *)clues[i].ptr, clues[i].len / sizeof(int32_t)};
+        else
+            ESP_TRY(hash_words(arena, clues[i], &(*out)[i], err));
+    }
+    return ESP_OK;
+}
