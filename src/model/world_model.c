@@ -7,7 +7,7 @@ static esp_status declare(esp_wm *wm, const char *name, int64_t inputs, int64_t 
                           esp_mlp *out, esp_error *err) {
     ESP_TRY(esp_mlp_declare(&wm->params, name, (int64_t[]){inputs, ESP_WM_HIDDEN, outputs}, 2, out,
                             err));
-    out->activation = ESP_GELU;
+    out->activation = ESP_GELU_TANH;
     return ESP_OK;
 }
 
