@@ -37,7 +37,7 @@ struct cli_command {
 };
 extern const cli_command cli_train, cli_eval, cli_collect, cli_run, cli_init, cli_score,
     cli_generate, cli_play, cli_envs, cli_install, cli_bench, cli_thoughts, cli_subtasks, cli_sift,
-    cli_dialogues, cli_cases, cli_cut, cli_convert;
+    cli_dialogues, cli_cases, cli_cut, cli_convert, cli_plan;
 
 /* tables.c */
 esp_status cli_find_command(const char *name, const cli_command **out, esp_error *err);
@@ -63,7 +63,8 @@ esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error 
 /* roles.c */
 
 #define CLI_ACTOR_OPTIONS                                                                          \
-    &esp_lm_options, &esp_endpoint_options, &esp_agent_options, &esp_sampling_options
+    &esp_lm_options, &esp_endpoint_options, &esp_agent_options, &esp_sampling_options,             \
+        &cli_draft_options
 #define CLI_THINKER_OPTIONS                                                                        \
     &esp_thinker_options, &esp_thinker_lm_options, &esp_thinker_endpoint_options,                  \
         &esp_thinker_sampling_options
@@ -101,6 +102,22 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
 /* For a command with no agent: gives the open environments their patient. *engine is that of a
  * local one, or else NULL. */
 esp_status cli_cast_patient(cli_call *call, esp_engine **engine, esp_error *err);
+
+/* drafts.c */
+
+extern const esp_option_group cli_draft_options;
+/* Takes a drafter that --model names as --draft, and the model that it was made for as --model. */
+esp_status cli_find_drafter(cli_call *call, esp_error *err);
+/* Gives a local role the drafter of --draft, if there is one, at the host's cost. */
+esp_status cli_give_drafter(cli_call *call, esp_lm *host, esp_role *role, esp_error *err);
+
+/* queries.c */
+
+/* The arena lasts for that query. */
+typedef esp_status cli_query_fn(void *context, esp_arena *arena, esp_str query, esp_error *err);
+/* Answers `given`, the value of `flag`; or if that is NULL, each line of standard input. */
+esp_status cli_each_query(const cli_call *call, const char *given, const char *flag,
+                          cli_query_fn *answer, void *context, esp_error *err);
 
 /* lookahead.c */
 

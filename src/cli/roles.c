@@ -39,6 +39,7 @@ static int thinker_sources(const cli_call *call) {
 }
 
 esp_status cli_inherit(cli_call *call, esp_error *err) {
+    ESP_TRY(cli_find_drafter(call, err));
     ESP_TRY(cli_find_world_model(call, err));
     if (thinker_sources(call) && !cli_given(call, "strategy"))
         ESP_TRY(
@@ -271,6 +272,18 @@ esp_status cli_cast_patient(cli_call *call, esp_engine **engine, esp_error *err)
     return ESP_OK;
 }
 
+/* Every role on the actor's base can use its drafter. */
+static esp_status give_drafters(cli_call *call, esp_lm *host, esp_agent *agent, esp_error *err) {
+    esp_role *first = esp_role_is_cast(&agent->actor) ? &agent->actor : &agent->thinker.role;
+    ESP_TRY(cli_give_drafter(call, host, first, err));
+    if (agent->thinker.role.policy.model == first->policy.model)
+        agent->thinker.role.drafter = first->drafter;
+    for (size_t i = 0; agent->team.roles && i < agent->team.size; i++)
+        if (agent->team.roles[i].policy.model == first->policy.model)
+            agent->team.roles[i].drafter = first->drafter;
+    return ESP_OK;
+}
+
 esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, esp_lm **host,
                           esp_error *err) {
     const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
@@ -306,6 +319,7 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
     c.company.only_reads =
         !learner.tuning && searches && strategies.len == 1 && lookahead && lookahead->world_model;
     if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
+    if (learner.samples) ESP_TRY(give_drafters(call, c.company.host, out, err));
     if (plans) ESP_TRY(cast_executor(&c, err));
     if (searches && learner.tuning && learner.samples)
         return esp_fail(

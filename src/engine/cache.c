@@ -1,5 +1,7 @@
 #include "engine/cache.h"
 
+#include <assert.h>
+
 esp_status esp_cache_new(esp_arena *arena, const esp_model *model, int32_t pages, esp_cache *out,
                          esp_error *err) {
     *out = (esp_cache){arena, .oldest = -1, .newest = -1, .most_pages = pages};
@@ -114,6 +116,25 @@ bool esp_cache_advance(esp_cache *cache, esp_node *node, int32_t token) {
     esp_cache_release(cache, *node);
     *node = child;
     return true;
+}
+
+bool esp_cache_branch(esp_cache *cache, esp_node *node, int32_t token) {
+    hold(cache, *node);
+    if (esp_cache_advance(cache, node, token)) return true;
+    esp_cache_release(cache, *node);
+    return false;
+}
+
+void esp_cache_cut(esp_cache *cache, esp_node node) {
+    const int32_t chunk = node / ESP_PAGE, place = node % ESP_PAGE;
+    assert(cache->tree.chunks[chunk].len == place + 1);
+    if (!place) {
+        free_page(cache, chunk);
+        return;
+    }
+    cache->tree.chunks[chunk].len--;
+    cache->tree.nodes--;
+    cache->pages[chunk].computed = ESP_MIN(cache->pages[chunk].computed, place);
 }
 
 int32_t esp_cache_missing(const esp_cache *cache, esp_node node) {

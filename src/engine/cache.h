@@ -50,6 +50,10 @@ esp_status esp_cache_root(esp_cache *cache, esp_policy policy, esp_node *out, es
 /* Moves a hold from *node to its child with `token`. False, with nothing changed, if every page is
  * in use. A root needs no hold. */
 bool esp_cache_advance(esp_cache *cache, esp_node *node, int32_t token);
+/* The same, but the node keeps any hold that it has. */
+bool esp_cache_branch(esp_cache *cache, esp_node *node, int32_t token);
+/* Takes out a node that has no child, and is no request's last. */
+void esp_cache_cut(esp_cache *cache, esp_node node);
 void esp_cache_release(esp_cache *cache, esp_node node);
 
 esp_claim esp_cache_claim(esp_cache *cache, esp_node node);

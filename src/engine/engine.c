@@ -88,6 +88,12 @@ int64_t esp_engine_rows_computed(const esp_engine *e) {
     return rows;
 }
 
+int64_t esp_engine_tokens_guessed(const esp_engine *e) {
+    int64_t tokens = 0;
+    for (size_t i = 0; i < e->lanes.len; i++) tokens += e->lanes.items[i]->tokens_guessed;
+    return tokens;
+}
+
 /* The functions from here to `submit` are called with the lock held. */
 
 static void record(esp_engine *e, esp_status status, const esp_error *error) {

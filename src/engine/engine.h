@@ -42,3 +42,5 @@ esp_scheduler *esp_engine_scheduler(esp_engine *engine, size_t lane);
 
 /* How many tokens have gone through the models; a shared prefix counts once. */
 int64_t esp_engine_rows_computed(const esp_engine *engine);
+/* How many tokens drafters have guessed rightly. */
+int64_t esp_engine_tokens_guessed(const esp_engine *engine);

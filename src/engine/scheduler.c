@@ -1,6 +1,6 @@
 #include "engine/scheduler.h"
 
-#include "engine/answers.h"
+#include "engine/guesses.h"
 
 #include <assert.h>
 
@@ -168,13 +168,9 @@ esp_status esp_ticket_accept(esp_ticket *t, int32_t token, float logp, esp_error
     return t->done ? esp_buf_finish(&t->text, &t->reply.text, err) : ESP_OK;
 }
 
-static esp_status draw(const esp_readers *l, esp_arena *arena, esp_mat hidden, esp_error *err) {
-    int32_t *tokens;
-    float *logp;
-    ESP_TRY(esp_readers_draw(l, arena, hidden, &tokens, &logp, err));
-    for (size_t i = 0; i < l->tickets.len; i++)
-        ESP_TRY(esp_ticket_accept(l->tickets.items[i], tokens[i], logp[i], err));
-    return ESP_OK;
+static bool goes_with(const esp_ticket *t, const esp_ticket *oldest) {
+    return t->tip != ESP_NO_NODE && esp_same_policy(t->request.policy, oldest->request.policy) &&
+           t->request.ask == oldest->request.ask;
 }
 
 static esp_status advance(esp_scheduler *s, esp_error *err) {
@@ -186,16 +182,19 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     esp_tree_rows rows = {0};
     esp_readers l = {0};
     ESP_ALLOC(s->step_arena, l.output_after, step_rows(policy.model));
+    size_t count = 0;
+    for (const esp_ticket *t = s->first; t; t = t->next) count += goes_with(t, oldest);
+    esp_guessing guessing = {s, esp_guesses_allowed(oldest, count)};
     for (esp_ticket *t = s->first; t; t = t->next) {
-        if (t->tip == ESP_NO_NODE || !esp_same_policy(policy, t->request.policy) ||
-            t->request.ask != oldest->request.ask)
-            continue;
+        if (!goes_with(t, oldest)) continue;
         int32_t read[ESP_MOST_VALUES] = {0};
+        esp_rng rng = t->request.rng;
         bool ready;
         ESP_TRY(schedule(s, t, &rows, read, &ready, err));
         for (int32_t i = 0; ready && i < reach_of(t); i++)
-            ESP_TRY(esp_readers_add(&l, s->step_arena, t, read[i], esp_rng_uniform(&t->request.rng),
-                                    err));
+            ESP_TRY(esp_readers_add(&l, s->step_arena, t, read[i], esp_rng_uniform(&rng), err));
+        if (ready && t->guessed)
+            ESP_TRY(esp_guesses_plant(&guessing, &rows, (size_t)step_rows(policy.model), &l, err));
     }
     esp_input in = esp_tree_input(&rows, s->cache.tree.capacity);
     in.outputs = l.outputs.items;
@@ -208,7 +207,7 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     if (!l.tickets.len) return esp_device_check(policy.model->params.dev, err);
     if (policy.head || oldest->request.ask != ESP_ASK_REPLY)
         return esp_readers_answer(&l, s->step_arena, hidden, s->tape, err);
-    return draw(&l, s->step_arena, hidden, err);
+    return esp_guesses_reap(&guessing, &l, hidden, err);
 }
 
 static esp_ticket *take_done(esp_scheduler *s) {

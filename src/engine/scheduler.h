@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/rng.h"
 #include "engine/cache.h"
-#include "model/tape.h"
+#include "model/drafter.h"
 #include "text/tokenizer.h"
 
 /* A critic writes nothing: its reply has, in `logp`, its values at the prompt's last
@@ -34,6 +34,7 @@ typedef struct {
     size_t lane; /* of the engine */
     esp_ask ask;
     const int32_t *given;
+    const esp_drafter *drafter; /* optional: makes a reply come sooner, and changes nothing in it */
 } esp_request;
 
 typedef enum { ESP_FINISH_END, ESP_FINISH_STOP, ESP_FINISH_LENGTH } esp_finish;
@@ -46,6 +47,7 @@ typedef struct {
     esp_finish finish;
     esp_claim claim; /* on its keys and values */
     float *state;
+    int64_t passes; /* that gave it tokens */
 } esp_reply;
 
 #define esp_bad_logits(err)                                                                        \
@@ -64,7 +66,9 @@ typedef struct esp_ticket {
 
     struct esp_ticket *next;
     esp_buf text;
-    esp_node tip; /* the held end of its path, or ESP_NO_NODE while it waits for pages */
+    esp_node tip;        /* the held end of its path, or ESP_NO_NODE while it waits for pages */
+    esp_ranking ranking; /* of the tokens to follow its last */
+    size_t guessed;      /* how many nodes of the drafter's tree that can fill */
 } esp_ticket;
 
 esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,
@@ -81,6 +85,7 @@ typedef struct {
     esp_ticket *first, **end; /* in the order of arrival */
     bool crowded;             /* pages ran out: admit no one until a reply is done */
     int64_t rows_computed;
+    int64_t tokens_guessed; /* rightly, each of which saved its reply a pass */
 } esp_scheduler;
 
 /* The cache holds about `cache_tokens`, and always one whole context. */

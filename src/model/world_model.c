@@ -72,35 +72,47 @@ static esp_var sum_of_rows(esp_tape *tape, const esp_param *table, const esp_per
     return esp_tape_lookup(tape, table, ids, owners, (int64_t)total, (int64_t)count);
 }
 
-/* Normalised, since a few of a language model's dimensions are a hundred times the others. */
 static esp_var vectors(esp_tape *tape, int64_t dim, const esp_percept *all, size_t count) {
     float *rows = esp_tape_alloc(tape, count * (size_t)dim, sizeof *rows);
     for (size_t i = 0; rows && i < count; i++)
         memcpy(rows + i * (size_t)dim, all[i].vector, (size_t)dim * sizeof *rows);
-    return esp_tape_normalise(tape, esp_tape_input(tape, rows, (int64_t)count, dim), true,
-                              NORM_EPSILON);
+    return esp_tape_input(tape, rows, (int64_t)count, dim);
+}
+
+static esp_var normalised(esp_tape *tape, esp_var x) {
+    return esp_tape_normalise(tape, x, true, NORM_EPSILON);
+}
+
+/* Encoders' vectors differ a hundredfold in size, so they are normalised first. */
+esp_var esp_wm_represent_rows(const esp_wm *wm, esp_tape *tape, esp_var x) {
+    return normalised(
+        tape, esp_mlp_apply(&wm->representation, tape, wm->features ? x : normalised(tape, x)));
+}
+
+/* For slots the network has no layers. */
+esp_var esp_wm_encode_action_rows(const esp_wm *wm, esp_tape *tape, esp_var x) {
+    return esp_mlp_apply(&wm->action_encoder, tape, wm->action_table ? x : normalised(tape, x));
 }
 
 esp_var esp_wm_represent(const esp_wm *wm, esp_tape *tape, const esp_percept *states,
                          size_t count) {
-    const esp_var x = wm->features ? sum_of_rows(tape, wm->features, states, count)
-                                   : vectors(tape, wm->shape.dim, states, count);
-    return esp_tape_normalise(tape, esp_mlp_apply(&wm->representation, tape, x), true,
-                              NORM_EPSILON);
+    return esp_wm_represent_rows(wm, tape,
+                                 wm->features ? sum_of_rows(tape, wm->features, states, count)
+                                              : vectors(tape, wm->shape.dim, states, count));
 }
 
 esp_var esp_wm_encode_actions(const esp_wm *wm, esp_tape *tape, const esp_percept *actions,
                               size_t count) {
-    const esp_var x = wm->action_table ? sum_of_rows(tape, wm->action_table, actions, count)
-                                       : vectors(tape, wm->shape.dim, actions, count);
-    return esp_mlp_apply(&wm->action_encoder, tape, x); /* which has no layers for slots */
+    return esp_wm_encode_action_rows(wm, tape,
+                                     wm->action_table
+                                         ? sum_of_rows(tape, wm->action_table, actions, count)
+                                         : vectors(tape, wm->shape.dim, actions, count));
 }
 
 esp_wm_next esp_wm_step(const esp_wm *wm, esp_tape *tape, esp_var states, esp_var actions) {
     const esp_var y = esp_mlp_apply(&wm->dynamics, tape, esp_tape_join(tape, states, actions));
     const esp_var moved = esp_tape_add(tape, states, esp_var_cols(y, 0, ESP_WM_STATE));
-    return (esp_wm_next){esp_tape_normalise(tape, moved, true, NORM_EPSILON),
-                         esp_var_cols(y, ESP_WM_STATE, 2)};
+    return (esp_wm_next){normalised(tape, moved), esp_var_cols(y, ESP_WM_STATE, 2)};
 }
 
 esp_wm_outlook esp_wm_predict(const esp_wm *wm, esp_tape *tape, esp_var states) {

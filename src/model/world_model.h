@@ -41,6 +41,10 @@ esp_var esp_wm_represent(const esp_wm *wm, esp_tape *tape, const esp_percept *st
 esp_var esp_wm_encode_actions(const esp_wm *wm, esp_tape *tape, const esp_percept *actions,
                               size_t count);
 
+/* The same for an encoder's vectors that are on the tape. */
+esp_var esp_wm_represent_rows(const esp_wm *wm, esp_tape *tape, esp_var vectors);
+esp_var esp_wm_encode_action_rows(const esp_wm *wm, esp_tape *tape, esp_var vectors);
+
 typedef struct {
     esp_var state;
     esp_var outcome; /* the reward, and the logit of the end */

@@ -20,15 +20,15 @@ static const esp_option options[] = {
 const esp_option_group esp_sampling_options =
     ESP_GROUP("Sampling", NULL, esp_sampling_config, options);
 
-esp_status esp_role_complete(const esp_role *role, esp_arena *arena, esp_ids prompt, esp_rng rng,
-                             esp_reply *out, esp_error *err) {
+esp_status esp_role_request(const esp_role *role, esp_ids prompt, esp_rng rng, esp_request *out,
+                            esp_error *err) {
     const esp_sampling_config *s = &role->sampling;
     const esp_lm *lm = role->lm;
     if (s->stop.len) ESP_TRY(esp_voice_require(&lm->voice, false, err));
     if (s->temperature > 0 && s->temperature < 1e-6)
         return esp_fail(err, ESP_ERR_INPUT, "--temperature is too small to divide by; use 0");
     if (!prompt.len) return esp_fail(err, ESP_ERR_INPUT, "the prompt is empty; give it some text");
-    esp_request request = {
+    *out = (esp_request){
         .policy = role->policy,
         .prompt = prompt.items,
         .prompt_len = prompt.len,
@@ -41,8 +41,16 @@ esp_status esp_role_complete(const esp_role *role, esp_arena *arena, esp_ids pro
         .tokenizer = lm->voice.tokenizer,
         .stop = s->stop,
         .lane = lm->lane,
+        .drafter = role->drafter,
     };
-    return esp_engine_generate(lm->engine, &request, arena, out, err);
+    return ESP_OK;
+}
+
+esp_status esp_role_complete(const esp_role *role, esp_arena *arena, esp_ids prompt, esp_rng rng,
+                             esp_reply *out, esp_error *err) {
+    esp_request request;
+    ESP_TRY(esp_role_request(role, prompt, rng, &request, err));
+    return esp_engine_generate(role->lm->engine, &request, arena, out, err);
 }
 
 esp_status esp_role_read(const esp_role *role, esp_arena *arena, esp_question q, esp_ids *out,

@@ -17,7 +17,8 @@ typedef struct esp_role {
     const esp_lm *lm;
     esp_policy policy; /* the model's own, or another adapter on its base */
     esp_sampling_config sampling;
-    esp_endpoint *endpoint; /* in place of the first two */
+    esp_endpoint *endpoint;     /* in place of the first two */
+    const esp_drafter *drafter; /* optional */
 } esp_role;
 
 static inline bool esp_role_is_cast(const esp_role *role) { return role->lm || role->endpoint; }
@@ -29,9 +30,13 @@ esp_status esp_role_identify(const esp_role *role, const esp_monitor *monitor, e
 esp_status esp_role_hash(const esp_role *role, const esp_monitor *monitor, esp_hash *hash,
                          esp_error *err);
 
+/* What a local model's engine is asked, to continue a prompt that leaves room for a token. */
+esp_status esp_role_request(const esp_role *role, esp_ids prompt, esp_rng rng, esp_request *out,
+                            esp_error *err);
+
 /* Both are called from a job of the model's engine, and block until the reply is complete. */
 
-/* For a local model: continues a prompt that leaves room for at least one token. */
+/* Makes that request. */
 esp_status esp_role_complete(const esp_role *role, esp_arena *arena, esp_ids prompt, esp_rng rng,
                              esp_reply *out, esp_error *err);
 

@@ -276,15 +276,17 @@ esp_status esp_train(esp_trainer *t, esp_buf *summary, esp_error *err) {
     if (t->method->steps_left) ESP_TRY(check_rounds(t, err));
     ESP_TRY(esp_checkpoint_publish(t, err));
     ESP_TRY(esp_run_finish(t->run, err));
-    double computed = (double)esp_engine_rows_computed(t->agent.engine);
-    ESP_TRY(esp_world_sum(t->world, &computed, 1, err));
+    double counts[] = {(double)esp_engine_rows_computed(t->agent.engine),
+                       (double)esp_engine_tokens_guessed(t->agent.engine)};
+    ESP_TRY(esp_world_sum(t->world, counts, ESP_COUNT(counts), err));
+    if (t->agent.actor.drafter) esp_note(t->monitor, "the drafter guessed %.0f tokens", counts[1]);
     esp_put_open(summary, NULL, '{');
     esp_put_text(summary, "method", t->method->name);
     esp_put_text(summary, "out", t->config->out);
     esp_put_int(summary, "steps", t->step);
     esp_put_real(summary, "seconds", esp_now() - began);
     if (esp_trainer_plays(t)) esp_put_int(summary, "tokens_sampled", t->sampled);
-    esp_put_int(summary, "sampler_tokens_computed", (int64_t)computed);
+    esp_put_int(summary, "sampler_tokens_computed", (int64_t)counts[0]);
     put_metrics(summary, "last", t->step, &batch);
     esp_put_close(summary, '}');
     return ESP_OK;

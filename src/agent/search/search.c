@@ -10,7 +10,7 @@
 static const esp_option options[] = {
     {FIELD(algorithm), .initial = "mcts", .choices = "mcts|beam|breadth",
      .help = "MCTS; MCTS with a beam, which extends its paths by several actions at a time; or "
-             "breadth first, which ignores priors and values."},
+             "breadth first."},
     {FIELD(simulations), .initial = "50", .max = 1e7,
      .help = "Before each move, or in each round of a beam. With 0 the policy decides alone."},
     {FIELD(budget), .initial = "0", .max = 1e9,
@@ -28,9 +28,9 @@ static const esp_option options[] = {
      .help = "Actions that a beam's path gains in a round; in decoding, tokens in an action."},
     {FIELD(passes), .initial = "1", .min = 1, .max = 1e6,
      .help = "How often a beam may start from the root, in the same tree, while its budget lasts."},
-    {FIELD(alpha), .initial = "0.1", .max = 1e6,
+    {FIELD(alpha), .initial = "0", .max = 1e6,
      .help = "What a beam takes off a path's score for the policy's entropy along it."},
-    {FIELD(beta), .initial = "0.05", .max = 1e6,
+    {FIELD(beta), .initial = "0", .max = 1e6,
      .help = "What it adds for the spread of the returns at its end."},
 };
 const esp_option_group esp_search_options =

@@ -17,6 +17,13 @@ typedef struct {
 } esp_search_config;
 extern const esp_option_group esp_search_options;
 enum { ESP_USUAL_BEAM_BUDGET = 150 };
+/* The evaluations that one search may make where there is no budget, and where there may be one. */
+static inline int64_t esp_search_usual_allowance(const esp_search_config *c) {
+    return c->algorithm == ESP_SEARCH_MCTS ? INT64_MAX : ESP_USUAL_BEAM_BUDGET;
+}
+static inline int64_t esp_search_allowance(const esp_search_config *c) {
+    return c->budget ? c->budget : esp_search_usual_allowance(c);
+}
 
 typedef struct esp_search_node esp_search_node;
 struct esp_search_node {

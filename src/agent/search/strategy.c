@@ -8,8 +8,7 @@ static int64_t allowance(const esp_mind *m) {
     const esp_search_config *c = m->lookahead->search;
     const esp_episode *e = m->play->episode;
     const int64_t turns = (int64_t)e->turns.len;
-    if (m->latent || !c->budget)
-        return c->algorithm == ESP_SEARCH_MCTS ? INT64_MAX : ESP_USUAL_BEAM_BUDGET;
+    if (m->latent || !c->budget) return esp_search_usual_allowance(c);
     const int64_t to_play = ESP_MIN(e->max_turns - turns, c->depth);
     return c->budget - steps_taken(e) - to_play - (m->search.replays ? turns : 0);
 }
