@@ -193,7 +193,8 @@ static esp_status find_model(esp_arena *scratch, const char *id, const esp_monit
     const char *name = esp_strdup(scratch, (esp_str){id, at});
     ESP_NEED(name);
     esp_hub_repo repo;
-    ESP_TRY(esp_hub_repo_open(scratch, name, id[at] ? id + at + 1 : "main", monitor, &repo, err));
+    ESP_TRY(esp_hub_repo_open(scratch, ESP_HUB_MODEL, name, id[at] ? id + at + 1 : "main", monitor,
+                              &repo, err));
     snapshot found;
     ESP_TRY(find_snapshot(&repo, &found, err));
     ESP_NEED(*folder = snapshot_folder(arena, &found));

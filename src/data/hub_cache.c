@@ -68,21 +68,23 @@ static esp_status read_token(esp_hub_repo *repo, const char *home, esp_error *er
     return ESP_OK;
 }
 
-esp_status esp_hub_repo_open(esp_arena *arena, const char *name, const char *revision,
-                             const esp_monitor *monitor, esp_hub_repo *out, esp_error *err) {
-    *out = (esp_hub_repo){arena, monitor, name, revision, .head_timeout = 10, .get_timeout = 30};
+esp_status esp_hub_repo_open(esp_arena *arena, esp_hub_kind kind, const char *name,
+                             const char *revision, const esp_monitor *monitor, esp_hub_repo *out,
+                             esp_error *err) {
+    *out =
+        (esp_hub_repo){arena, monitor, kind, name, revision, .head_timeout = 10, .get_timeout = 30};
     const char *caches, *home, *cache;
     ESP_TRY(read_path(arena, "XDG_CACHE_HOME", esp_variable("HOME"), ".cache", &caches, err));
     ESP_TRY(read_path(arena, "HF_HOME", caches, "huggingface", &home, err));
     ESP_TRY(read_path(arena, "HF_HUB_CACHE", home, "hub", &cache, err));
-    if (!cache) return esp_fail(err, ESP_ERR_INPUT, "models have no cache folder; set HF_HOME");
+    if (!cache) return esp_fail(err, ESP_ERR_INPUT, "downloads have no cache folder; set HF_HOME");
     int owner_len = (int)strcspn(name, "/");
     const char *flat = name[owner_len]
                            ? esp_format(arena, "%.*s--%s", owner_len, name, name + owner_len + 1)
                            : name;
     ESP_NEED(flat);
-    ESP_NEED(out->folder = esp_format(arena, "%s/models--%s", cache, flat));
-    ESP_NEED(out->locks = esp_format(arena, "%s/.locks/models--%s", cache, flat));
+    ESP_NEED(out->folder = esp_format(arena, "%s/%s--%s", cache, esp_hub_shelf(out), flat));
+    ESP_NEED(out->locks = esp_format(arena, "%s/.locks/%s--%s", cache, esp_hub_shelf(out), flat));
 
     esp_str endpoint = esp_cstr(esp_variable("HF_ENDPOINT"));
     while (esp_str_ends(endpoint, ESP_STR("/"))) endpoint.len--;

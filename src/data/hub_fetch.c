@@ -8,11 +8,16 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+static const char *noun(const esp_hub_repo *repo) {
+    return repo->kind == ESP_HUB_DATASET ? "data set" : "model";
+}
+
 static esp_status start_request(esp_hub_repo *repo, const char *revision, const char *name,
                                 esp_http_request *out, esp_error *err) {
     if (!repo->http) ESP_TRY(esp_http_new(repo->arena, repo->monitor, &repo->http, err));
     esp_buf b = {repo->arena};
-    esp_buf_printf(&b, "%s/%s/resolve/", repo->endpoint, repo->name);
+    esp_buf_printf(&b, "%s/%s%s/resolve/", repo->endpoint,
+                   repo->kind == ESP_HUB_DATASET ? "datasets/" : "", repo->name);
     esp_http_escape(&b, revision, "");
     esp_buf_char(&b, '/');
     esp_http_escape(&b, name, "/");
@@ -28,17 +33,17 @@ static bool has_error_code(const esp_http_response *response, const char *code) 
 
 esp_status esp_hub_fail_unknown(const esp_hub_repo *repo, esp_error *err) {
     return esp_fail(err, ESP_ERR_INPUT,
-                    "the Hub has no such model, or it is private; check the name, or %s",
+                    "the Hub has no such %s, or it is private; check the name, or %s", noun(repo),
                     repo->token ? "that your token is valid and may read it" : "set HF_TOKEN");
 }
 
 static esp_status fail_refused(const esp_hub_repo *repo, const char *name,
                                const esp_http_response *response, esp_error *err) {
     if (has_error_code(response, "GatedRepo"))
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "the model is gated; accept its terms on its page on the Hub, and %s",
-                        repo->token ? "check that your token may read it" : "set HF_TOKEN");
-    if (has_error_code(response, "RevisionNotFound"))
+        return esp_fail(
+            err, ESP_ERR_INPUT, "the %s is gated; accept its terms on its page on the Hub, and %s",
+            noun(repo), repo->token ? "check that your token may read it" : "set HF_TOKEN");
+    if (has_error_code(response, "RevisionNotFound") && repo->kind == ESP_HUB_MODEL)
         return esp_fail(err, ESP_ERR_INPUT,
                         "the model has no revision \"%s\"; name a branch, a tag or a commit",
                         repo->revision);
@@ -47,8 +52,8 @@ static esp_status fail_refused(const esp_hub_repo *repo, const char *name,
     if (response->code == 403)
         return esp_fail(err, ESP_ERR_INPUT,
                         "the Hub refuses to serve %s (HTTP 403); check HF_TOKEN and HF_ENDPOINT, "
-                        "or give a folder that holds the model",
-                        name);
+                        "or give a folder that holds the %s",
+                        name, noun(repo));
     return esp_fail(err, ESP_ERR_IO, "the Hub answered HTTP %d for %s; try again later",
                     response->code, name);
 }
@@ -127,6 +132,40 @@ esp_status esp_hub_describe(esp_hub_repo *repo, const char *revision, const char
         if (!status || !repo->may_retry) return status;
         ESP_TRY(esp_download_await_retry(repo->monitor, &response, failures, status, err));
     }
+}
+
+static esp_status ask_once(const esp_hub_repo *repo, esp_http_request request,
+                           esp_http_response *response, esp_error *err) {
+    for (int hops = 0;;) {
+        ESP_TRY(esp_http_send(repo->http, &request, repo->arena, response, err));
+        if (!esp_http_is_redirect(response)) break;
+        ESP_TRY(esp_http_follow(repo->arena, response, &hops, &request, err));
+    }
+    if (response->code == 200) return ESP_OK;
+    if (response->code == 404) return esp_hub_fail_unknown(repo, err);
+    if (response->code == 400)
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "the Hub cannot list its files (HTTP 400); download its text, and give that file");
+    return fail_refused(repo, "the list of files", response, err);
+}
+
+esp_status esp_hub_ask(esp_hub_repo *repo, const char *topic, json_object **out, esp_error *err) {
+    if (!repo->http) ESP_TRY(esp_http_new(repo->arena, repo->monitor, &repo->http, err));
+    esp_http_request request = {.token = repo->token, .timeout = repo->head_timeout};
+    ESP_NEED(request.url = esp_format(repo->arena, "%s/api/%s/%s/%s", repo->endpoint,
+                                      esp_hub_shelf(repo), repo->name, topic));
+    esp_http_response response;
+    esp_status status;
+    for (int failures = 1; (status = ask_once(repo, request, &response, err)); failures++) {
+        if (!repo->may_retry) return status;
+        ESP_TRY(esp_download_await_retry(repo->monitor, &response, failures, status, err));
+    }
+    status = esp_json_parse(repo->arena, response.body, out, err);
+    if (status != ESP_ERR_INPUT) return status;
+    return esp_fail(err, ESP_ERR_IO,
+                    "the server's list of files is not JSON; check that HF_ENDPOINT and any proxy "
+                    "lead to a Hub");
 }
 
 typedef struct {

@@ -17,15 +17,16 @@ typedef struct {
 } record;
 
 struct esp_records {
-    const char *name, *unit; /* for messages */
+    const char *name; /* for messages */
+    bool are_rows, is_cut_short;
     esp_contents text;
     ESP_VEC(record) index;
 };
 
 /* Reads to the end, or until the last line is too long, which indexing then reports. Parquet has no
  * lines. */
-static esp_status copy_stream(esp_arena *arena, int fd, const char *name, esp_contents *out,
-                              esp_error *err) {
+static esp_status copy_stream(esp_arena *arena, int fd, esp_records *records, esp_error *err) {
+    const char *name = records->name;
     esp_spool *spool;
     ESP_TRY(esp_spool_new(arena, &spool, err));
     char part[16384], head[8] = "";
@@ -36,7 +37,7 @@ static esp_status copy_stream(esp_arena *arena, int fd, const char *name, esp_co
             return esp_fail(err, ESP_ERR_INPUT,
                             "%s is over the limit of 2 GiB for a pipe; save it to a file", name);
         ssize_t got = read(fd, part, sizeof part);
-        if (got == 0) break;
+        if (got == 0) return esp_spool_finish(spool, &records->text, err);
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) return esp_fail_errno(err, "read", name);
         ESP_TRY(esp_spool_add(spool, (esp_str){part, (size_t)got}, err));
@@ -45,13 +46,13 @@ static esp_status copy_stream(esp_arena *arena, int fd, const char *name, esp_co
         if (newline != ESP_NOT_FOUND) line_start = len + newline + 1;
         len += (size_t)got;
     }
-    return esp_spool_finish(spool, out, err);
+    records->is_cut_short = true;
+    return esp_spool_finish(spool, &records->text, err);
 }
 
 /* A smaller file is copied, so that editing it cannot disturb a run; a larger one is mapped. */
 static esp_status load(esp_arena *arena, const char *path, esp_records *records, esp_error *err) {
-    if (!strcmp(path, "-"))
-        return copy_stream(arena, STDIN_FILENO, records->name, &records->text, err);
+    if (!strcmp(path, "-")) return copy_stream(arena, STDIN_FILENO, records, err);
     struct stat info;
     if (stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
         (size_t)info.st_size > ESP_SPOOL_IN_MEMORY) {
@@ -60,7 +61,7 @@ static esp_status load(esp_arena *arena, const char *path, esp_records *records,
     }
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return esp_fail_errno(err, "read", path);
-    esp_status status = copy_stream(arena, fd, path, &records->text, err);
+    esp_status status = copy_stream(arena, fd, records, err);
     close(fd);
     return status;
 }
@@ -87,7 +88,7 @@ static esp_status add_row(void *context, esp_str line, esp_error *err) {
 static esp_status convert_parquet(esp_arena *arena, esp_records *records,
                                   const esp_monitor *monitor, esp_error *err) {
     conversion c = {records->text, monitor};
-    records->unit = "row";
+    records->are_rows = true;
     ESP_TRY(esp_spool_new(arena, &c.lines, err));
     ESP_TRY(ESP_WITH_ARENA(esp_parquet_rows, records->name, c.source.bytes, add_row, &c, err));
     ESP_TRY(esp_spool_finish(c.lines, &records->text, err));
@@ -96,7 +97,7 @@ static esp_status convert_parquet(esp_arena *arena, esp_records *records,
 }
 
 /* What the text is, and what to do, if it is something often mistaken for JSON Lines. */
-static const char *other_format(esp_str text) {
+static const char *other_encoding(esp_str text) {
     if (esp_str_starts(text, ESP_STR("\x1F\x8B")))
         return "is compressed with gzip; unpack it with gunzip";
     if (esp_str_starts(text, ESP_STR("\x28\xB5\x2F\xFD")))
@@ -104,6 +105,10 @@ static const char *other_format(esp_str text) {
     if (esp_str_starts(text, ESP_STR("\xFF\xFE")) || esp_str_starts(text, ESP_STR("\xFE\xFF")) ||
         esp_str_starts(text, ESP_STR("{\0")) || esp_str_starts(text, ESP_STR("\0{")))
         return "is UTF-16 text; save it as UTF-8";
+    return NULL;
+}
+
+static const char *other_layout(esp_str text) {
     text = esp_str_trim(text);
     if (esp_str_starts(text, ESP_STR("[")))
         return "holds a JSON array; write one object on each line, as jq -c '.[]' does";
@@ -141,11 +146,11 @@ static esp_status index_lines(esp_arena *arena, esp_records *records, esp_str te
     return ESP_OK;
 }
 
-esp_status esp_records_open(esp_arena *arena, const char *path, const esp_monitor *monitor,
-                            esp_records **out, esp_error *err) {
-    esp_records *records;
-    ESP_ALLOC(arena, records, 1);
-    records->unit = "line";
+/* Gives the file's text, without a byte order mark. Parquet becomes JSON Lines. */
+static esp_status read_text(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                            esp_records **out, esp_str *text, esp_error *err) {
+    ESP_ALLOC(arena, *out, 1);
+    esp_records *records = *out;
     ESP_NEED(records->name =
                  esp_strdup(arena, esp_cstr(strcmp(path, "-") ? path : "standard input")));
     esp_arena *source;
@@ -155,17 +160,67 @@ esp_status esp_records_open(esp_arena *arena, const char *path, const esp_monito
         ESP_TRY(convert_parquet(arena, records, monitor, err));
         esp_arena_clear(source);
     }
-    esp_str text = records->text.bytes;
-    if (esp_str_starts(text, ESP_STR("\xEF\xBB\xBF"))) text = esp_str_from(text, 3);
-    const char *problem = other_format(text);
+    *text = records->text.bytes;
+    if (esp_str_starts(*text, ESP_STR("\xEF\xBB\xBF"))) *text = esp_str_from(*text, 3);
+    const char *problem = other_encoding(*text);
+    return problem ? esp_fail(err, ESP_ERR_INPUT, "%s %s", records->name, problem) : ESP_OK;
+}
+
+static esp_status index_text(esp_arena *arena, esp_records *records, esp_str text, esp_error *err) {
+    const char *problem = other_layout(text);
     if (problem) return esp_fail(err, ESP_ERR_INPUT, "%s %s", records->name, problem);
     ESP_TRY(index_lines(arena, records, text, err));
-    if (!records->index.len)
-        return esp_fail(err, ESP_ERR_INPUT, "%s has no records; write one JSON object on each line",
-                        records->name);
+    if (records->index.len) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT, "%s has no records; write one JSON object on each line",
+                    records->name);
+}
+
+esp_status esp_records_open(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                            esp_records **out, esp_error *err) {
+    esp_records *records;
+    esp_str text;
+    ESP_TRY(read_text(arena, path, monitor, &records, &text, err));
+    ESP_TRY(index_text(arena, records, text, err));
     *out = records;
     return ESP_OK;
 }
+
+/* The name decides, and otherwise whether it starts as an object does. */
+static bool is_json(const char *path, esp_str text) {
+    const esp_str name = esp_cstr(path);
+    if (esp_str_ends(name, ESP_STR(".txt"))) return false;
+    if (esp_str_ends(name, ESP_STR(".json")) || esp_str_ends(name, ESP_STR(".jsonl"))) return true;
+    text = esp_str_trim(text);
+    return esp_str_starts(text, ESP_STR("{")) &&
+           esp_str_starts(esp_str_trim(esp_str_from(text, 1)), ESP_STR("\""));
+}
+
+static esp_status check_plain(const esp_records *source, esp_str text, esp_error *err) {
+    if (source->is_cut_short)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s has a line over the limit of 64 MiB for a pipe; save it to a file",
+                        source->name);
+    const size_t valid = esp_utf8_valid_prefix(text);
+    size_t line = 1;
+    if (source->text.mapped) esp_file_evict(source->text.bytes);
+    if (valid == text.len) return ESP_OK;
+    for (size_t i = 0; i < valid; i++) line += text.ptr[i] == '\n';
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%s, line %zu: the text is not UTF-8; convert it with iconv", source->name,
+                    line);
+}
+
+esp_status esp_records_or_text(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                               esp_records **out, esp_str *text, esp_error *err) {
+    esp_records *records;
+    *out = NULL;
+    ESP_TRY(read_text(arena, path, monitor, &records, text, err));
+    if (!records->are_rows && !is_json(path, *text)) return check_plain(records, *text, err);
+    *out = records;
+    return index_text(arena, records, *text, err);
+}
+
+bool esp_records_are_rows(const esp_records *records) { return records->are_rows; }
 
 size_t esp_records_count(const esp_records *records) { return records->index.len; }
 
@@ -197,7 +252,7 @@ esp_status esp_records_get(const esp_records *records, size_t index, esp_arena *
 esp_status esp_records_blame(const esp_records *records, size_t index, esp_status status,
                              esp_error *err) {
     if (status)
-        esp_error_prefix(err, "%s, %s %zu", records->name, records->unit,
+        esp_error_prefix(err, "%s, %s %zu", records->name, records->are_rows ? "row" : "line",
                          records->index.items[index].line);
     return status;
 }

@@ -11,7 +11,11 @@ typedef struct esp_records esp_records;
  * and a file with no record is refused. */
 esp_status esp_records_open(esp_arena *arena, const char *path, const esp_monitor *monitor,
                             esp_records **out, esp_error *err);
+/* The same for a file that may be plain text instead. *out is then NULL, and *text is its UTF-8. */
+esp_status esp_records_or_text(esp_arena *arena, const char *path, const esp_monitor *monitor,
+                               esp_records **out, esp_str *text, esp_error *err);
 size_t esp_records_count(const esp_records *records);
+bool esp_records_are_rows(const esp_records *records); /* of Parquet */
 /* Adds the file's bytes; for Parquet, those of its rows as JSON Lines. */
 esp_status esp_records_hash(const esp_records *records, esp_hash *hash, const esp_monitor *monitor,
                             esp_error *err);

@@ -20,6 +20,12 @@ bool esp_tokenizer_is_special(const esp_tokenizer *tok, int32_t id);
  * token gives its spelling; an id that the tokenizer lacks gives nothing. */
 esp_str esp_tokenizer_bytes(const esp_tokenizer *tok, int32_t id);
 
+/* What the post-processor puts around a text. */
+typedef struct {
+    esp_ids before, after;
+} esp_frame;
+esp_frame esp_tokenizer_frame(const esp_tokenizer *tok);
+
 enum {
     ESP_ENCODE_WRAP = 1,     /* add what the post-processor adds, such as BOS */
     ESP_ENCODE_CONTINUE = 2, /* the text follows other text: put no prefix space at its start */

@@ -261,6 +261,10 @@ esp_status esp_tokenizer_open(esp_arena *arena, const char *folder, esp_tokenize
 
 int32_t esp_tokenizer_size(const esp_tokenizer *tok) { return (int32_t)tok->tokens.len; }
 
+esp_frame esp_tokenizer_frame(const esp_tokenizer *tok) {
+    return (esp_frame){tok->prefix, tok->suffix};
+}
+
 int32_t esp_tokenizer_find(const esp_tokenizer *tok, esp_str token) {
     int32_t index = esp_string_map_get(&tok->added_index, token);
     return index >= 0 ? tok->added.items[index].id : esp_string_map_get(&tok->bpe.ids, token);
