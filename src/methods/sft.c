@@ -1,4 +1,6 @@
 /* Supervised fine-tuning: the mean of -log p over the tokens that the model is to write. */
+#include "methods/sft.h"
+
 #include "methods/methods.h"
 #include "role/record.h"
 #include "train/given.h"
@@ -58,13 +60,13 @@ static esp_status read(esp_trainer *t, json_object *record, esp_batch *batch, es
     return esp_trainer_add_given(t, trace, ESP_APART, batch, err);
 }
 
-static esp_status weigh(void *state, esp_batch *batch, esp_error *err) {
+esp_status esp_sft_weigh(void *state, esp_batch *batch, esp_error *err) {
     (void)state, (void)err;
     esp_batch_weigh(batch, ESP_PER_TOKEN, 0);
     return ESP_OK;
 }
 
-static double loss(const void *state, esp_batch *b, size_t begin, size_t end) {
+double esp_sft_loss(const void *state, esp_batch *b, size_t begin, size_t end) {
     (void)state;
     double total = 0;
     for (size_t i = begin; i < end; i++) {
@@ -81,6 +83,6 @@ const esp_method esp_method_sft = {
     .help = "Imitates texts, chats or collected episodes.",
     .options = (const esp_option_group *const[]){NULL},
     .read = read,
-    .weigh = weigh,
-    .loss = loss,
+    .weigh = esp_sft_weigh,
+    .loss = esp_sft_loss,
 };
