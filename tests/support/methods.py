@@ -15,6 +15,7 @@ TREES = ["--group-size", 1, "--tree.leaves", 6]
 # A row for each method: its records, or the flags that bring out whatever spans the step.
 METHODS = {
     "sft": TEXTS,
+    "lm": TEXTS,
     "dpo": PAIRS,
     "grpo": [*PLAY, "--kl", 0.1],
     "dr-grpo": PLAY,
@@ -106,6 +107,8 @@ def flags(method, model, folder):
     row = METHODS[method]
     if isinstance(row[0], dict):
         row = ["--data", harness.write_records(folder / "data.jsonl", row)]
+    if method == "lm":
+        row = [*row, "--block-length", 4]
     if method in REWARDED_TEAMS:
         row = [*teams.lengths(folder), *row]
     if method == "ttexplore":
