@@ -71,6 +71,7 @@ typedef struct {
     const int32_t *slots; /* of each row */
     int64_t window;       /* how many of the nearest tokens a row sees; 0 for all */
     float scale;
+    bool both_ways; /* a row also sees the rest of its segment, as in an encoder */
 } esp_attention;
 
 /* The tokens to score: those of row r are first[r] to first[r + 1] - 1. A fork has several. */
@@ -81,6 +82,8 @@ typedef struct {
     /* Optional, and shaped like h: `logprobs` stores each row's mean of W's rows under its softmax.
      * That is all that dh needs, so a backward pass with no dw then computes no logits. */
     esp_mat mean;
+    esp_mat bias,
+        dbias; /* optional rows: one is added to the logits, and gets its gradient with dw */
 } esp_targets;
 
 typedef struct {
@@ -165,8 +168,8 @@ typedef struct {
     void (*attention_backward)(esp_device *dev, esp_mat dqkv, esp_mat dy, esp_mat y, esp_mat lse,
                                esp_mat qkv, esp_kv shape, const esp_attention *plan);
 
-    /* logp[i] = log softmax(h W^T / temperature)[tokens[i]], without holding all logits at once.
-     * lse [rows] is for the backward pass. */
+    /* logp[i] = log softmax((h W^T + bias) / temperature)[tokens[i]], without holding all logits at
+     * once. lse [rows] is for the backward pass. */
     void (*logprobs)(esp_device *dev, float *logp, double *lse, esp_mat h, const esp_weight *w,
                      const esp_targets *targets);
     /* Adds to dh, and to dw if it is present. */

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     const char *name;
     void (*run)(trial *t, const int *p);
-    int p[7];
+    int p[8];
 } op_case;
 
 static void *device_alloc(const trial *t, size_t bytes) {
@@ -203,13 +203,15 @@ static int32_t random_tree(trial *t, int count, int longest, int branch, esp_att
     return row;
 }
 
-/* segments, longest segment, heads, key heads, head size, window, longest branch if less */
+/* segments, longest segment, heads, key heads, head size, window, longest branch if less,
+ * both ways */
 static void attention(trial *t, const int *p) {
     esp_attention plan;
     esp_kv kv = {.heads = p[3], .head_dim = p[4]};
     int64_t rows = random_tree(t, p[0], p[1], p[6] ? p[6] : p[1], &plan, &kv.pages);
     int64_t q = (int64_t)p[2] * p[4], k = (int64_t)p[3] * p[4];
     plan.window = p[5];
+    plan.both_ways = p[7];
     plan.scale = 1 / sqrtf((float)p[4]);
     size_t bytes = t->dev->ops->kv_bytes(kv.pages, kv.heads, kv.head_dim);
     kv.page_bytes = t->dev->ops->kv_bytes(1, kv.heads, kv.head_dim);
@@ -223,13 +225,15 @@ static void attention(trial *t, const int *p) {
     ESP_OP(t->dev, attention_backward, random_mat(t, rows, qkv.cols), dy, y, lse, qkv, kv, &plan);
 }
 
-/* rows, vocabulary, width, type, temperature in tenths */
+/* rows, vocabulary, width, type, temperature in tenths, biased */
 static void logprobs(trial *t, const int *p) {
     const esp_weight *w = random_weight(t, p[1], p[2], p[3]);
     int32_t *first = test_alloc((size_t)p[0] + 1, sizeof *first);
     for (int r = 0; r < p[0]; r++) first[r + 1] = first[r] + (r + 1) % 4;
     int64_t count = first[p[0]];
     esp_targets targets = {first, random_ids(t, count, p[1]), (float)p[4] / 10};
+    targets.bias = maybe_row(t, p[5], p[1]);
+    targets.dbias = maybe_row(t, p[5], p[1]);
     double *lse = test_alloc((size_t)p[0], sizeof *lse);
     esp_mat h = random_mat(t, p[0], p[2]), dh = random_mat(t, p[0], p[2]);
     esp_mat dw = random_f32(t, p[1], p[2]);
@@ -306,6 +310,7 @@ static const op_case op_cases[] = {
     OP(activations, 3, 21, ESP_GELU_TANH, 0),
     OP(activations, 3, 16, ESP_GELU_TANH, 1),
     OP(activations, 3, 21, ESP_GELU, 1),
+    OP(activations, 40, 67, ESP_GELU, 0),
     OP(activations, 3, 21, ESP_RELU, 0),
     OP(attention, 1, 1, 1, 1, 2, 0),
     OP(attention, 1, 210, 2, 2, 16, 0),
@@ -319,6 +324,11 @@ static const op_case op_cases[] = {
     OP(attention, 6, 75, 2, 1, 136, 50, 2),
     OP(attention, 3, 40, 2, 1, 256, 0, 1),
     OP(attention, 3, 70, 36, 1, 7, 0, 1),
+    OP(attention, 1, 210, 2, 2, 32, 0, 0, 1),
+    OP(attention, 7, 70, 6, 2, 10, 0, 0, 1),
+    OP(attention, 20, 50, 3, 3, 64, 0, 3, 1),
+    OP(logprobs, 9, 1700, 12, ESP_F32, 7, 1),
+    OP(logprobs, 800, 21, 7, ESP_BF16, 10, 1),
     OP(logprobs, 9, 1700, 40, ESP_Q8, 7),
     OP(logprobs, 5, 3300, 9, ESP_BF16, 10),
     OP(logprobs, 800, 21, 7, ESP_F32, 6),

@@ -106,7 +106,7 @@ static void tie_bundles(job *j, tile *tiles) {
             *b = (bundle){b->tiles, b->count + 1, b->rows + t->rows, ESP_MIN(b->shared, shared)};
         } else {
             b = &j->bundles[j->bundle_count++];
-            *b = (bundle){t, 1, t->rows, t->depth + t->rows};
+            *b = (bundle){t, 1, t->rows, t->end};
         }
     }
 }
@@ -134,7 +134,7 @@ static void add_values(const job *j, int64_t head, path p, esp_mat out, esp_mat 
 static int64_t score_width(const tiling *g) { return esp_round_up(g->deepest, 32) + ESP_PANEL; }
 
 static path own_path(const bundle *b, const tile *t) {
-    path whole = {t->segment->runs, 0, t->depth + t->rows};
+    path whole = {t->segment->runs, 0, t->end};
     return b->count == 1 ? (path){0} : path_from(whole, b->shared);
 }
 
@@ -161,7 +161,7 @@ static void attend(void *context, int64_t index, int thread) {
     score(j, head, shared, scores, queries);
     at = 0;
     for (const tile *t = b->tiles; t < end; t++) {
-        const int64_t own = t->rows * g->group, last = t->depth + t->rows;
+        const int64_t own = t->rows * g->group, last = t->end;
         score(j, head, own_path(b, t), esp_mat_rows(scores, at, own),
               esp_mat_rows(queries, at, own));
         for (int64_t i = 0; i < own; i++, at++) {

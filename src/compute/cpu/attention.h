@@ -16,6 +16,7 @@ enum {
 typedef struct {
     const esp_segment *segment;
     int64_t row, rows, depth;
+    int64_t end; /* the depth after the last key that it sees */
 } tile;
 
 typedef struct {
@@ -46,8 +47,10 @@ static inline tiling plan_tiles(esp_device *dev, esp_kv kv, const esp_attention 
 static inline void cut_tiles(const tiling *g, tile *t) {
     for (int64_t i = 0; i < g->plan->segment_count; i++) {
         const esp_segment *s = &g->plan->segments[i];
-        for (int64_t r = 0; r < s->rows; r += g->tile_rows)
-            *t++ = (tile){s, s->row + r, ESP_MIN(g->tile_rows, s->rows - r), s->depth + r};
+        for (int64_t r = 0; r < s->rows; r += g->tile_rows, t++) {
+            *t = (tile){s, s->row + r, ESP_MIN(g->tile_rows, s->rows - r), s->depth + r};
+            t->end = g->plan->both_ways ? s->depth + s->rows : t->depth + t->rows;
+        }
     }
 }
 
@@ -70,6 +73,7 @@ static inline int64_t first_seen(const tiling *g, int64_t depth) {
 static inline void mask(const tiling *g, float *scores, int64_t begin, int64_t end, int64_t depth,
                         float value) {
     for (int64_t d = begin; d < ESP_MIN(end, first_seen(g, depth)); d++) scores[d - begin] = value;
+    if (g->plan->both_ways) return;
     for (int64_t d = ESP_MAX(begin, depth + 1); d < end; d++) scores[d - begin] = value;
 }
 

@@ -85,7 +85,7 @@ static void backward_tile(const job *j, const tile *t, int64_t head, int64_t str
         along[i] = k->dot(esp_row(dy, i), query_in(j->y, n, g, t, head, i), n);
         lse[i] = *query_in(j->lse, 1, g, t, head, i);
     }
-    path rest = path_from((path){t->segment->runs, 0, t->depth + t->rows}, first_seen(g, t->depth));
+    path rest = path_from((path){t->segment->runs, 0, t->end}, first_seen(g, t->depth));
     for (stretch s; next_stretch(&rest, STRETCH, &s);) {
         times_panels(g, p, queries, page_of(j->key_panels, j, head, s.page), page_bytes, s.count);
         times_panels(g, dp, dy, page_of(j->value_panels, j, head, s.page), page_bytes, s.count);

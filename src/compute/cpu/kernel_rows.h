@@ -141,16 +141,24 @@ typedef struct {
     vf value, slope;
 } gate;
 
+/* Its tail is Abramowitz and Stegun's 7.1.26, which is good to 1e-7. */
+INLINE gate normal_distribution(vf x) {
+    static const float terms[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F};
+    const vf bell = vexp(x * x * -0.5F);
+    const vf t = 1 / fmadd(vmax(-x, x), splat((float)(0.3275911 * M_SQRT1_2)), splat(1));
+    vf sum = splat(1.061405429F);
+    UNROLL for (int i = 0; i < 4; i++) sum = fmadd(sum, t, splat(terms[i]));
+    const vf tail = sum * t * bell * 0.5F;
+    return (gate){choose(x < 0, tail, 1 - tail), bell * (float)(M_2_SQRTPI * M_SQRT1_2 / 2)};
+}
+
 INLINE gate gate_of(vf x, esp_activation f) {
     gate g = {0};
     if (f == ESP_RELU) {
         for (int lane = 0; lane < LANES; lane++) g.value[lane] = (float)(x[lane] > 0);
         return g;
     }
-    if (f == ESP_GELU) {
-        for (int lane = 0; lane < LANES; lane++) g.value[lane] = erfcf(-x[lane] * (float)M_SQRT1_2);
-        return (gate){g.value * 0.5F, vexp(x * x * -0.5F) * (float)(M_2_SQRTPI * M_SQRT1_2 / 2)};
-    }
+    if (f == ESP_GELU) return normal_distribution(x);
     /* (1 + tanh z) / 2 is the logistic function of 2z. */
     const float k = (float)(2 * M_2_SQRTPI * M_SQRT1_2), cubic = 0.044715F;
     vf z = f == ESP_SILU ? x : k * x * (1 + cubic * x * x);

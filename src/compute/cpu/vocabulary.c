@@ -12,13 +12,17 @@ typedef struct {
     const double *known_lse;
 } slab;
 
+static esp_mat slab_cols(const slab *s, esp_mat row) {
+    return row.data ? esp_mat_cols(row, s->token, s->logits.cols) : row;
+}
+
 /* Computes the slab's logits, and gives the weights that they came from. */
 static esp_weight fill(esp_device *dev, slab *s, esp_mat h, const esp_weight *w) {
     esp_weight block = esp_weight_rows(dev, w, s->token, ESP_MIN(BLOCK, w->rows - s->token));
     s->logits.rows = ESP_MIN(SCORE_ROWS, h.rows - s->row);
     s->logits.cols = block.rows;
     esp_term term = {esp_mat_rows(h, s->row, s->logits.rows), &block};
-    ESP_OP(dev, linear, s->logits, &term, 1, ESP_NO_MAT, ESP_NO_MAT);
+    ESP_OP(dev, linear, s->logits, &term, 1, ESP_NO_MAT, slab_cols(s, s->targets->bias));
     return block;
 }
 
@@ -128,9 +132,10 @@ static void logprobs_backward(esp_device *dev, esp_mat dh, esp_mat dw, const flo
             int64_t rows = s.logits.rows;
             esp_cpu_split(esp_cpu_of(dev), rows, 2 * block.rows, differentiate_rows, &s);
             add_back(dev, &s, dh, &block);
-            if (dw.data)
-                ESP_OP(dev, outer, esp_mat_rows(dw, s.token, block.rows), s.logits,
-                       esp_mat_rows(h, s.row, rows), 1);
+            if (!dw.data) continue;
+            ESP_OP(dev, outer, esp_mat_rows(dw, s.token, block.rows), s.logits,
+                   esp_mat_rows(h, s.row, rows), 1);
+            if (targets->dbias.data) ESP_OP(dev, sum_rows, slab_cols(&s, targets->dbias), s.logits);
         }
     }
 }

@@ -113,7 +113,7 @@ template <int D> struct softmax {
 __device__ void mask(square &scores, const run &r, const int (&depths)[2], const heads &h) {
     UNROLLED (e, 8) {
         const int behind = depths[e / 2 % 2] - r.depth - lane_col(e);
-        const bool seen = lane_col(e) < r.count && behind >= 0 && behind < h.window;
+        const bool seen = lane_col(e) < r.count && h.sees(behind);
         scores[e] = seen ? scores[e] * (h.scale * LOG2_E) : -INFINITY;
     }
 }
@@ -254,7 +254,8 @@ void list_work(task *tasks, const work &w, const esp_attention *plan, const head
             const int32_t count = ESP_MIN(step, queries - first);
             while (runs[from].depth + runs[from].count <= s->depth + first / h.group + 1 - h.window)
                 from++;
-            while (to < end && runs[to].depth <= s->depth + (first + count - 1) / h.group) to++;
+            while (to < end && runs[to].depth - h.ahead <= s->depth + (first + count - 1) / h.group)
+                to++;
             *(is_decoded(*s) ? narrow++ : --wide) = {s->row, s->depth, first, count, from, to};
         }
     }

@@ -79,9 +79,9 @@ __device__ void fill(tile<ROWS, COLS> &t, const view &m, int head_dim, int count
 }
 
 struct heads {
-    int32_t keys, group; /* how many key heads, and query heads for each */
-    int32_t size, width; /* of one, and that in whole octets */
-    int32_t window;
+    int32_t keys, group;   /* how many key heads, and query heads for each */
+    int32_t size, width;   /* of one, and that in whole octets */
+    int32_t window, ahead; /* how far a query sees back, and forward */
     float scale;
 
     heads(int64_t query_cols, const esp_kv &kv, const esp_attention *plan)
@@ -89,7 +89,9 @@ struct heads {
           group(static_cast<int32_t>(query_cols / kv.head_dim / kv.heads)),
           size(static_cast<int32_t>(kv.head_dim)), width((size + 7) / 8 * 8),
           window(static_cast<int32_t>(plan->window ? ESP_MIN(plan->window, 1 << 30) : 1 << 30)),
-          scale(plan->scale) {}
+          ahead(plan->both_ways ? 1 << 30 : 0), scale(plan->scale) {}
+
+    __device__ bool sees(int behind) const { return behind >= -ahead && behind < window; }
 
     /* Query `index` of a segment that starts at `row`, for this block's key head. */
     __device__ place query(int row, int index) const {

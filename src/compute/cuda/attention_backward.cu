@@ -108,7 +108,7 @@ template <int D> __global__ void __launch_bounds__(THREADS) backward_kernel(job 
             UNROLLED (e, 8) {
                 const int key = own_key + lane_row(e / 2 % 2), query = 16 * m + lane_col(e);
                 const int behind = shared.depths[query] - t.key_depth - key;
-                const bool seen = key < t.keys && behind >= 0 && behind < j.h.window;
+                const bool seen = key < t.keys && shared.depths[query] >= 0 && j.h.sees(behind);
                 p[e] = seen ? exp2f(p[e] * (j.h.scale * LOG2_E) - shared.lse[query]) : 0;
                 ds[e] = j.h.scale * p[e] * (ds[e] - shared.dots[query]);
             }
@@ -151,7 +151,7 @@ __global__ void finish_kernel(view dqkv, view sums, heads h) {
 template <class F>
 void tasks_for_keys(const esp_segment &s, const heads &h, int32_t row, int32_t depth, int32_t keys,
                     F take) {
-    const int32_t first = ESP_MAX(0, depth - s.depth) * h.group;
+    const int32_t first = ESP_MAX(0, depth - s.depth - h.ahead) * h.group;
     const int32_t end =
         ESP_MIN(s.rows, ESP_MAX(0, depth + keys - 1 + h.window - s.depth)) * h.group;
     for (int32_t at = first; at < end; at += QUERIES_OF_A_TASK)

@@ -126,7 +126,7 @@ void sample(esp_device *dev, int32_t *tokens, float *logp, esp_mat h, const esp_
     if (!count) return;
     const esp_draw *staged = stage(g, draws, count);
     auto *outcomes = static_cast<outcome *>(scratch(g, OWN, count * sizeof(outcome)));
-    each_logits(g, h, w, [&](int64_t first, esp_mat logits) {
+    each_logits(g, h, w, {}, [&](int64_t first, esp_mat logits) {
         launch(g, sample_kernel, block_for_each(count, w->rows, sizeof(workspace)), outcomes,
                logits, first, staged);
     });

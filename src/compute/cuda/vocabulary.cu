@@ -98,7 +98,7 @@ void logprobs(esp_device *dev, float *logp, double *lse, esp_mat h, const esp_we
     auto *totals = static_cast<double *>(scratch(g, OWN, lse_bytes + logp_bytes));
     if (!totals) return;
     auto *scores = reinterpret_cast<float *>(totals + h.rows);
-    each_logits(g, h, w, [&](int64_t first, esp_mat logits) {
+    each_logits(g, h, w, targets->bias, [&](int64_t first, esp_mat logits) {
         esp_mat mean = {}, others = {};
         if (targets->mean.data) {
             mean = esp_mat_rows(targets->mean, first, logits.rows);
@@ -123,7 +123,7 @@ void logprobs_backward(esp_device *dev, esp_mat dh, esp_mat dw, const float *dlo
         return;
     }
     const double *totals = stage(g, lse, h.rows);
-    each_logits(g, h, w, [&](int64_t first, esp_mat logits) {
+    each_logits(g, h, w, targets->bias, [&](int64_t first, esp_mat logits) {
         const esp_term term = {scratch_matrix(g, LOGIT_WEIGHTS, logits.rows, logits.cols, ESP_BF16),
                                w};
         const esp_mat own = esp_mat_rows(dh, first, logits.rows);
@@ -131,6 +131,7 @@ void logprobs_backward(esp_device *dev, esp_mat dh, esp_mat dw, const float *dlo
                totals + first, t.from(first));
         dev->ops->linear_backward(dev, own, &term, 1, own);
         if (dw.data) dev->ops->outer(dev, dw, term.x, esp_mat_rows(h, first, logits.rows), 1);
+        if (dw.data && targets->dbias.data) dev->ops->sum_rows(dev, targets->dbias, term.x);
     });
 }
 

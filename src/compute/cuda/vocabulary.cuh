@@ -11,13 +11,13 @@ enum { MOST_ROW_THREADS = 1024 };
 inline int64_t logit_rows(int64_t span_rows) { return esp_ceil_div(span_rows, 16); }
 
 /* Calls use(first, logits) for each slice of h's rows. */
-template <class F> void each_logits(gpu *g, esp_mat h, const esp_weight *w, F use) {
+template <class F> void each_logits(gpu *g, esp_mat h, const esp_weight *w, esp_mat bias, F use) {
     const int64_t step = logit_rows(g->device.span_rows);
     for (int64_t first = 0; first < h.rows; first += step) {
         const esp_term term = {esp_mat_rows(h, first, ESP_MIN(step, h.rows - first)), w};
         const esp_mat logits = scratch_matrix(g, LOGITS, term.x.rows, w->rows, ESP_F32);
         if (g->status) return;
-        g->device.ops->linear(&g->device, logits, &term, 1, {}, {});
+        g->device.ops->linear(&g->device, logits, &term, 1, {}, bias);
         use(first, logits);
     }
 }

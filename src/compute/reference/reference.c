@@ -254,6 +254,10 @@ static int64_t first_seen(const esp_attention *plan, int64_t depth) {
     return plan->window ? ESP_MAX(0, depth + 1 - plan->window) : 0;
 }
 
+static int64_t last_seen(const esp_attention *plan, const esp_segment *segment, int64_t depth) {
+    return plan->both_ways ? segment->depth + segment->rows - 1 : depth;
+}
+
 static double dot(const float *a, const float *b, int64_t count) {
     double sum = 0;
     FOR (i, count) sum += (double)a[i] * b[i];
@@ -274,11 +278,13 @@ static void attention(esp_device *dev, esp_mat y, esp_mat lse, esp_mat q, esp_kv
                 int64_t key = h / (heads / kv.heads) * n, value = kv.heads * n + key;
                 const float *query = &AT(q, r, h * n);
                 double total = -INFINITY;
-                for (int64_t d = first_seen(plan, depth); d <= depth; d++) {
+                for (int64_t d = first_seen(plan, depth); d <= last_seen(plan, segment, depth);
+                     d++) {
                     const float *slot = slot_in(kv, slot_at(segment, d));
                     total = log_add(total, plan->scale * dot(query, slot + key, n));
                 }
-                for (int64_t d = first_seen(plan, depth); d <= depth; d++) {
+                for (int64_t d = first_seen(plan, depth); d <= last_seen(plan, segment, depth);
+                     d++) {
                     const float *slot = slot_in(kv, slot_at(segment, d));
                     double p = exp(plan->scale * dot(query, slot + key, n) - total);
                     FOR (c, n) AT(y, r, h * n + c) += (float)(p * slot[value + c]);
@@ -300,7 +306,8 @@ static void attention_backward(esp_device *dev, esp_mat dqkv, esp_mat dy, esp_ma
                 int64_t r = segment->row + i, depth = segment->depth + i, query = h * n;
                 int64_t key = y.cols + h / (heads / shape.heads) * n, value = key + shape.heads * n;
                 const float *g = &AT(dy, r, query);
-                for (int64_t d = first_seen(plan, depth); d <= depth; d++) {
+                for (int64_t d = first_seen(plan, depth); d <= last_seen(plan, segment, depth);
+                     d++) {
                     int64_t seen = row_of[slot_at(segment, d)];
                     double score = plan->scale * dot(&AT(qkv, r, query), &AT(qkv, seen, key), n);
                     double p = exp(score - AT(lse, r, h));
@@ -319,24 +326,27 @@ static void attention_backward(esp_device *dev, esp_mat dqkv, esp_mat dy, esp_ma
 
 /* The vocabulary */
 
-static double log_divisor(const float *h, const esp_weight *w, double temperature) {
+static double logit(const float *h, const esp_weight *w, const esp_targets *targets, int64_t t) {
+    return (project(h, w, t) + (targets->bias.data ? AT(targets->bias, 0, t) : 0)) /
+           targets->temperature;
+}
+
+static double log_divisor(const float *h, const esp_weight *w, const esp_targets *targets) {
     double total = -INFINITY;
-    FOR (t, w->rows) total = log_add(total, project(h, w, t) / temperature);
+    FOR (t, w->rows) total = log_add(total, logit(h, w, targets, t));
     return total;
 }
 
 static void logprobs(esp_device *dev UNUSED, float *logp, double *lse, esp_mat h,
                      const esp_weight *w, const esp_targets *targets) {
     FOR (r, h.rows) {
-        lse[r] = log_divisor(esp_row(h, r), w, targets->temperature);
-        for (int32_t i = targets->first[r]; i < targets->first[r + 1]; i++) {
-            double logit = project(esp_row(h, r), w, targets->tokens[i]);
-            logp[i] = (float)(logit / targets->temperature - lse[r]);
-        }
+        lse[r] = log_divisor(esp_row(h, r), w, targets);
+        for (int32_t i = targets->first[r]; i < targets->first[r + 1]; i++)
+            logp[i] = (float)(logit(esp_row(h, r), w, targets, targets->tokens[i]) - lse[r]);
         if (!targets->mean.data) continue;
         FOR (c, h.cols) AT(targets->mean, r, c) = 0;
         FOR (t, w->rows) {
-            double p = exp(project(esp_row(h, r), w, t) / targets->temperature - lse[r]);
+            double p = exp(logit(esp_row(h, r), w, targets, t) - lse[r]);
             FOR (c, h.cols) AT(targets->mean, r, c) += (float)(p * weight_at(w, t, c));
         }
     }
@@ -347,10 +357,10 @@ static void logprobs_backward(esp_device *dev UNUSED, esp_mat dh, esp_mat dw, co
                               const esp_targets *targets) {
     FOR (r, h.rows)
         FOR (t, w->rows) {
-            double p = exp(project(esp_row(h, r), w, t) / targets->temperature - lse[r]),
-                   dlogit = 0;
+            double p = exp(logit(esp_row(h, r), w, targets, t) - lse[r]), dlogit = 0;
             for (int32_t i = targets->first[r]; i < targets->first[r + 1]; i++)
                 dlogit += dlogp[i] * ((targets->tokens[i] == t) - p) / targets->temperature;
+            if (dw.data && targets->dbias.data) AT(targets->dbias, 0, t) += (float)dlogit;
             FOR (c, h.cols) {
                 AT(dh, r, c) += (float)(dlogit * weight_at(w, t, c));
                 if (dw.data) AT(dw, t, c) += (float)(dlogit * AT(h, r, c));
@@ -390,7 +400,7 @@ static void sample(esp_device *dev, int32_t *tokens, float *logp, esp_mat h, con
         esp_draw draw = draws[r];
         const float *state = esp_row(h, draw.row);
         double temperature = draw.temperature > 0 ? draw.temperature : 1;
-        double lse = log_divisor(state, w, temperature);
+        double lse = log_divisor(state, w, &(esp_targets){.temperature = (float)temperature});
         tokens[r] = -1;
         if (!isfinite(lse)) continue;
         FOR (t, w->rows) {
