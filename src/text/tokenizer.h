@@ -1,5 +1,5 @@
-/* Tokenizers in Hugging Face's tokenizer.json format: byte-level BPE, and SentencePiece-style BPE
- * with byte fallback. */
+/* Tokenizers in Hugging Face's tokenizer.json format: byte-level BPE, SentencePiece-style BPE
+ * with byte fallback, and WordPiece. */
 #pragma once
 
 #include "base/str.h"
@@ -15,6 +15,7 @@ esp_status esp_tokenizer_open(esp_arena *arena, const char *folder, esp_tokenize
 int32_t esp_tokenizer_size(const esp_tokenizer *tok);
 /* The id of the token, added or not, that tokenizer.json spells so; -1 if there is none. */
 int32_t esp_tokenizer_find(const esp_tokenizer *tok, esp_str token);
+int32_t esp_tokenizer_mask(const esp_tokenizer *tok); /* the mask token, or -1 */
 bool esp_tokenizer_is_special(const esp_tokenizer *tok, int32_t id);
 /* The bytes that a token stands for in running text, which may be part of a character. A special
  * token gives its spelling; an id that the tokenizer lacks gives nothing. */
@@ -35,6 +36,12 @@ enum {
  * those tokens, unless quoted. The text must be UTF-8, apart from quote marks. */
 esp_status esp_tokenizer_encode(const esp_tokenizer *tok, esp_arena *arena, esp_str text,
                                 unsigned flags, esp_ids *out, esp_error *err);
+
+/* Appends two texts' ids as one input of at most `most` tokens, and the segment of each token. The
+ * longer text loses its end first. */
+esp_status esp_tokenizer_pair(const esp_tokenizer *tok, esp_arena *arena, esp_ids first,
+                              esp_ids second, size_t most, esp_ids *ids, esp_ids *segments,
+                              bool *was_cut, esp_error *err);
 
 /* No UTF-8 text has this byte. Encoding drops it, after looking for special tokens. */
 #define ESP_QUOTE_MARK '\xFF'

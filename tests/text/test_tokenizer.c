@@ -156,7 +156,7 @@ TEST(pitfall_12_unknown_parts_are_named) {
         {WITH("'pre_tokenizer':{'type':'Sequence','pretokenizers':[{'type':'ByteLevel'},"
               "{'type':'Digits'}]}"),
          "only as the last step"},
-        {WITH("'post_processor':{'type':'BertProcessing'}"), "\"BertProcessing\""},
+        {WITH("'post_processor':{'type':'RobertaProcessing'}"), "\"RobertaProcessing\""},
         {WITH("'decoder':{'type':'CTC'}"), "decoder: the type \"CTC\""},
         {WITH("'added_tokens':[{'content':'x','greedy':true}]"), "token 1: the entry \"greedy\""},
         {WITH("'filters':[]"), "the entry \"filters\""},

@@ -363,3 +363,49 @@ def test_training_always_merges_a_most_frequent_pair(tmp_path):
         apart, joined = f"\0{left}\0\0{right}\0", f"\0{left}{right}\0"
         words = {word.replace(apart, joined): count for word, count in words.items()}
     assert max(count_pairs().values()) == 1
+
+
+@pytest.mark.parametrize("repo", ["google-bert/bert-base-uncased", "google-bert/bert-base-cased"])
+def test_wordpiece_of_real_models(repo):
+    folder = harness.hub_folder(repo, ["tokenizer*.json"])
+    corners = [
+        "a" * 100,
+        "a" * 101,
+        "é" * 101,
+        "İstanbul ΟΔΟΣ",
+        "x[MASK]y [mask]",
+        "a\x00\ufffdb\x85c",
+    ]
+    assert_parity(folder, [*TEXTS, *corners])
+    reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    table, _ = token_table(folder)
+    ids = reference.encode("An unbelievably tokenized Zürich", add_special_tokens=False).ids
+    assert b"".join(table[i] for i in ids).decode() == " " + reference.decode(ids)
+
+
+@pytest.mark.parametrize(
+    "off", ["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"]
+)
+def test_each_switch_of_the_bert_normalizer(off, tmp_path):
+    switches = dict.fromkeys(
+        ["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"], True
+    )
+    normalizer = normalizers.BertNormalizer(**{**switches, off: False})
+    letters = sorted(set(normalizer.normalize_str("".join(TEXTS[:400]))))
+    tokens = ["[UNK]", "[CLS]", "[SEP]", "the", *letters, *("+" + c for c in [*letters, "ing"])]
+    vocab = {token: i for i, token in enumerate(dict.fromkeys(tokens))}
+    options = {"continuing_subword_prefix": "+", "max_input_chars_per_word": 30}
+    tokenizer = Tokenizer(tokenizers.models.WordPiece(vocab, unk_token="[UNK]", **options))
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = splitters.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    assert_parity(save(tokenizer, tmp_path), TEXTS[:500])
+
+
+def test_do_lower_case_overrides_the_bert_normalizer(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    real = harness.hub_folder("google-bert/bert-base-cased", ["tokenizer*.json"])
+    config = {"tokenizer_class": "BertTokenizer", "do_lower_case": True, "strip_accents": False}
+    save(Tokenizer.from_file(str(real / "tokenizer.json")), tmp_path, tokenizer_config=config)
+    reference = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert_ids(tmp_path, ["The Café in Zürich"], reference.encode, wrap=True)

@@ -7,7 +7,7 @@
 static esp_status load_settings(json_object *model, esp_bpe *bpe, esp_error *err) {
     /* Early files name no type. */
     if (esp_json_get(model, "type") && !esp_part_is(model, "BPE"))
-        return esp_part_refuse(model, "BPE", err);
+        return esp_part_refuse(model, "BPE or WordPiece", err);
     if (!json_object_is_type(esp_json_get(model, "vocab"), json_type_object) ||
         !json_object_is_type(esp_json_get(model, "merges"), json_type_array))
         return esp_fail(err, ESP_ERR_INPUT,
@@ -32,8 +32,8 @@ static esp_status load_settings(json_object *model, esp_bpe *bpe, esp_error *err
     return ESP_OK;
 }
 
-static esp_status load_vocab(esp_arena *arena, const esp_tokenizer_document *doc, esp_bpe *bpe,
-                             esp_error *err) {
+esp_status esp_bpe_load_vocab(esp_arena *arena, const esp_tokenizer_document *doc, esp_bpe *bpe,
+                              esp_error *err) {
     if (!doc->vocab.len) return esp_fail(err, ESP_ERR_INPUT, "\"vocab\" is empty");
     ESP_TRY(esp_string_map_reserve(arena, &bpe->ids, doc->vocab.len, err));
     if (bpe->byte_level) ESP_TRY(esp_string_map_reserve(arena, &bpe->words, doc->vocab.len, err));
@@ -102,7 +102,7 @@ esp_status esp_bpe_load(esp_arena *arena, const esp_tokenizer_document *doc, boo
     json_object *model = esp_json_get(doc->root, "model");
     *out = (esp_bpe){.byte_level = byte_level, .unk = -1};
     ESP_TRY(load_settings(model, out, err));
-    ESP_TRY(load_vocab(arena, doc, out, err));
+    ESP_TRY(esp_bpe_load_vocab(arena, doc, out, err));
     ESP_TRY(load_fallbacks(model, out, err));
     ESP_ALLOC(arena, out->merged, doc->merges.len);
     ESP_TRY(esp_pair_map_reserve(arena, &out->ranks, doc->merges.len, err));

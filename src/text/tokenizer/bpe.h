@@ -23,6 +23,9 @@ typedef struct {
 
 esp_status esp_bpe_load(esp_arena *arena, const esp_tokenizer_document *doc, bool byte_level,
                         esp_bpe *out, esp_error *err);
+/* Only `ids` and `size`, for another model. */
+esp_status esp_bpe_load_vocab(esp_arena *arena, const esp_tokenizer_document *doc, esp_bpe *bpe,
+                              esp_error *err);
 
 /* A token within a word, linked to its neighbours by index. A merge keeps the left symbol, and
  * sets the right one's id to -1. */

@@ -82,9 +82,26 @@ static bool has_llama_form(json_object *root) {
     return steps.len > 0;
 }
 
+static esp_status apply_bert(json_object *settings, esp_arena *arena, json_object *normalizer,
+                             esp_error *err) {
+    static const char *const keys[][2] = {{"do_lower_case", "lowercase"},
+                                          {"strip_accents", "strip_accents"},
+                                          {"tokenize_chinese_chars", "handle_chinese_chars"}};
+    for (size_t i = 0; i < ESP_COUNT(keys); i++) {
+        bool on = false;
+        if (!esp_json_get(settings, keys[i][0])) continue;
+        ESP_TRY(esp_json_bool(settings, keys[i][0], &on, err));
+        ESP_TRY(set_member(arena, normalizer, keys[i][1], on ? "true" : "false", err));
+    }
+    return ESP_OK;
+}
+
 esp_status esp_tokenizer_config_apply(const esp_tokenizer_config *config, esp_arena *arena,
                                       json_object *root, esp_error *err) {
     json_object *settings = config->tokenizer_config, *byte_level = find_byte_level(root);
+    json_object *normalizer = esp_json_get(root, "normalizer");
+    if (esp_part_is(normalizer, "BertNormalizer"))
+        return apply_bert(settings, arena, normalizer, err);
     /* Mistral's config names Llama's class too, and there transformers keeps to the file. */
     esp_str family = esp_json_str(esp_json_get(config->model_config, "model_type"));
     bool is_llama = has_class(config, "LlamaTokenizer") &&
@@ -125,12 +142,14 @@ static esp_status add_numbered(json_object *table, esp_arena *arena, esp_tokeniz
     return ESP_OK;
 }
 
+static esp_str content_of(json_object *entry) {
+    return esp_json_str(esp_json_str(entry).ptr ? entry : esp_json_get(entry, "content"));
+}
+
 /* A token that is already added stays as it is. */
 static esp_status add_special(json_object *entry, esp_arena *arena, esp_tokenizer *tok,
                               esp_error *err) {
-    esp_str content = esp_json_str(entry);
-    if (!content.ptr) content = esp_json_str(esp_json_get(entry, "content"));
-    if (!entry || esp_string_map_get(&tok->added_index, content) >= 0) return ESP_OK;
+    if (!entry || esp_string_map_get(&tok->added_index, content_of(entry)) >= 0) return ESP_OK;
     return esp_tokenizer_add(tok, arena, entry, true, err);
 }
 
@@ -168,6 +187,8 @@ esp_status esp_tokenizer_config_add_tokens(const esp_tokenizer_config *config, e
         if (!value) value = esp_json_get(config->tokenizer_config, keys[i]);
         bool several = esp_str_ends(esp_cstr(keys[i]), ESP_STR("tokens"));
         ESP_TRY_AT(add_setting(value, several, arena, tok, err), err, "%s: %s", file, keys[i]);
+        if (!strcmp(keys[i], "mask_token"))
+            tok->mask = esp_tokenizer_find(tok, value ? content_of(value) : ESP_STR("[MASK]"));
     }
     return ESP_OK;
 }

@@ -13,6 +13,8 @@ typedef struct {
 
 static esp_status encode_word(void *context, esp_str word, esp_error *err) {
     encoder *e = context;
+    if (e->tok->wordpiece.starts)
+        return esp_wordpiece_encode(&e->tok->wordpiece, word, e->arena, e->out, err);
     return esp_bpe_encode(&e->tok->bpe, &e->memory, word, e->arena, e->out, err);
 }
 

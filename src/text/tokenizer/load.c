@@ -98,7 +98,9 @@ static esp_status list_vocab(esp_tokenizer *tok, esp_arena *arena,
 
 /* Of a decoder, only what stands for a space is not already told by the encoder. Fuse and Strip
  * concern the start of a whole text, and not a token in running text. */
-static esp_status read_decoder_part(json_object *part, esp_str *space, esp_error *err) {
+static esp_status read_decoder_part(json_object *part, esp_str *space, esp_str *joiner,
+                                    esp_error *err) {
+    if (esp_part_is(part, "WordPiece")) return esp_part_text(part, "prefix", joiner, err);
     if (esp_part_is(part, "Metaspace")) return esp_part_text(part, "replacement", space, err);
     if (esp_part_is(part, "Replace")) {
         *space = esp_json_str(esp_json_get(esp_json_get(part, "pattern"), "String"));
@@ -110,8 +112,8 @@ static esp_status read_decoder_part(json_object *part, esp_str *space, esp_error
     if (esp_part_is(part, "ByteLevel") || esp_part_is(part, "ByteFallback") ||
         esp_part_is(part, "Fuse") || esp_part_is(part, "Strip"))
         return ESP_OK;
-    return esp_part_refuse(part, "ByteLevel, ByteFallback, Metaspace, Replace, Fuse and Strip",
-                           err);
+    return esp_part_refuse(
+        part, "ByteLevel, ByteFallback, Metaspace, Replace, Fuse, Strip and WordPiece", err);
 }
 
 static void restore_spaces(esp_str spelling, esp_str space, esp_buf *out) {
@@ -129,12 +131,18 @@ static esp_status load_decoder(esp_tokenizer *tok, esp_arena *arena, json_object
     esp_parts parts = {0};
     ESP_TRY(esp_part_flatten(stage, "decoders", &parts, err));
     esp_str space = stage || tok->bpe.byte_level ? ESP_STR("") : ESP_STR("▁");
-    for (size_t i = 0; i < parts.len; i++) ESP_TRY(read_decoder_part(parts.items[i], &space, err));
+    esp_str joiner = {0}; /* if there is one, a token without it begins a word */
+    for (size_t i = 0; i < parts.len; i++)
+        ESP_TRY(read_decoder_part(parts.items[i], &space, &joiner, err));
 
     esp_buf b = {arena};
     for (size_t id = 0; id < tok->tokens.len; id++, b.len = 0) {
         esp_str *bytes = &tok->tokens.items[id].bytes;
         if (!bytes->ptr) continue;
+        if (joiner.ptr && esp_str_starts(*bytes, joiner))
+            *bytes = esp_str_from(*bytes, joiner.len);
+        else if (joiner.ptr)
+            esp_buf_char(&b, ' ');
         bool in_alphabet = tok->bpe.byte_level && id < (size_t)tok->bpe.size;
         if (!in_alphabet || !esp_alphabet_read(*bytes, &b)) restore_spaces(*bytes, space, &b);
         ESP_TRY(esp_buf_finish(&b, bytes, err));
@@ -151,58 +159,15 @@ static esp_status load_decoder(esp_tokenizer *tok, esp_arena *arena, json_object
     return ESP_OK;
 }
 
-static esp_status add_template_ids(const esp_tokenizer *tok, esp_arena *arena, json_object *part,
-                                   json_object *item, esp_ids *out, esp_error *err) {
-    esp_str name;
-    json_object *ids;
-    ESP_TRY(esp_part_text(esp_json_get(item, "SpecialToken"), "id", &name, err));
-    json_object *token = esp_json_get(esp_json_get(part, "special_tokens"), name.ptr);
-    ESP_TRY_AT(esp_part_list(token, "ids", &ids, err), err, "%.*s", ESP_STR_BRIEF(name));
-    for (size_t i = 0; i < esp_json_len(ids); i++) {
-        json_object *id = json_object_array_get_idx(ids, i);
-        if (!json_object_is_type(id, json_type_int) ||
-            (uint64_t)json_object_get_int64(id) >= tok->tokens.len)
-            return esp_fail(err, ESP_ERR_INPUT, "%.*s has an id that is not in the vocabulary",
-                            ESP_STR_BRIEF(name));
-        ESP_PUSH(arena, *out, json_object_get_int(id));
-    }
-    return ESP_OK;
-}
-
-static esp_status load_template(esp_tokenizer *tok, esp_arena *arena, json_object *part,
-                                esp_error *err) {
-    json_object *items;
-    ESP_TRY(esp_part_check(part, "type single pair special_tokens", err));
-    ESP_TRY(esp_part_list(part, "single", &items, err));
-    size_t texts = 0;
-    for (size_t i = 0; i < esp_json_len(items); i++) {
-        json_object *item = json_object_array_get_idx(items, i);
-        esp_ids *side = texts ? &tok->suffix : &tok->prefix;
-        if (esp_json_get(item, "Sequence"))
-            texts++;
-        else
-            ESP_TRY(add_template_ids(tok, arena, part, item, side, err));
-    }
-    if (texts != 1)
-        return esp_fail(err, ESP_ERR_UNSUPPORTED, "\"single\" must hold exactly one Sequence");
-    return ESP_OK;
-}
-
-static esp_status load_post_processor(esp_tokenizer *tok, esp_arena *arena, json_object *stage,
-                                      esp_error *err) {
-    esp_parts parts = {0};
-    ESP_TRY(esp_part_flatten(stage, "processors", &parts, err));
-    bool has_template = false;
-    for (size_t i = 0; i < parts.len; i++) {
-        if (esp_part_is(parts.items[i], "ByteLevel")) continue; /* it moves only offsets */
-        if (!esp_part_is(parts.items[i], "TemplateProcessing"))
-            return esp_part_refuse(parts.items[i], "ByteLevel and TemplateProcessing", err);
-        if (has_template)
-            return esp_fail(err, ESP_ERR_UNSUPPORTED, "only one TemplateProcessing is supported");
-        ESP_TRY(load_template(tok, arena, parts.items[i], err));
-        has_template = true;
-    }
-    return ESP_OK;
+static esp_status load_model(esp_tokenizer *tok, esp_arena *arena,
+                             const esp_tokenizer_document *doc, esp_error *err) {
+    if (!esp_is_wordpiece(doc))
+        return esp_bpe_load(arena, doc, tok->splitter.byte_level, &tok->bpe, err);
+    if (tok->splitter.byte_level)
+        return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                        "WordPiece is not supported after ByteLevel; use another model");
+    ESP_TRY(esp_bpe_load_vocab(arena, doc, &tok->bpe, err));
+    return esp_wordpiece_load(arena, doc, &tok->bpe.ids, &tok->wordpiece, err);
 }
 
 static esp_status load_encoder(esp_tokenizer *tok, esp_arena *arena,
@@ -216,7 +181,7 @@ static esp_status load_encoder(esp_tokenizer *tok, esp_arena *arena,
                err, "normalizer");
     ESP_TRY_AT(esp_splitter_load(arena, esp_json_get(root, "pre_tokenizer"), &tok->splitter, err),
                err, "pre_tokenizer");
-    ESP_TRY_AT(esp_bpe_load(arena, doc, tok->splitter.byte_level, &tok->bpe, err), err, "model");
+    ESP_TRY_AT(load_model(tok, arena, doc, err), err, "model");
     ESP_TRY_AT(list_vocab(tok, arena, doc, err), err, "model");
     return load_added(tok, arena, root, err);
 }
@@ -239,7 +204,7 @@ static esp_status load(esp_tokenizer *tok, esp_arena *arena, esp_arena *scratch,
                "%s/tokenizer_config.json", folder);
     ESP_TRY_AT(load_encoder(tok, arena, &doc, err), err, "%s", path);
     ESP_TRY_AT(esp_tokenizer_config_add_tokens(&config, arena, tok, err), err, "%s", folder);
-    ESP_TRY_AT(load_post_processor(tok, arena, esp_json_get(doc.root, "post_processor"), err), err,
+    ESP_TRY_AT(esp_framing_load(tok, arena, esp_json_get(doc.root, "post_processor"), err), err,
                "%s: post_processor", path);
     ESP_TRY_AT(load_decoder(tok, arena, esp_json_get(doc.root, "decoder"), err), err, "%s: decoder",
                path);
@@ -261,9 +226,7 @@ esp_status esp_tokenizer_open(esp_arena *arena, const char *folder, esp_tokenize
 
 int32_t esp_tokenizer_size(const esp_tokenizer *tok) { return (int32_t)tok->tokens.len; }
 
-esp_frame esp_tokenizer_frame(const esp_tokenizer *tok) {
-    return (esp_frame){tok->prefix, tok->suffix};
-}
+int32_t esp_tokenizer_mask(const esp_tokenizer *tok) { return tok->mask; }
 
 int32_t esp_tokenizer_find(const esp_tokenizer *tok, esp_str token) {
     int32_t index = esp_string_map_get(&tok->added_index, token);

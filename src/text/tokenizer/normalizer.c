@@ -7,12 +7,27 @@
 #include <utf8proc.h>
 
 typedef struct esp_normalizer_step {
-    enum { NFC, PREPEND, REPLACE } kind;
+    enum { NFC, PREPEND, REPLACE, BERT } kind;
     esp_pattern pattern;
     esp_str content;
+    bool cleans, parts_ideographs, strips_accents, lowers; /* BERT */
 } step;
 
+enum { LONGEST_DECOMPOSITION = 4 };
+
+static esp_status load_bert(json_object *part, step *out, esp_error *err) {
+    *out = (step){BERT, .cleans = true, .parts_ideographs = true, .lowers = true};
+    ESP_TRY(
+        esp_part_check(part, "type clean_text handle_chinese_chars strip_accents lowercase", err));
+    ESP_TRY(esp_json_bool(part, "clean_text", &out->cleans, err));
+    ESP_TRY(esp_json_bool(part, "handle_chinese_chars", &out->parts_ideographs, err));
+    ESP_TRY(esp_json_bool(part, "lowercase", &out->lowers, err));
+    out->strips_accents = out->lowers;
+    return esp_json_bool(part, "strip_accents", &out->strips_accents, err);
+}
+
 static esp_status load_step(esp_arena *arena, json_object *part, step *out, esp_error *err) {
+    if (esp_part_is(part, "BertNormalizer")) return load_bert(part, out, err);
     if (esp_part_is(part, "NFC")) {
         out->kind = NFC;
         return esp_part_check(part, "type", err);
@@ -27,7 +42,7 @@ static esp_status load_step(esp_arena *arena, json_object *part, step *out, esp_
         ESP_TRY(esp_pattern_load(arena, part, &out->pattern, err));
         ESP_TRY(esp_part_text(part, "content", &out->content, err));
     } else {
-        return esp_part_refuse(part, "NFC, Prepend and Replace", err);
+        return esp_part_refuse(part, "BertNormalizer, NFC, Prepend and Replace", err);
     }
     out->content.ptr = esp_strdup(arena, out->content);
     ESP_NEED(out->content.ptr);
@@ -117,7 +132,6 @@ static esp_status order_marks(composer *c, esp_error *err) {
 }
 
 static esp_status compose(composer *c, esp_str run, esp_str *out, esp_error *err) {
-    enum { LONGEST_DECOMPOSITION = 4 };
     const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
     c->codes.len = c->text.len = 0;
     ESP_RESERVE(c->arena, c->codes, run.len);
@@ -160,6 +174,55 @@ static esp_status compose_text(editor *e, esp_arena *arena, esp_error *err) {
     return ESP_OK;
 }
 
+static bool is_junk(int32_t code) {
+    const utf8proc_category_t category = utf8proc_category(code);
+    if (code == '\t' || code == '\n' || code == '\r') return false;
+    return code == 0xFFFD || category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+           category == UTF8PROC_CATEGORY_CO;
+}
+
+/* The reference's ranges, which leave out 0x2B820 to 0x2B91F. */
+static bool is_chinese(int32_t code) {
+    static const int32_t ranges[][2] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},
+                                        {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
+                                        {0x2F800, 0x2FA1F}};
+    for (size_t i = 0; i < ESP_COUNT(ranges) && code >= ranges[i][0]; i++)
+        if (code <= ranges[i][1]) return true;
+    return false;
+}
+
+static void add_as_bert(const step *s, int32_t code, esp_buf *out) {
+    enum { DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307 };
+    if (s->cleans && is_junk(code)) return;
+    int32_t codes[LONGEST_DECOMPOSITION] = {s->cleans && esp_char_is_space(code) ? ' ' : code};
+    const utf8proc_ssize_t count =
+        s->strips_accents ? utf8proc_decompose_char(codes[0], codes, LONGEST_DECOMPOSITION,
+                                                    UTF8PROC_DECOMPOSE, NULL)
+                          : 1;
+    const bool apart = s->parts_ideographs && is_chinese(code);
+    if (apart) esp_buf_char(out, ' ');
+    for (utf8proc_ssize_t i = 0; i < count; i++) {
+        if (s->strips_accents && utf8proc_category(codes[i]) == UTF8PROC_CATEGORY_MN) continue;
+        esp_char_add(out, s->lowers ? utf8proc_tolower(codes[i]) : codes[i]);
+        if (s->lowers && codes[i] == DOTTED_CAPITAL_I) esp_char_add(out, DOT_ABOVE);
+    }
+    if (apart) esp_buf_char(out, ' ');
+}
+
+static esp_status rewrite_as_bert(editor *e, const step *s, esp_arena *arena, esp_error *err) {
+    const esp_str text = e->source.text;
+    esp_buf rewritten = {arena};
+    for (size_t at = 0, end; at < text.len; at = end) {
+        end = at + esp_char_len(text.ptr[at]);
+        if (text.ptr[at] == ' ' || (text.ptr[at] >= 'a' && text.ptr[at] <= 'z')) continue;
+        rewritten.len = 0;
+        add_as_bert(s, esp_char_at(text, at), &rewritten);
+        ESP_NEED(!rewritten.failed);
+        replace(e, at, end, (esp_str){rewritten.ptr, rewritten.len});
+    }
+    return ESP_OK;
+}
+
 esp_status esp_normalize(const esp_normalizer *normalizer, esp_search_memory *memory, bool prepend,
                          esp_marked_text *text, esp_error *err) {
     for (size_t i = 0; i < normalizer->len && text->text.len; i++) {
@@ -168,6 +231,7 @@ esp_status esp_normalize(const esp_normalizer *normalizer, esp_search_memory *me
         if (s->kind == NFC) ESP_TRY(compose_text(&e, memory->arena, err));
         if (s->kind == PREPEND && prepend) replace(&e, 0, 0, s->content);
         if (s->kind == REPLACE) ESP_TRY(replace_matches(&e, s, memory, err));
+        if (s->kind == BERT) ESP_TRY(rewrite_as_bert(&e, s, memory->arena, err));
         ESP_TRY(finish(&e, text, err));
     }
     return ESP_OK;

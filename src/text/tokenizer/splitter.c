@@ -94,13 +94,21 @@ static esp_status load_metaspace(esp_arena *arena, json_object *part, esp_splitt
     return ESP_OK;
 }
 
+static esp_status load_bert(esp_arena *arena, json_object *part, esp_splitter *out,
+                            esp_error *err) {
+    ESP_TRY(esp_part_check(part, "type", err));
+    ESP_TRY(add_regex(arena, ESP_STR("\\s+"), REMOVED, out, err));
+    return add_regex(arena, ESP_STR("[\\p{P}$+<=>^`|~]"), ISOLATED, out, err);
+}
+
 static esp_status load_part(esp_arena *arena, json_object *part, esp_splitter *out,
                             esp_error *err) {
+    if (esp_part_is(part, "BertPreTokenizer")) return load_bert(arena, part, out, err);
     if (esp_part_is(part, "ByteLevel")) return load_byte_level(arena, part, out, err);
     if (esp_part_is(part, "Digits")) return load_digits(arena, part, out, err);
     if (esp_part_is(part, "Metaspace")) return load_metaspace(arena, part, out, err);
     if (esp_part_is(part, "Split")) return load_split(arena, part, out, err);
-    return esp_part_refuse(part, "ByteLevel, Digits, Metaspace and Split", err);
+    return esp_part_refuse(part, "BertPreTokenizer, ByteLevel, Digits, Metaspace and Split", err);
 }
 
 esp_status esp_splitter_load(esp_arena *arena, json_object *stage, esp_splitter *out,
