@@ -1,6 +1,8 @@
 #include "cli/cli.h"
+#include "role/encoder.h"
 #include "role/record.h"
 #include "train/course.h"
+#include "train/masking.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -30,6 +32,7 @@ static const esp_option_group group = ESP_GROUP("Perplexity", NULL, perplexity_c
 typedef struct {
     const esp_lm *lm;
     const esp_corpus *corpus;
+    const esp_masking_config *masking; /* for an encoder, which has blocks and no windows */
     esp_passage stream;
     size_t window, stride, windows;
     size_t first_answer; /* among the corpus's blocks */
@@ -49,7 +52,7 @@ static esp_passage passage_at(const meter *m, size_t index) {
 }
 
 static void plan(meter *m, size_t most) {
-    m->stream = esp_corpus_stream(m->corpus, &m->first_answer);
+    if (!m->masking) m->stream = esp_corpus_stream(m->corpus, &m->first_answer);
     m->stream.len = ESP_MIN(m->stream.len, most);
     const size_t beyond = m->stream.len - ESP_MIN(m->stream.len, m->window);
     m->windows = m->stream.len ? 1 + (beyond + m->stride - 1) / m->stride : 0;
@@ -63,8 +66,11 @@ static void plan(meter *m, size_t most) {
 static esp_status measure_some(esp_arena *arena, meter *m, esp_error *err) {
     esp_batch batch = {arena};
     for (size_t read = 0; read < TOKENS_AT_ONCE && m->progress.done < m->progress.total;) {
-        const esp_passage p = passage_at(m, (size_t)m->progress.done++);
-        ESP_TRY(esp_batch_add_passage(&batch, p, err));
+        const size_t index = (size_t)m->progress.done++;
+        const esp_passage p = passage_at(m, index);
+        ESP_TRY(m->masking ? esp_batch_add_masked(&batch, &m->lm->voice, p, m->masking->mask_share,
+                                                  esp_measuring_masks(index), err)
+                           : esp_batch_add_passage(&batch, p, err));
         read += p.len;
     }
     ESP_TRY(esp_batch_seal(&batch, err));
@@ -107,7 +113,12 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (c->max_tokens == 1)
         return esp_fail(err, ESP_ERR_INPUT, "one token predicts nothing; raise --max-tokens");
     ESP_TRY(cli_inherit(call, err));
+    ((esp_lm_config *)CLI_CONFIG(call, esp_lm_options))->accepts = ESP_ANY_MODEL;
     ESP_TRY(cli_open_lm(call, false, &lm, err));
+    text->bare = lm->policy.model->config.encoder;
+    if (text->bare) ESP_TRY(esp_lm_require_masks(lm, err));
+    ESP_TRY(text->bare ? esp_options_refuse(&call->options, "stride", "a causal model", err)
+                       : esp_options_refuse(&call->options, "mask_share", "an encoder", err));
     if (!cli_given(call, "block_length")) text->block_length = lm->context;
     ESP_TRY(
         esp_check_context((size_t)text->block_length, lm->context, "lower --block-length", err));
@@ -121,7 +132,8 @@ static esp_status run(cli_call *call, esp_error *err) {
     ESP_TRY(esp_budget_spend(&lm->budget,
                              esp_budget_of_host(&lm->budget, esp_corpus_memory(corpus)),
                              "the corpus's tokens", NULL, err));
-    meter m = {lm, corpus, .window = (size_t)text->block_length,
+    meter m = {lm, corpus, text->bare ? CLI_CONFIG(call, esp_masking_options) : NULL,
+               .window = (size_t)text->block_length,
                .stride = (size_t)(c->stride ? c->stride : text->block_length)};
     plan(&m, c->max_tokens ? (size_t)c->max_tokens : SIZE_MAX);
     ESP_TRY(esp_learner_new(call->arena, lm, 0, call->monitor, &m.learner, err));
@@ -130,6 +142,8 @@ static esp_status run(cli_call *call, esp_error *err) {
         ESP_TRY(ESP_WITH_ARENA(measure_some, &m, err));
         esp_report(call->monitor, m.progress);
     }
+    if (!m.tokens)
+        return esp_fail(err, ESP_ERR_INPUT, "%s has no token to predict; give more text", c->data);
     return report(call, &m, c->json, err);
 }
 
@@ -137,8 +151,8 @@ const cli_command cli_perplexity = {
     .name = "perplexity",
     .usage = "--model X --data FILE [--block-length N] [--stride N] [--json]",
     .summary = "Measures a model's perplexity on a corpus.",
-    .options = (const esp_option_group *const[]){&group, &esp_corpus_options, &esp_lm_options,
-                                                 &esp_machine_options, NULL},
+    .options = (const esp_option_group *const[]){&group, &esp_corpus_options, &esp_masking_options,
+                                                 &esp_lm_options, &esp_machine_options, NULL},
     .defaults = (const char *const[]){"dataset_split", "test", NULL},
     .run = run,
 };

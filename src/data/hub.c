@@ -118,12 +118,32 @@ static esp_status need_weights(snapshot *s, bool has_config, esp_error *err) {
                     "and give that folder");
 }
 
+/* How sentence-transformers pools an encoder. No other model is asked for these. */
+static esp_status want_pooling(snapshot *s, esp_error *err) {
+    static const char *const names[] = {"modules.json", "sentence_bert_config.json",
+                                        "1_Pooling/config.json"};
+    esp_arena *arena = s->repo->arena;
+    const char *folder = snapshot_folder(arena, s);
+    const char *path = folder ? esp_path(arena, folder, CONFIG) : NULL;
+    ESP_NEED(path);
+    json_object *config;
+    const esp_status status = esp_json_load(arena, path, &config, err);
+    if (status) return status == ESP_ERR_INPUT ? ESP_OK : status; /* opening the model reports it */
+    bool present = esp_str_equal(esp_json_str(esp_json_get(config, "model_type")), ESP_STR("bert"));
+    for (size_t i = 0; present && i < ESP_COUNT(names); i++) {
+        bool found;
+        ESP_TRY(want(s, names[i], i ? &found : &present, err));
+    }
+    return ESP_OK;
+}
+
 /* The weights come last, so that a snapshot which has them is whole. */
 static esp_status gather(snapshot *s, esp_error *err) {
     bool has_config, present;
     ESP_TRY(want(s, CONFIG, &has_config, err));
     for (size_t i = 0; i < ESP_COUNT(small_files); i++)
         ESP_TRY(want(s, small_files[i], &present, err));
+    if (has_config) ESP_TRY(want_pooling(s, err));
     ESP_TRY(need_weights(s, has_config, err));
     if (s->may_fetch || s->is_adapter) return ESP_OK;
     /* Another client may have cached the weights alone. */

@@ -15,14 +15,32 @@ esp_status esp_pack_new(esp_arena *arena, size_t sequences, size_t tokens, esp_p
 
 int64_t esp_pack_cost(const esp_pack *pack, const esp_sequence *sequence) {
     size_t len = esp_sequence_needs(sequence), shared = 0;
-    for (esp_node node = ESP_ROOT; shared < len; shared++) {
+    for (esp_node node = ESP_ROOT; !sequence->labels && shared < len; shared++) {
         node = esp_tree_find(&pack->tree, node, sequence->ids[shared]);
         if (node == ESP_NO_NODE) break;
     }
     return (int64_t)(len - shared);
 }
 
+esp_node esp_tree_add_text(esp_tree *tree, const int32_t *ids, size_t len) {
+    const esp_node first = tree->count * ESP_PAGE;
+    esp_node node = ESP_ROOT - tree->count; /* a root of its own */
+    for (size_t i = 0; i < len; i++) node = esp_tree_add(tree, node, ids[i]);
+    assert(node == first + (esp_node)len - 1);
+    return first;
+}
+
+static esp_status add_masked(esp_pack *pack, const esp_sequence *sequence, esp_error *err) {
+    const esp_node first = esp_tree_add_text(&pack->tree, sequence->ids, sequence->len);
+    for (size_t i = 0; i < sequence->scored_count; i++) {
+        ESP_PUSH(pack->arena, pack->readers, first + sequence->scored[i]);
+        ESP_PUSH(pack->arena, pack->tokens, sequence->labels[i]);
+    }
+    return ESP_OK;
+}
+
 esp_status esp_pack_add(esp_pack *pack, const esp_sequence *sequence, esp_error *err) {
+    if (sequence->labels) return add_masked(pack, sequence, err);
     esp_node node = ESP_ROOT;
     int32_t added = 0;
     for (size_t i = 0; i < sequence->scored_count; i++) {
@@ -45,17 +63,19 @@ void esp_pack_clear(esp_pack *pack) {
     pack->recalled = false;
 }
 
-/* Every node becomes a row, chunk by chunk. Chunks that continue each other share a segment. */
-static esp_status lay_out(esp_arena *arena, const esp_tree *tree, esp_tree_rows *rows,
-                          esp_error *err) {
+/* Chunks that continue each other share a segment. */
+esp_status esp_tree_lay_out(esp_arena *arena, const esp_tree *tree, esp_input *out,
+                            esp_error *err) {
+    esp_tree_rows rows = {0};
     int32_t count = 0;
     for (int32_t c = 0; c < tree->count; c++) {
         esp_node last = c * ESP_PAGE + tree->chunks[c].len - 1;
         count += tree->chunks[c].len;
         if (c + 1 < tree->count && tree->chunks[c + 1].parent == last) continue;
-        ESP_TRY(esp_tree_rows_add(rows, arena, tree, last, count, err));
+        ESP_TRY(esp_tree_rows_add(&rows, arena, tree, last, count, err));
         count = 0;
     }
+    *out = esp_tree_input(&rows, tree->count);
     return ESP_OK;
 }
 
@@ -121,9 +141,9 @@ esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy p
     ESP_ALLOC(arena, out->sorted, out->count);
     ESP_ALLOC(arena, out->by_target, out->count);
     ESP_ALLOC(arena, out->lse, out->count);
-    esp_tree_rows rows = {0};
-    ESP_TRY(lay_out(arena, &pack->tree, &rows, err));
-    esp_input in = esp_tree_input(&rows, pack->tree.count);
+    esp_input in;
+    ESP_TRY(esp_tree_lay_out(arena, &pack->tree, &in, err));
+    in.fills_masks = policy.model->config.encoder;
     ESP_TRY(aim(arena, pack, &in, out, err));
 
     if (learn && pack->stash.rows.data) ESP_TRY(use_stash(arena, pack, &in, err));
@@ -133,6 +153,9 @@ esp_status esp_pass_forward(esp_arena *arena, esp_workspace *space, esp_policy p
     ESP_TRY(esp_forward(space, policy, kind, &in, NULL, &out->hidden, err));
     if (policy.head) return read_head(out, err);
     if (learn) out->targets.mean = esp_head_mean(space);
+    const esp_param *bias = policy.model->head.bias;
+    out->targets.bias = bias ? bias->value : ESP_NO_MAT;
+    out->targets.dbias = bias ? bias->grad : ESP_NO_MAT;
     esp_device *dev = policy.model->params.dev;
     ESP_OP(dev, logprobs, out->by_target, out->lse, out->hidden, &policy.model->head.weight->weight,
            &out->targets);

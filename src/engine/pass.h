@@ -9,19 +9,24 @@ typedef struct {
     size_t len;
     const int32_t *scored; /* the positions to score, rising, from 1 */
     size_t scored_count;
+    /* For an encoder: the token that each of those positions, which may be 0, is to predict. */
+    const int32_t *labels;
 } esp_sequence;
 
 /* How many of its tokens a pass must compute. */
 static inline size_t esp_sequence_needs(const esp_sequence *sequence) {
+    if (sequence->labels) return sequence->len;
     return sequence->scored_count ? (size_t)sequence->scored[sequence->scored_count - 1] : 0;
 }
 
-/* Sequences merged into a tree. A token is included only if a scored one follows it. */
+/* Sequences merged into a tree. A token is included only if a scored one follows it. An
+ * encoder's sequences are whole, and share nothing. */
 typedef struct {
     esp_arena *arena;
     esp_tree tree;
-    ESP_VEC(esp_node) readers; /* for each scored token, in the order added: the node before it */
-    esp_ids tokens;            /* and the token itself */
+    ESP_VEC(esp_node)
+    readers;        /* for each scored token, in the order added: the node that predicts it */
+    esp_ids tokens; /* and the token itself */
 
     /* Optional, for a pass that learns: a stash to use, and each node's row there. */
     esp_stash stash;
@@ -36,6 +41,11 @@ esp_status esp_pack_new(esp_arena *arena, size_t sequences, size_t tokens, esp_p
 int64_t esp_pack_cost(const esp_pack *pack, const esp_sequence *sequence);
 esp_status esp_pack_add(esp_pack *pack, const esp_sequence *sequence, esp_error *err);
 void esp_pack_clear(esp_pack *pack);
+
+/* Adds a whole text for an encoder, and gives the node of its first token. The rest follow it. */
+esp_node esp_tree_add_text(esp_tree *tree, const int32_t *ids, size_t len);
+/* Makes a row of every node, chunk by chunk. */
+esp_status esp_tree_lay_out(esp_arena *arena, const esp_tree *tree, esp_input *out, esp_error *err);
 
 typedef struct {
     float *logp;         /* of the pack's scored tokens, in their order; a critic's values */

@@ -1,7 +1,9 @@
-/* Language modelling on the blocks of a corpus. */
+/* Language modelling on the blocks of a corpus: of the next token, or of masked ones. */
 #include "methods/methods.h"
 #include "methods/sft.h"
+#include "role/encoder.h"
 #include "train/course.h"
+#include "train/masking.h"
 
 #include <math.h>
 
@@ -17,13 +19,21 @@ typedef struct {
     size_t each; /* blocks in an item */
 } shelf;
 
+static bool masks(const esp_trainer *t) { return t->lm->policy.model->config.encoder; }
+
+static esp_status add_block(const esp_trainer *t, esp_passage block, esp_rng rng, esp_batch *batch,
+                            esp_error *err) {
+    if (!masks(t)) return esp_batch_add_passage(batch, block, err);
+    const esp_masking_config *c = esp_options_get(t->options, &esp_masking_options);
+    return esp_batch_add_masked(batch, &t->lm->voice, block, c->mask_share, rng, err);
+}
+
 static esp_status read_item(esp_trainer *t, const void *context, size_t index, esp_batch *batch,
                             esp_error *err) {
-    (void)t;
     const shelf *s = context;
     const size_t end = ESP_MIN((index + 1) * s->each, esp_corpus_count(s->corpus));
     for (size_t i = index * s->each; i < end; i++)
-        ESP_TRY(esp_batch_add_passage(batch, esp_corpus_block(s->corpus, i), err));
+        ESP_TRY(add_block(t, esp_corpus_block(s->corpus, i), esp_measuring_masks(i), batch, err));
     return ESP_OK;
 }
 
@@ -45,7 +55,8 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
     modelling *m;
     ESP_ALLOC(t->arena, m, 1);
     *state = m;
-    return esp_course_load(t, false, &m->course, err);
+    if (masks(t)) ESP_TRY(esp_lm_require_masks(t->lm, err));
+    return esp_course_load(t, masks(t), &m->course, err);
 }
 
 static esp_status check(esp_trainer *t, void *state, esp_hash *hash, esp_error *err) {
@@ -60,9 +71,11 @@ static esp_status gather(esp_trainer *t, void *state, esp_batch *batch, esp_erro
     esp_indices blocks;
     m->log = batch;
     ESP_TRY(esp_course_draw(t, &m->course, batch->arena, &blocks, err));
-    for (size_t i = 0; i < blocks.len; i++)
-        ESP_TRY(esp_batch_add_passage(
-            batch, esp_corpus_block(m->course.learned, (size_t)blocks.items[i]), err));
+    for (size_t i = 0; i < blocks.len; i++) {
+        const size_t block = (size_t)blocks.items[i];
+        ESP_TRY(add_block(t, esp_corpus_block(m->course.learned, block),
+                          esp_training_masks(t->config->seed, t->step, block), batch, err));
+    }
     return ESP_OK;
 }
 
@@ -81,6 +94,12 @@ static esp_status validate(esp_trainer *t, void *state, double *loss, esp_error 
     return ESP_OK;
 }
 
+static esp_status ask_for_an_encoder(esp_options *options, esp_speaker *learner, esp_error *err) {
+    *learner = ESP_ACTOR;
+    ((esp_lm_config *)esp_options_get(options, &esp_lm_options))->accepts = ESP_ENCODERS;
+    return esp_options_refuse(options, "eval_env", "a model that can play", err);
+}
+
 static const char *const defaults[] = {"lora_rank",    "0",    "schedule", "cosine",
                                        "weight_decay", "0.01", NULL};
 
@@ -89,6 +108,21 @@ const esp_method esp_method_lm = {
     .help = "Predicts each next token of a corpus: text, records or a Hub data set.",
     .options = (const esp_option_group *const[]){ESP_COURSE_OPTIONS, NULL},
     .defaults = defaults,
+    .start = start,
+    .open = check,
+    .validate = validate,
+    .gather = gather,
+    .weigh = esp_sft_weigh,
+    .loss = esp_sft_loss,
+    .stepped = stepped,
+};
+
+const esp_method esp_method_mlm = {
+    .name = "mlm",
+    .help = "Has an encoder (BERT) predict the masked tokens of a corpus.",
+    .options = (const esp_option_group *const[]){ESP_COURSE_OPTIONS, &esp_masking_options, NULL},
+    .defaults = defaults,
+    .settle = ask_for_an_encoder,
     .start = start,
     .open = check,
     .validate = validate,

@@ -76,6 +76,8 @@ size_t esp_buffers_carve(char *memory, esp_policy policy, esp_pass_kind kind, co
     b->picked = carve_rows(&m, ESP_MIN(span, in->output_count), q, type);
     b->last = carve_rows(&m, in->output_count, c->dim, type);
     b->hidden = esp_carve_as(&m, in->output_count, c->dim, type);
+    b->transformed =
+        carve_rows(&m, in->output_count, policy.model->transform.weight ? c->dim : 0, type);
     if (kind == ESP_PASS_CACHED) return m.used;
 
     size_t kv = dev->ops->kv_bytes(in->pages, c->kv_heads, c->head_dim);

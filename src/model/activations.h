@@ -32,6 +32,7 @@ typedef struct {
     esp_mat normed, active, picked, dnormed, dactive, dlow, dlast, dpicked;
     /* Of each output. */
     esp_mat last, hidden, dhidden, mean;
+    esp_mat transformed; /* in an encoder's mask head, before the activation function */
 } esp_buffers;
 
 /* Lays the buffers out in `memory`, or with NULL only measures them. */

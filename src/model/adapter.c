@@ -195,7 +195,8 @@ esp_status esp_adapter_base_name(esp_arena *arena, const char *folder, const cha
                     "%s names no base model; give the base as --model and this as --adapter", path);
 }
 
-/* A projection that every layer adapts goes by its short name; others go one by one. */
+/* A projection that every layer adapts goes by its short name; others go one by one, as
+ * do an encoder's, whose short names its heads have too. */
 static void put_targets(esp_buf *b, const esp_adapter *adapter) {
     const esp_model *base = adapter->base;
     esp_put_open(b, "target_modules", '[');
@@ -204,7 +205,7 @@ static void put_targets(esp_buf *b, const esp_adapter *adapter) {
         for (int64_t i = 0; i < base->config.layers; i++)
             adapted += adapter->layers[i][p].a != NULL;
         const char *name = base->config.naming->projections[p];
-        if (adapted == base->config.layers) {
+        if (adapted == base->config.layers && !base->config.encoder) {
             /* GPT-2 has two projections called c_proj. */
             esp_put_text(b, NULL, strstr(name, "c_proj") ? name : strchr(name, '.') + 1);
             continue;
@@ -221,7 +222,7 @@ static esp_status save(esp_arena *arena, const esp_adapter *adapter, const char 
     esp_buf b = {arena};
     esp_put_open(&b, NULL, '{');
     esp_put_text(&b, "peft_type", "LORA");
-    esp_put_text(&b, "task_type", "CAUSAL_LM");
+    esp_put_text(&b, "task_type", adapter->base->config.encoder ? NULL : "CAUSAL_LM");
     esp_put_text(&b, "base_model_name_or_path", base_name);
     esp_put_int(&b, "r", adapter->rank);
     esp_put_real(&b, "lora_alpha", adapter->alpha);

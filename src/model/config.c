@@ -10,6 +10,7 @@ static const esp_naming llama_naming = {
     .tokens = "embed_tokens",
     .layers = "layers",
     .final_norm = "norm",
+    .head = "lm_head",
     .attention_norm = "input_layernorm",
     .mlp_norm = "post_attention_layernorm",
     .projections = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj",
@@ -22,6 +23,7 @@ static const esp_naming gpt2_naming = {
     .positions = "wpe",
     .layers = "h",
     .final_norm = "ln_f",
+    .head = "lm_head",
     .attention_norm = "ln_1",
     .mlp_norm = "ln_2",
     .projections = {[ESP_Q] = "attn.c_attn",
@@ -29,6 +31,20 @@ static const esp_naming gpt2_naming = {
                     [ESP_GATE] = "mlp.c_fc",
                     [ESP_DOWN] = "mlp.c_proj"},
     .transposed = true,
+};
+
+static const esp_naming bert_naming = {
+    .prefix = "bert.",
+    .tokens = "embeddings.word_embeddings",
+    .positions = "embeddings.position_embeddings",
+    .segments = "embeddings.token_type_embeddings",
+    .layers = "encoder.layer",
+    .head = "cls.predictions.decoder",
+    .first_norm = "embeddings.LayerNorm",
+    .attention_norm = "output.LayerNorm",
+    .mlp_norm = "attention.output.LayerNorm",
+    .projections = {"attention.self.query", "attention.self.key", "attention.self.value",
+                    "attention.output.dense", "intermediate.dense", [ESP_DOWN] = "output.dense"},
 };
 
 static esp_status need_size(json_object *json, const char *key, int64_t max, int64_t *out,
@@ -155,7 +171,7 @@ static esp_status read_rope(esp_arena *arena, json_object *json, esp_config *c, 
     return ESP_OK;
 }
 
-/* What all families but GPT-2 share. `c` holds the family's defaults. */
+/* What all decoders but GPT-2 share. `c` holds the family's defaults. */
 static esp_status read_decoder(esp_arena *arena, json_object *json, esp_config *c, esp_error *err) {
     c->naming = &llama_naming;
     c->norm_epsilon = 1e-6F;
@@ -270,12 +286,45 @@ static esp_status read_gpt2(esp_arena *arena, json_object *json, esp_config *c, 
     return expect_switch(json, "scale_attn_by_inverse_layer_idx", false, err);
 }
 
+static esp_status read_bert(esp_arena *arena, json_object *json, esp_config *c, esp_error *err) {
+    c->naming = &bert_naming;
+    c->encoder = c->tied = c->layer_norm = true;
+    c->norm_epsilon = 1e-12F;
+    c->activation = ESP_GELU;
+    c->max_positions = 512;
+    c->segments = 2;
+    for (esp_projection p = 0; p < ESP_PROJECTIONS; p++) c->biased[p] = true;
+    ESP_TRY(need_size(json, "hidden_size", MAX_WIDTH, &c->dim, err));
+    ESP_TRY(need_size(json, "intermediate_size", MAX_WIDTH, &c->mlp_dim, err));
+    ESP_TRY(need_size(json, "num_hidden_layers", MAX_LAYERS, &c->layers, err));
+    ESP_TRY(need_size(json, "num_attention_heads", MAX_HEADS, &c->heads, err));
+    if (c->dim % c->heads)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "\"hidden_size\" must be a multiple of \"num_attention_heads\"");
+    c->kv_heads = c->heads;
+    c->head_dim = c->dim / c->heads;
+    ESP_TRY(
+        esp_json_int(json, "max_position_embeddings", 1, MAX_POSITIONS, &c->max_positions, err));
+    ESP_TRY(esp_json_int(json, "type_vocab_size", 1, MAX_WIDTH, &c->segments, err));
+    ESP_TRY(read_epsilon(json, "layer_norm_eps", c, err));
+    ESP_TRY(read_activation(json, "hidden_act", c, err));
+    ESP_ALLOC(arena, c->windows, c->layers);
+    esp_str positions = ESP_STR("absolute");
+    ESP_TRY(esp_json_text(json, "position_embedding_type", &positions, err));
+    if (!esp_str_equal(positions, ESP_STR("absolute")))
+        return esp_fail(
+            err, ESP_ERR_UNSUPPORTED,
+            "the position embedding \"%.*s\" is not supported; use a model with absolute",
+            ESP_STR_BRIEF(positions));
+    return expect_switch(json, "is_decoder", false, err);
+}
+
 static const struct {
     const char *type;
     esp_status (*read)(esp_arena *arena, json_object *json, esp_config *c, esp_error *err);
 } families[] = {
-    {"llama", read_llama}, {"mistral", read_mistral}, {"qwen2", read_qwen2},
-    {"qwen3", read_qwen3}, {"gemma", read_gemma},     {"gpt2", read_gpt2},
+    {"llama", read_llama}, {"mistral", read_mistral}, {"qwen2", read_qwen2}, {"qwen3", read_qwen3},
+    {"gemma", read_gemma}, {"gpt2", read_gpt2},       {"bert", read_bert},
 };
 
 esp_status esp_config_read(esp_arena *arena, json_object *json, esp_config *out, esp_error *err) {

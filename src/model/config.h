@@ -20,8 +20,10 @@ typedef enum {
  * and V, Q produces all three, and without UP the MLP has no gate. */
 typedef struct {
     const char *prefix; /* of every name but the head's; some checkpoints leave it out */
-    const char *tokens, *positions, *layers, *final_norm;
-    const char *attention_norm, *mlp_norm;
+    const char *tokens, *positions, *segments, *layers, *final_norm, *head;
+    /* With a first norm, that is the first layer's attention norm. Each later one, and the final
+     * norm, is then stored with the layer before it. */
+    const char *first_norm, *attention_norm, *mlp_norm;
     const char *projections[ESP_PROJECTIONS];
     bool transposed; /* projections are stored [inputs, outputs] */
 } esp_naming;
@@ -30,7 +32,10 @@ typedef struct {
     const char *type; /* config.json's model_type */
     const esp_naming *naming;
     int64_t vocab, dim, layers, heads, kv_heads, head_dim, mlp_dim;
-    int64_t max_positions;
+    int64_t max_positions, segments;
+    /* Tokens see those after them too, and each half of a layer adds to its input as that is after
+     * the norm. So BERT's norm at the end of one half is here the norm at the start of the next. */
+    bool encoder;
     bool biased[ESP_PROJECTIONS];
     bool tied;       /* the head is the token embedding */
     bool layer_norm; /* centered, with a bias; else RMSNorm */

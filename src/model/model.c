@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <math.h>
 
-#define HEAD "lm_head"
+#define MASK_HEAD "cls.predictions."
 
 /* A matrix, or with 0 rows a norm's gain. */
 static esp_status declare(esp_model *model, const char *module, int64_t rows, int64_t cols,
@@ -30,6 +30,16 @@ static esp_status declare_norm(esp_model *model, int64_t layer, const char *part
                    err);
 }
 
+/* The norm before layer i, or after the last. */
+static esp_status declare_leading_norm(esp_model *m, int64_t i, esp_module *out, esp_error *err) {
+    const esp_config *c = &m->config;
+    const esp_naming *n = c->naming;
+    if (n->first_norm)
+        return declare_norm(m, i - 1, i ? n->attention_norm : n->first_norm, c->dim, out, err);
+    return i < c->layers ? declare_norm(m, i, n->attention_norm, c->dim, out, err)
+                         : declare_norm(m, -1, n->final_norm, c->dim, out, err);
+}
+
 static esp_status declare_layer(esp_model *model, int64_t i, esp_error *err) {
     const esp_config *c = &model->config;
     const esp_naming *n = c->naming;
@@ -50,7 +60,7 @@ static esp_status declare_layer(esp_model *model, int64_t i, esp_error *err) {
                         c->biased[p], &layer->projections[p], err));
         layer->projections[p].weight->transposed = n->transposed;
     }
-    ESP_TRY(declare_norm(model, i, n->attention_norm, c->dim, &layer->attention_norm, err));
+    ESP_TRY(declare_leading_norm(model, i, &layer->attention_norm, err));
     ESP_TRY(declare_norm(model, i, n->mlp_norm, c->dim, &layer->mlp_norm, err));
     if (!c->qk_norm) return ESP_OK;
     ESP_TRY(declare_norm(model, i, "self_attn.q_norm", c->head_dim, &layer->q_norm, err));
@@ -64,17 +74,23 @@ static esp_status declare_all(esp_model *m, esp_error *err) {
     if (n->positions)
         ESP_TRY(declare(m, name_of(m, -1, n->positions), c->max_positions, c->dim, false,
                         &m->positions, err));
+    if (n->segments)
+        ESP_TRY(
+            declare(m, name_of(m, -1, n->segments), c->segments, c->dim, false, &m->segments, err));
     ESP_ALLOC(m->params.arena, m->layers, c->layers);
     for (int64_t i = 0; i < c->layers; i++) ESP_TRY(declare_layer(m, i, err));
-    ESP_TRY(declare_norm(m, -1, n->final_norm, c->dim, &m->final_norm, err));
+    ESP_TRY(declare_leading_norm(m, c->layers, &m->final_norm, err));
     m->head = m->tokens;
-    return c->tied ? ESP_OK : declare(m, HEAD, c->vocab, c->dim, false, &m->head, err);
+    return c->tied || c->encoder ? ESP_OK
+                                 : declare(m, n->head, c->vocab, c->dim, false, &m->head, err);
 }
 
 /* A checkpoint may store a tied head too. If it differs, the two were trained apart. */
 static esp_status settle_tie(esp_model *model, esp_error *err) {
-    esp_tensor *head = esp_tensors_find(&model->tensors, HEAD ".weight");
     const esp_config *c = &model->config;
+    const char *name = esp_format(model->params.arena, "%s.weight", c->naming->head);
+    ESP_NEED(name);
+    esp_tensor *head = esp_tensors_find(&model->tensors, name);
     if (!c->tied || !head) return ESP_OK;
     esp_mat tokens;
     ESP_TRY(esp_param_find(model->tokens.weight, &model->tensors, c->naming->prefix, &tokens, err));
@@ -82,12 +98,47 @@ static esp_status settle_tie(esp_model *model, esp_error *err) {
                      (size_t)(tokens.rows * tokens.cols) * esp_dtype_size(tokens.dtype)};
     head->used = model->config.tied = esp_str_equal(head->bytes, bytes);
     esp_file_evict(head->bytes);
-    return c->tied ? ESP_OK : declare(model, HEAD, c->vocab, c->dim, false, &model->head, err);
+    return c->tied ? ESP_OK
+                   : declare(model, c->naming->head, c->vocab, c->dim, false, &model->head, err);
+}
+
+static esp_status declare_mask_head(esp_model *m, esp_error *err) {
+    const esp_config *c = &m->config;
+    if (!esp_tensors_find(&m->tensors, MASK_HEAD "transform.dense.weight")) return ESP_OK;
+    ESP_TRY(declare(m, MASK_HEAD "transform.dense", c->dim, c->dim, true, &m->transform, err));
+    ESP_TRY(declare(m, MASK_HEAD "transform.LayerNorm", 0, c->dim, true, &m->transform_norm, err));
+    ESP_TRY(c->tied ? settle_tie(m, err)
+                    : declare(m, c->naming->head, c->vocab, c->dim, false, &m->head, err));
+    /* The bias has two names, which are one tensor only while the head is tied. */
+    const bool own = esp_tensors_find(&m->tensors, MASK_HEAD "decoder.bias") &&
+                     (!c->tied || !esp_tensors_find(&m->tensors, MASK_HEAD "bias"));
+    return esp_params_declare(&m->params, own ? MASK_HEAD "decoder.bias" : MASK_HEAD "bias", 0,
+                              c->vocab, &m->head.bias, err);
+}
+
+static esp_status declare_encoder_heads(esp_model *m, esp_error *err) {
+    const int64_t dim = m->config.dim;
+    const esp_tensor *labels = esp_tensors_find(&m->tensors, "classifier.weight");
+    ESP_TRY(declare_mask_head(m, err));
+    /* Without a pooler it classifies tokens, which we do not. */
+    if (!labels || !esp_tensors_find(&m->tensors, "bert.pooler.dense.weight")) return ESP_OK;
+    ESP_TRY(declare(m, "bert.pooler.dense", dim, dim, true, &m->pooler, err));
+    return declare(m, "classifier", ESP_MAX(labels->shape[0], 1), dim, true, &m->classifier, err);
+}
+
+/* An encoder's checkpoint often has heads for other tasks. */
+static bool is_other_head(const esp_config *c, const char *name) {
+    static const char *const starts[] = {"bert.pooler.", "pooler.", "cls.", "classifier.",
+                                         "qa_outputs."};
+    for (size_t i = 0; c->encoder && i < ESP_COUNT(starts); i++)
+        if (esp_str_starts(esp_cstr(name), esp_cstr(starts[i]))) return true;
+    return false;
 }
 
 /* Old checkpoints store these constants, which we compute. */
 static bool is_buffer(const char *name) {
-    static const char *const endings[] = {".inv_freq", ".attn.bias", ".attn.masked_bias"};
+    static const char *const endings[] = {".inv_freq", ".attn.bias", ".attn.masked_bias",
+                                          ".position_ids"};
     for (size_t i = 0; i < ESP_COUNT(endings); i++)
         if (esp_str_ends(esp_cstr(name), esp_cstr(endings[i]))) return true;
     return false;
@@ -96,8 +147,8 @@ static bool is_buffer(const char *name) {
 static esp_status choose_type(const esp_model *model, esp_param *p, esp_precision precision,
                               esp_dtype stored, esp_error *err) {
     static const esp_dtype types[] = {ESP_F32, ESP_F32, ESP_BF16, ESP_F16, ESP_Q8, ESP_Q4};
-    const bool table =
-        p == model->tokens.weight || p == model->head.weight || p == model->positions.weight;
+    const bool table = p == model->tokens.weight || p == model->head.weight ||
+                       p == model->positions.weight || p == model->segments.weight;
     esp_dtype type = table && precision == ESP_PRECISION_Q4 ? ESP_Q8 : types[precision];
     if (model->params.trainable && esp_is_quantised(type))
         return esp_fail(err, ESP_ERR_INPUT,
@@ -117,7 +168,7 @@ static esp_status match_tensors(esp_model *model, esp_precision precision, esp_e
     }
     for (size_t i = 0; i < model->tensors.list.len; i++) {
         const esp_tensor *t = &model->tensors.list.items[i];
-        if (!t->used && !is_buffer(t->name))
+        if (!t->used && !is_buffer(t->name) && !is_other_head(&model->config, t->name))
             return esp_fail(err, ESP_ERR_INPUT,
                             "%s has the tensor %s, for which this %s configuration has no place; "
                             "check that the files belong to the same language model",
@@ -139,7 +190,7 @@ esp_status esp_model_open(esp_arena *arena, esp_device *dev, const char *folder,
     ESP_TRY_AT(esp_config_read(arena, model->json, &model->config, err), err, "%s", path);
     ESP_TRY(esp_tensors_open_model(arena, folder, &model->tensors, err));
     ESP_TRY(declare_all(model, err));
-    ESP_TRY(settle_tie(model, err));
+    ESP_TRY(model->config.encoder ? declare_encoder_heads(model, err) : settle_tie(model, err));
     ESP_TRY(match_tensors(model, precision, err));
     *out = model;
     return ESP_OK;

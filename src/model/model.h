@@ -1,4 +1,4 @@
-/* A decoder's parameters: declared from its configuration, loaded, and saved. */
+/* A transformer's parameters: declared from its configuration, loaded, and saved. */
 #pragma once
 
 #include "model/config.h"
@@ -21,6 +21,10 @@ typedef struct {
     esp_tensors tensors;
     esp_params params;
     esp_module tokens, positions, final_norm, head; /* a tied head is the same as `tokens` */
+    /* Of an encoder. It has each of the two heads only if its checkpoint does. */
+    esp_module segments;
+    esp_module transform, transform_norm; /* come before `head`, to fill masks */
+    esp_module pooler, classifier;
     esp_layer *layers;
     esp_block *angles; /* rotary cosines and sines by depth, filled as deep as was needed */
     int64_t angle_rows;

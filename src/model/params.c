@@ -1,6 +1,7 @@
 #include "model/params.h"
 
 #include <assert.h>
+#include <stdio.h>
 
 /* Declares `p`. */
 #define EACH_PARAM(params)                                                                         \
@@ -79,10 +80,21 @@ esp_part esp_param_span(const esp_params *params, const esp_param *param) {
                       height(param) * param->cols};
 }
 
+/* Checkpoints that came from TensorFlow call a LayerNorm's tensors gamma and beta. */
+static esp_tensor *find_named(const esp_tensors *tensors, const char *name) {
+    esp_tensor *tensor = esp_tensors_find(tensors, name);
+    const char *norm = strstr(name, "LayerNorm.");
+    if (tensor || !norm) return tensor;
+    char old[128];
+    snprintf(old, sizeof old, "%.*sLayerNorm.%s", (int)(norm - name), name,
+             strcmp(norm, "LayerNorm.bias") ? "gamma" : "beta");
+    return esp_tensors_find(tensors, old);
+}
+
 static esp_tensor *find_tensor(const esp_param *p, const esp_tensors *tensors, const char *prefix) {
-    esp_tensor *tensor = esp_tensors_find(tensors, p->name);
+    esp_tensor *tensor = find_named(tensors, p->name);
     if (tensor || !esp_str_starts(esp_cstr(p->name), esp_cstr(prefix))) return tensor;
-    return esp_tensors_find(tensors, p->name + strlen(prefix));
+    return find_named(tensors, p->name + strlen(prefix));
 }
 
 esp_status esp_param_find(const esp_param *param, const esp_tensors *tensors, const char *prefix,

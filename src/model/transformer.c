@@ -10,7 +10,7 @@ struct esp_workspace {
     esp_device *dev;
     esp_block *block;
     char *lent;
-    esp_ids counting, output_places;
+    esp_ids counting, output_places, zeros;
     /* The current pass. */
     esp_policy policy;
     const esp_config *config;
@@ -117,8 +117,14 @@ static void project(const esp_workspace *s, fan f, esp_mat y, esp_mat base) {
     }
 }
 
-/* Sets dx, if it is present, and adds to the parameters' gradients. */
-static void project_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat dy) {
+static void add_module_grads(const esp_workspace *s, const esp_module *module, esp_mat dy,
+                             esp_mat x) {
+    if (module->weight->grad.data) ESP_OP(s->dev, outer, module->weight->grad, dy, x, 1);
+    if (grad_of(module->bias).data) ESP_OP(s->dev, sum_rows, module->bias->grad, dy);
+}
+
+/* Sets dx, if it is present, to base + the gradient, and adds to the parameters' gradients. */
+static void project_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat dy, esp_mat base) {
     esp_term terms[2 * ESP_PROJECTIONS];
     int count = 0;
     int64_t col = 0;
@@ -128,8 +134,7 @@ static void project_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat 
         esp_mat own = esp_mat_cols(dy, col, module->weight->rows);
         col += own.cols;
         terms[count++] = (esp_term){own, &module->weight->weight};
-        if (module->weight->grad.data) ESP_OP(s->dev, outer, module->weight->grad, own, f.x, 1);
-        if (grad_of(module->bias).data) ESP_OP(s->dev, sum_rows, module->bias->grad, own);
+        add_module_grads(s, module, own, f.x);
 
         esp_lora lora = lora_of(s, f.layer, p);
         if (!lora.a) continue;
@@ -140,7 +145,18 @@ static void project_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat 
         ESP_OP(s->dev, outer, lora.b->grad, own, low_part(s, f.low, dy.rows, p), 1);
         ESP_OP(s->dev, outer, lora.a->grad, dlow, f.x, lora.a->scale);
     }
-    if (dx.data) ESP_OP(s->dev, linear_backward, dx, terms, count, ESP_NO_MAT);
+    if (dx.data) ESP_OP(s->dev, linear_backward, dx, terms, count, base);
+}
+
+/* For the norm of x that starts a half of a layer, and the projections that read it. Turns dx from
+ * the gradient of the half's result into x's. The residual leaves before the norm, or in an encoder
+ * after it. */
+static void enter_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat dy, esp_mat x,
+                           const esp_module *norm) {
+    const esp_mat dnormed = dx.data ? top(s->b.dnormed, x.rows) : ESP_NO_MAT;
+    f.x = normalise(s, s->b.normed, x, norm);
+    project_backward(s, f, dnormed, dy, s->config->encoder ? dx : ESP_NO_MAT);
+    if (dx.data) normalise_backward(s, dx, dnormed, x, norm, s->config->encoder ? ESP_NO_MAT : dx);
 }
 
 /* The columns of a matrix that holds q, k and v side by side. */
@@ -161,8 +177,12 @@ static esp_mat up_of(const esp_config *c, esp_mat m) {
 }
 
 static esp_attention plan_of(const esp_workspace *s, int64_t layer) {
-    return (esp_attention){s->in.segments, s->in.segment_count, s->in.slots,
-                           s->config->windows[layer], 1 / sqrtf((float)s->config->head_dim)};
+    return (esp_attention){s->in.segments,
+                           s->in.segment_count,
+                           s->in.slots,
+                           s->config->windows[layer],
+                           1 / sqrtf((float)s->config->head_dim),
+                           s->config->encoder};
 }
 
 static esp_kv kv_of(const esp_workspace *s, int64_t layer) {
@@ -216,10 +236,8 @@ static void attend_backward(const esp_workspace *s, int64_t i) {
             normalise_backward(s, dq, dq, q_of(c, raw), &layer->q_norm, ESP_NO_MAT);
             normalise_backward(s, dk, dk, k_of(c, raw), &layer->k_norm, ESP_NO_MAT);
         }
-        esp_mat normed = normalise(s, b->normed, x, &layer->attention_norm);
-        esp_mat dnormed = goes_on ? top(b->dnormed, r.count) : ESP_NO_MAT;
-        project_backward(s, (fan){i, ESP_Q, ESP_V, normed, part(a->low, r)}, dnormed, dqkv);
-        if (goes_on) normalise_backward(s, dx, dnormed, x, &layer->attention_norm, dx);
+        enter_backward(s, (fan){i, ESP_Q, ESP_V, .low = part(a->low, r)}, goes_on ? dx : ESP_NO_MAT,
+                       dqkv, x, &layer->attention_norm);
     }
 }
 
@@ -235,10 +253,13 @@ static esp_mat activate(const esp_workspace *s, esp_mat gate_up) {
 static void mix(const esp_workspace *s, int64_t i, esp_mat y, esp_mat x, esp_mat attended) {
     const esp_mixing *m = &s->b.mixing;
     esp_mat middle = top(m->middle, x.rows), gate_up = top(m->gate_up, x.rows);
+    const esp_layer *layer = &s->policy.model->layers[i];
+    if (s->config->encoder) x = normalise(s, s->b.normed, x, &layer->attention_norm);
     project(s, (fan){i, ESP_O, ESP_O, attended, m->low}, middle, x);
-    esp_mat normed = normalise(s, s->b.normed, middle, &s->policy.model->layers[i].mlp_norm);
+    esp_mat normed = normalise(s, s->b.normed, middle, &layer->mlp_norm);
     project(s, (fan){i, ESP_GATE, ESP_UP, normed, m->low}, gate_up, ESP_NO_MAT);
-    project(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, gate_up), m->low}, y, middle);
+    project(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, gate_up), m->low}, y,
+            s->config->encoder ? normed : middle);
 }
 
 /* Turns dx from y's gradient into x's, and sets dattended. */
@@ -247,14 +268,13 @@ static void mix_backward(const esp_workspace *s, int64_t i, esp_mat dx, esp_mat 
     const esp_module *norm = &s->policy.model->layers[i].mlp_norm;
     const esp_mixing *m = &s->b.mixing;
     esp_mat middle = top(m->middle, dx.rows), gate_up = top(m->gate_up, dx.rows);
-    esp_mat dactive = top(s->b.dactive, dx.rows), dnormed = top(s->b.dnormed, dx.rows);
-    project_backward(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, gate_up), m->low}, dactive, dx);
+    esp_mat dactive = top(s->b.dactive, dx.rows);
+    project_backward(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, gate_up), m->low}, dactive, dx,
+                     ESP_NO_MAT);
     ESP_OP(s->dev, activate_backward, gate_of(s->config, gate_up), up_of(s->config, gate_up),
            dactive, s->config->activation);
-    esp_mat normed = normalise(s, s->b.normed, middle, norm);
-    project_backward(s, (fan){i, ESP_GATE, ESP_UP, normed, m->low}, dnormed, gate_up);
-    normalise_backward(s, dx, dnormed, middle, norm, dx);
-    project_backward(s, (fan){i, ESP_O, ESP_O, attended, m->low}, dattended, dx);
+    enter_backward(s, (fan){i, ESP_GATE, ESP_UP, .low = m->low}, dx, gate_up, middle, norm);
+    project_backward(s, (fan){i, ESP_O, ESP_O, attended, m->low}, dattended, dx, ESP_NO_MAT);
 }
 
 static esp_stashed stashed(const esp_workspace *s, int64_t layer) {
@@ -301,6 +321,33 @@ static esp_mat pick(const esp_workspace *s, esp_mat to, esp_mat all, span output
     return to;
 }
 
+static esp_mat activate_transformed(const esp_workspace *s, span r) {
+    const esp_mat active = top(s->b.normed, r.count);
+    ESP_OP(s->dev, activate, active, part(s->b.transformed, r), ESP_NO_MAT, s->config->activation);
+    return active;
+}
+
+/* Takes a span of the hidden states through the mask head, in place. */
+static void transform(const esp_workspace *s, span r) {
+    const esp_model *model = s->policy.model;
+    const esp_term term = {part(s->b.hidden, r), &model->transform.weight->weight};
+    ESP_OP(s->dev, linear, part(s->b.transformed, r), &term, 1, ESP_NO_MAT,
+           model->transform.bias->value);
+    normalise(s, term.x, activate_transformed(s, r), &model->transform_norm);
+}
+
+static void transform_backward(const esp_workspace *s, span r) {
+    const esp_model *model = s->policy.model;
+    const esp_mat dhidden = part(s->b.dhidden, r);
+    const esp_term term = {part(s->b.transformed, r), &model->transform.weight->weight};
+    normalise_backward(s, dhidden, dhidden, activate_transformed(s, r), &model->transform_norm,
+                       ESP_NO_MAT);
+    ESP_OP(s->dev, activate_backward, term.x, ESP_NO_MAT, dhidden, s->config->activation);
+    add_module_grads(s, &model->transform, term.x,
+                     normalise(s, s->b.normed, part(s->b.last, r), &model->final_norm));
+    ESP_OP(s->dev, linear_backward, dhidden, &term, 1, ESP_NO_MAT);
+}
+
 static void finish_outputs(const esp_workspace *s) {
     const esp_buffers *b = &s->b;
     const int64_t last = s->config->layers - 1;
@@ -310,6 +357,7 @@ static void finish_outputs(const esp_workspace *s) {
         if (s->can_backward)
             keep(s, stashed(s, last).mixing, b->mixing.all, s->output_places.items, r);
         normalise(s, part(b->hidden, r), x, &s->policy.model->final_norm);
+        if (s->in.fills_masks) transform(s, r);
     }
 }
 
@@ -319,6 +367,8 @@ static void embed(const esp_workspace *s) {
            s->config->embed_scale, false);
     if (model->positions.weight)
         ESP_OP(s->dev, embed, s->b.x, &model->positions.weight->weight, s->in.depths, 1, true);
+    if (model->segments.weight)
+        ESP_OP(s->dev, embed, s->b.x, &model->segments.weight->weight, s->in.token_types, 1, true);
 }
 
 static esp_status look_up_angles(const esp_workspace *s, esp_error *err) {
@@ -347,6 +397,10 @@ static esp_status take_memory(esp_workspace *s, esp_pass_kind kind, esp_error *e
         s->in.stash = esp_stash_at(s->block->data, s->policy, s->in.rows, s->config->layers);
         s->in.places = s->counting.items;
     }
+    if (s->config->segments && !s->in.token_types) {
+        while ((int64_t)s->zeros.len < s->in.rows) ESP_PUSH(s->arena, s->zeros, 0);
+        s->in.token_types = s->zeros.items;
+    }
     s->output_places.len = 0;
     for (int64_t i = 0; kind >= ESP_PASS_LEARN && i < s->in.output_count; i++)
         ESP_PUSH(s->arena, s->output_places, s->in.places[s->in.outputs[i]]);
@@ -358,6 +412,7 @@ esp_status esp_forward(esp_workspace *s, esp_policy policy, esp_pass_kind kind,
     assert(input->rows > 0 && input->output_count <= input->rows);
     assert((kind == ESP_PASS_CACHED) == (cache != NULL));
     assert(kind != ESP_PASS_RECALL || input->stash.rows.data);
+    assert(!input->fills_masks || policy.model->transform.weight);
     s->can_backward = false;
     s->policy = policy;
     s->config = &policy.model->config;
@@ -391,6 +446,7 @@ static void outputs_backward(const esp_workspace *s) {
         esp_mat dx = top(b->dlast, r.count), dattended = top(b->dpicked, r.count);
         if (!recall(s, stashed(s, last).mixing, b->mixing.all, s->output_places.items, r))
             mix(s, last, ESP_NO_MAT, pick(s, dx, b->x, r), attended);
+        if (s->in.fills_masks) transform_backward(s, r);
         normalise_backward(s, dx, part(b->dhidden, r), part(b->last, r),
                            &s->policy.model->final_norm, ESP_NO_MAT);
         mix_backward(s, last, dx, dattended, attended);
@@ -421,6 +477,8 @@ esp_status esp_backward(esp_workspace *s, esp_error *err) {
                s->config->embed_scale);
         if (model->positions.weight)
             ESP_OP(s->dev, scatter_add, model->positions.weight->grad, b->dx, s->in.depths, 1);
+        if (model->segments.weight)
+            ESP_OP(s->dev, scatter_add, model->segments.weight->grad, b->dx, s->in.token_types, 1);
     }
     return esp_device_check(s->dev, err);
 }

@@ -1,5 +1,5 @@
-/* The decoder's forward and backward passes over rows of a token tree. Sampling, scoring and
- * learning all run this code. */
+/* The forward and backward passes over rows of a token tree. Sampling, scoring and learning all run
+ * this code. For an encoder, each segment of the input is a whole text. */
 #pragma once
 
 #include "model/adapter.h"
@@ -25,6 +25,9 @@ typedef struct {
     int64_t output_count;
     esp_stash stash;       /* optional */
     const int32_t *places; /* each row's row of the stash */
+    /* For an encoder. */
+    const int32_t *token_types; /* each row's segment id; NULL for all 0 */
+    bool fills_masks;           /* the outputs go through the mask head, up to its vocabulary */
 } esp_input;
 
 /* Memory for one pass at a time, kept between passes. Use one for each role whose forward pass

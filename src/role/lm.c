@@ -132,19 +132,39 @@ static esp_status start_engine(esp_lm *lm, const esp_machine_config *machine,
     return esp_budget_attach(&lm->budget, &esp_engine_scheduler(lm->engine, 0)->cache, err);
 }
 
+static esp_status check_kind(const esp_lm *lm, esp_error *err) {
+    const esp_config *c = &lm->policy.model->config;
+    const char *name = lm->config->model ? lm->config->model : "the model";
+    if (c->encoder && lm->config->accepts == ESP_DECODERS)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s is an encoder (BERT), which cannot generate text or predict the next "
+                        "token; name a causal model such as gpt2, or use embed, unmask or train "
+                        "--method mlm",
+                        name);
+    if (!c->encoder && lm->config->accepts == ESP_ENCODERS)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s is a causal model (%s), and this needs an encoder; name one such as "
+                        "bert, or use score or train --method lm",
+                        name, c->type);
+    return ESP_OK;
+}
+
 static esp_status open_model(esp_lm *lm, bool trainable, const esp_monitor *monitor,
                              esp_error *err) {
     const esp_lm_config *c = lm->config;
     if (c->random && c->adapter)
         return esp_fail(err, ESP_ERR_INPUT, "an adapter needs its base; give --model");
-    if (c->random)
-        return esp_model_invent(lm->arena, lm->dev, c->random, c->dtype, trainable,
-                                &lm->policy.model, err);
+    if (c->random) {
+        ESP_TRY(esp_model_invent(lm->arena, lm->dev, c->random, c->dtype, trainable,
+                                 &lm->policy.model, err));
+        return check_kind(lm, err);
+    }
     if (!c->model)
         return esp_fail(err, ESP_ERR_INPUT, "--model is missing; give a Hub id, a folder or a run");
     ESP_TRY(esp_source_find(lm->arena, c->model, c->adapter, monitor, &lm->source, err));
     ESP_TRY(esp_model_open(lm->arena, lm->dev, lm->source.folder, c->dtype, trainable,
                            &lm->policy.model, err));
+    ESP_TRY(check_kind(lm, err));
     const esp_model *model = lm->policy.model;
     ESP_TRY(esp_voice_open(lm->arena, &lm->source, model->json, model->config.vocab,
                            c->chat_template, c->chat_template_kwargs, &lm->voice, err));
@@ -362,7 +382,7 @@ static esp_status copy_text_files(esp_arena *arena, const char *from, const char
 }
 
 static esp_status save(esp_arena *arena, const esp_lm *lm, const char *folder, esp_error *err) {
-    if (lm->voice.template) {
+    if (lm->voice.template && !lm->policy.model->config.encoder) {
         const char *path = esp_path(arena, folder, "chat_template.jinja");
         ESP_NEED(path);
         ESP_TRY(esp_file_write(path, esp_template_source(lm->voice.template), err));

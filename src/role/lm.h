@@ -13,7 +13,9 @@ typedef struct {
     int64_t max_context;
     int layout;
     json_object *random; /* in place of a model: the config.json of one with random weights */
+    int accepts;         /* which architectures the caller can use */
 } esp_lm_config;
+enum { ESP_DECODERS, ESP_ENCODERS, ESP_ANY_MODEL };
 enum { ESP_LAYOUT_CHAT, ESP_LAYOUT_PLAIN };
 
 typedef struct {

@@ -31,8 +31,9 @@ static esp_status locate(esp_arena *arena, const char *name, const esp_monitor *
                    {".", "config.json", false},
                    {"adapter", "adapter_config.json", true},
                    {"model", "config.json", false}};
-    const char *root = name;
     bool local = esp_is_folder(name);
+    if (!strcmp(name, "bert") && !esp_exists(name)) name = "bert-base-uncased";
+    const char *root = name;
     if (!local && esp_exists(name))
         return esp_fail(err, ESP_ERR_INPUT, "%s is a file; name the model's folder", name);
     if (!local) ESP_TRY(download(arena, name, monitor, &root, err));

@@ -15,8 +15,9 @@ typedef struct {
 typedef struct {
     const esp_branch *branch;
     size_t sample;
-    size_t first; /* of its trained tokens */
-    bool joined;  /* the loss needs it together with the item before */
+    size_t first;          /* of its trained tokens */
+    bool joined;           /* the loss needs it together with the item before */
+    const int32_t *labels; /* for an encoder: the true token at each written position */
 } esp_item;
 typedef ESP_VEC(esp_item) esp_items;
 

@@ -86,7 +86,9 @@ static esp_status start(esp_arena *arena, sweep *s, esp_error *err) {
 }
 
 static esp_sequence sequence_at(const sweep *s, size_t item) {
-    return esp_branch_sequence(s->batch->items.items[item].branch);
+    esp_sequence sequence = esp_branch_sequence(s->batch->items.items[item].branch);
+    sequence.labels = s->batch->items.items[item].labels;
+    return sequence;
 }
 
 static int64_t enough_tokens(const sweep *s) {
