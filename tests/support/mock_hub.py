@@ -2,14 +2,17 @@
 
 import contextlib
 import hashlib
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import unquote
 
+CONVERTED = "refs/convert/parquet"
+
 
 def is_large(name):
-    return name.endswith(".safetensors")
+    return name.endswith((".safetensors", ".parquet"))
 
 
 def etag_of(name, content):
@@ -44,7 +47,11 @@ class Handler(BaseHTTPRequestHandler):
             range=self.headers["Range"],
         )
         hub.requests.append(request)
-        reply = hub.answer(request, repo, revision)
+        if repo.startswith("api/"):
+            request.name = name = "listing"
+            reply = hub.list_parquet(repo.removeprefix("api/").removesuffix("/parquet"))
+        else:
+            reply = hub.answer(request, repo, revision)
         faults = hub.faults.get((self.command, name))
         if faults and (self.command == "HEAD" or reply.code != 302):
             faults.pop(0)(reply)
@@ -92,6 +99,20 @@ class MockHub:
         commit = hashlib.sha1(repr(files).encode()).hexdigest()
         self.revisions[repo, revision] = self.revisions[repo, commit] = (commit, files)
         return commit
+
+    def publish_dataset(self, repo, files):
+        """The files' names are CONFIG/SPLIT/0000.parquet and so on."""
+        return self.publish(f"datasets/{repo}", files, CONVERTED)
+
+    def list_parquet(self, repo):
+        if (repo, CONVERTED) not in self.revisions:
+            return self.refuse(401, "RepoNotFound")
+        listing = {}
+        for name in self.revisions[repo, CONVERTED][1]:
+            config, split, _ = name.replace("/partial-", "/").split("/")
+            urls = listing.setdefault(config, {}).setdefault(split, [])
+            urls.append(f"{self.url}/api/{repo}/parquet/{config}/{split}/{len(urls)}.parquet")
+        return make_reply(200, {}, json.dumps(listing).encode())
 
     def downloads(self, name):
         """The requests for a file's bytes."""
