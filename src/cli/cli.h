@@ -38,7 +38,7 @@ struct cli_command {
 extern const cli_command cli_train, cli_eval, cli_collect, cli_run, cli_init, cli_score,
     cli_generate, cli_play, cli_envs, cli_install, cli_bench, cli_thoughts, cli_subtasks, cli_sift,
     cli_dialogues, cli_cases, cli_cut, cli_convert;
-extern const cli_command cli_perplexity;
+extern const cli_command cli_perplexity, cli_embed, cli_unmask;
 
 /* tables.c */
 esp_status cli_find_command(const char *name, const cli_command **out, esp_error *err);

@@ -4,7 +4,7 @@
 #include "train/trainer.h"
 
 extern const esp_method esp_method_sft, esp_method_dpo;
-extern const esp_method esp_method_lm;
+extern const esp_method esp_method_lm, esp_method_mlm;
 extern const esp_method esp_method_grpo, esp_method_dr_grpo, esp_method_dapo, esp_method_gspo;
 extern const esp_method esp_method_rloo, esp_method_reinforce, esp_method_gigpo,
     esp_method_ttexplore;

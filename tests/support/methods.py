@@ -3,7 +3,7 @@
 import functools
 import random
 
-from support import harness, levels, teams
+from support import bert, harness, levels, teams
 
 WORDS = ["go", "to", "the", "red", "ball", "turn", "left", "drop", "a", "grey", "key"]
 TEXTS = [{"text": " ".join(WORDS[i:])} for i in range(7)]
@@ -16,6 +16,7 @@ TREES = ["--group-size", 1, "--tree.leaves", 6]
 METHODS = {
     "sft": TEXTS,
     "lm": TEXTS,
+    "mlm": TEXTS,
     "dpo": PAIRS,
     "grpo": [*PLAY, "--kl", 0.1],
     "dr-grpo": PLAY,
@@ -107,8 +108,10 @@ def flags(method, model, folder):
     row = METHODS[method]
     if isinstance(row[0], dict):
         row = ["--data", harness.write_records(folder / "data.jsonl", row)]
-    if method == "lm":
-        row = [*row, "--block-length", 4]
+    if method in ("lm", "mlm"):
+        row = [*row, "--block-length", 8]
+    if method == "mlm":
+        model = bert.save(folder / "bert")
     if method in REWARDED_TEAMS:
         row = [*teams.lengths(folder), *row]
     if method == "ttexplore":

@@ -16,6 +16,7 @@ RL_METHODS = ["grpo", "dr-grpo", "dapo", "gspo", "rloo", "reinforce", "gigpo"]
 CRITICS = ["ppo", "treepo", "atpo"]
 METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore", *CRITICS, "glider-bc", "glider", "glider-online"]
 METHODS += methods.REWARDED_TEAMS
+METHODS += ["lm", "mlm"]
 PAIRS = [
     {"prompt": f"go to the {colour} ball", "chosen": " turn left", "rejected": " drop"}
     for colour in ("red", "green", "blue", "grey", "purple")
@@ -28,6 +29,9 @@ def flags_of(tiny, demonstrations, tmp_path):
         common = ["train", "--method", method, "--model", tiny, "--batch-size", 2, "--lr", 3e-3]
         if method == "sft":
             return [*common, "--data", demonstrations, "--lora-rank", 0, "--warmup", 4]
+        if method in ("lm", "mlm"):  # a falling rate would depend on the run's length
+            steady = ["--schedule", "constant", "--batch-size", 1, "--accumulation-steps", 2]
+            return [*methods.flags(method, tiny, tmp_path), *steady]
         if method == "dpo":
             return [*common, "--data", harness.write_records(tmp_path / "pairs.jsonl", PAIRS)]
         if method.startswith("glider"):
@@ -101,7 +105,7 @@ def test_pitfall_9_three_steps_and_three_more_equal_six(method, flags_of, tmp_pa
     assert [line["step"] for line in lines] == [1, 2, 3, 4, 5, 6]
     needed = ["loss", "grad_norm", "seconds"]
     needed += ["reward", "kl", "tokens_sampled"] * (
-        method not in ("sft", "dpo") and "glider" not in method
+        method not in ("sft", "lm", "mlm", "dpo") and "glider" not in method
     )
     assert all(math.isfinite(line[key]) for line in lines for key in needed)
 
