@@ -3,7 +3,7 @@
 import functools
 import random
 
-from support import harness, levels, teams
+from support import bert, harness, levels, teams
 
 WORDS = ["go", "to", "the", "red", "ball", "turn", "left", "drop", "a", "grey", "key"]
 TEXTS = [{"text": " ".join(WORDS[i:])} for i in range(7)]
@@ -15,6 +15,8 @@ TREES = ["--group-size", 1, "--tree.leaves", 6]
 # A row for each method: its records, or the flags that bring out whatever spans the step.
 METHODS = {
     "sft": TEXTS,
+    "lm": TEXTS,
+    "mlm": TEXTS,
     "dpo": PAIRS,
     "grpo": [*PLAY, "--kl", 0.1],
     "dr-grpo": PLAY,
@@ -106,6 +108,10 @@ def flags(method, model, folder):
     row = METHODS[method]
     if isinstance(row[0], dict):
         row = ["--data", harness.write_records(folder / "data.jsonl", row)]
+    if method in ("lm", "mlm"):
+        row = [*row, "--block-length", 8]
+    if method == "mlm":
+        model = bert.save(folder / "bert")
     if method in REWARDED_TEAMS:
         row = [*teams.lengths(folder), *row]
     if method == "ttexplore":
