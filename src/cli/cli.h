@@ -37,7 +37,8 @@ struct cli_command {
 };
 extern const cli_command cli_train, cli_eval, cli_collect, cli_run, cli_init, cli_score,
     cli_generate, cli_play, cli_envs, cli_install, cli_bench, cli_thoughts, cli_subtasks, cli_sift,
-    cli_dialogues, cli_cases, cli_cut, cli_convert, cli_plan, cli_perplexity, cli_embed, cli_unmask;
+    cli_dialogues, cli_cases, cli_cut, cli_convert, cli_plan, cli_perplexity, cli_embed, cli_unmask,
+    cli_lightbulb;
 
 /* tables.c */
 esp_status cli_find_command(const char *name, const cli_command **out, esp_error *err);
@@ -88,8 +89,9 @@ typedef struct {
     esp_tuning_config *tuning; /* NULL if every role is frozen */
     esp_speaker speaker;
     int64_t seed;
-    bool samples;   /* the agent will play */
-    bool as_a_team; /* each role may learn by itself */
+    bool samples;    /* the agent will play */
+    bool as_a_team;  /* each role may learn by itself */
+    bool only_reads; /* or continues raw text, so it needs no chat template */
 } cli_learner;
 static inline esp_rng cli_adapter_stream(cli_learner learner) {
     return esp_rng_named(esp_rng_seed((uint64_t)learner.seed), "adapter");

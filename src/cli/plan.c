@@ -27,6 +27,8 @@ typedef struct {
     const plan_config *config;
     /* Each is opened for the first query that needs it. */
     esp_agent agent;
+    esp_lookahead lookahead;
+    esp_search_config search;
     esp_ponderer ponderer;
 
     esp_arena *arena; /* of one query */
@@ -34,25 +36,29 @@ typedef struct {
     esp_conclusion conclusion;
 } planner;
 
-static esp_status open_agent(planner *p, esp_env *env, esp_error *err) {
+/* A puzzle needs no language model but the one that its world model reads with. Its steps are
+ * cheap, and a solution ends the search, so it gets many. */
+static esp_status open_agent(planner *p, esp_error *err) {
+    enum { PUZZLE_SIMULATIONS = 20000 };
     cli_call *call = p->call;
     esp_lm_config *lm = CLI_CONFIG(call, esp_lm_options);
-    esp_lookahead_config *lookahead = CLI_CONFIG(call, esp_lookahead_options);
+    const esp_lookahead_config *config = CLI_CONFIG(call, esp_lookahead_options);
     const esp_lm_config given = *lm;
-    const char *world_model = lookahead->world_model, *of_text;
     esp_wm_card card;
-    ESP_TRY(esp_drafter_find(call->arena, world_model, &of_text, NULL, err));
-    if (of_text) lookahead->world_model = NULL;
-    ESP_TRY(esp_wm_card_read(call->arena, lookahead->world_model, &card, err));
-    /* A puzzle needs no language model, unless a world model reads with it. */
-    if (p->query.len && !card.model) *lm = (esp_lm_config){0};
+    ESP_TRY(esp_wm_card_read(call->arena, config->world_model, &card, err));
+    if (p->query.len) *lm = (esp_lm_config){card.model, card.adapter, given.dtype};
     ESP_TRY(esp_options_set(&call->options, ESP_STR("strategy"), esp_strategy_mcts.name, err));
-    call->envs.items[0] = env;
     ESP_TRY(cli_make_agent(call, (cli_learner){.seed = p->config->seed, .samples = true}, &p->agent,
                            NULL, err));
-    p->agent.traced = ESP_SPEAKERS;
     *lm = given;
-    lookahead->world_model = world_model;
+    p->agent.traced = ESP_SPEAKERS;
+    p->search = *p->agent.lookahead->search;
+    p->lookahead = *p->agent.lookahead;
+    p->lookahead.search = &p->search;
+    p->agent.lookahead = &p->lookahead;
+    if (p->query.len && !cli_given(call, "search.simulations") && !config->latent &&
+        p->search.algorithm == ESP_SEARCH_MCTS)
+        p->search.simulations = PUZZLE_SIMULATIONS;
     return ESP_OK;
 }
 
@@ -60,7 +66,7 @@ static esp_status plan_moves(planner *p, esp_env *env, esp_error *err) {
     const plan_config *c = p->config;
     esp_episode e =
         esp_episode_for(c->split, p->query.len ? 0 : c->task, esp_rng_seed((uint64_t)c->seed), 0);
-    if (!p->agent.strategy) ESP_TRY(open_agent(p, env, err));
+    if (!p->agent.strategy) ESP_TRY(open_agent(p, err));
     p->agent.env = env;
     ESP_TRY(esp_agent_count_tasks(&p->agent, c->split, &(int64_t){0}, err));
     ESP_TRY(esp_agent_play(&p->agent, p->arena, &e, 1, (esp_audience){0}, err));
@@ -75,7 +81,7 @@ static esp_status plan_moves(planner *p, esp_env *env, esp_error *err) {
 static esp_status open_ponderer(planner *p, esp_error *err) {
     cli_call *call = p->call;
     const char *world_model =
-        ((esp_lookahead_config *)CLI_CONFIG(call, esp_lookahead_options))->world_model;
+        ((esp_thoughts_config *)CLI_CONFIG(call, esp_thoughts_options))->world_model;
     esp_lm_config *config = CLI_CONFIG(call, esp_lm_options);
     esp_company company = {
         call->arena, *(esp_machine_config *)CLI_CONFIG(call, esp_machine_options), call->monitor};
@@ -89,12 +95,9 @@ static esp_status open_ponderer(planner *p, esp_error *err) {
         return esp_fail(err, ESP_ERR_INPUT,
                         "the query is not four numbers, so a language model must write its "
                         "thoughts; give --model");
-    if (world_model && !of_text)
-        esp_warn(call->monitor, "%s is no world model of text, so it has no say in thoughts",
-                 world_model);
     ESP_TRY(cli_open_lm(call, true, &company.host, err));
     ESP_TRY(esp_voice_require(&company.host->voice, false, err));
-    if (of_text)
+    if (world_model)
         ESP_TRY(
             esp_drafter_load(call->arena, company.host->policy.model, world_model, &world, err));
     if (world && !world->world)

@@ -316,10 +316,13 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
     if (roles) ESP_TRY(esp_team_init(&out->team, roles, CLI_CONFIG(call, esp_modes_options), err));
     casting c = {call, out, learner, company_of(call, learner.samples)};
     const esp_lookahead_config *lookahead = CLI_CONFIG(call, esp_lookahead_options);
-    c.company.only_reads =
+    const bool encodes =
         !learner.tuning && searches && strategies.len == 1 && lookahead && lookahead->world_model;
+    c.company.only_reads = learner.only_reads || encodes;
+    if (encodes) model_of(call, ESP_ACTOR)->accepts = ESP_ANY_MODEL;
     if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
-    if (learner.samples) ESP_TRY(give_drafters(call, c.company.host, out, err));
+    if (learner.samples && !(searches && strategies.len == 1))
+        ESP_TRY(give_drafters(call, c.company.host, out, err));
     if (plans) ESP_TRY(cast_executor(&c, err));
     if (searches && learner.tuning && learner.samples)
         return esp_fail(

@@ -4,20 +4,28 @@
 #include <strings.h>
 
 const cli_command *const cli_commands[] = {
-    &cli_train,    &cli_eval, &cli_collect,    &cli_run,   &cli_init,   &cli_score,
-    &cli_generate, &cli_plan, &cli_perplexity, &cli_embed, &cli_unmask, &cli_thoughts,
-    &cli_subtasks, &cli_sift, &cli_dialogues,  &cli_cases, &cli_cut,    &cli_convert,
-    &cli_play,     &cli_envs, &cli_install,    &cli_bench, NULL,
+    &cli_train,     &cli_eval, &cli_collect,    &cli_run,     &cli_init,   &cli_score,
+    &cli_generate,  &cli_plan, &cli_perplexity, &cli_embed,   &cli_unmask, &cli_thoughts,
+    &cli_subtasks,  &cli_sift, &cli_dialogues,  &cli_cases,   &cli_cut,    &cli_convert,
+    &cli_lightbulb, &cli_play, &cli_envs,       &cli_install, &cli_bench,  NULL,
 };
 
 const esp_method *const cli_methods[] = {
-    &esp_method_sft,    &esp_method_grpo,        &esp_method_dr_grpo,     &esp_method_dapo,
-    &esp_method_gspo,   &esp_method_rloo,        &esp_method_reinforce,   &esp_method_gigpo,
-    &esp_method_dpo,    &esp_method_ttexplore,   &esp_method_ppo,         &esp_method_treepo,
-    &esp_method_atpo,   &esp_method_glider_bc,   &esp_method_glider,      &esp_method_glider_online,
-    &esp_method_magrpo, &esp_method_mareinforce, &esp_method_marloo,      &esp_method_maremax,
-    &esp_method_iac,    &esp_method_maac,        &esp_method_madpo,       &esp_method_marlhf,
-    &esp_method_lm,     &esp_method_mlm,         &esp_method_world_model, NULL,
+    &esp_method_sft,         &esp_method_grpo,
+    &esp_method_dr_grpo,     &esp_method_dapo,
+    &esp_method_gspo,        &esp_method_rloo,
+    &esp_method_reinforce,   &esp_method_gigpo,
+    &esp_method_dpo,         &esp_method_ttexplore,
+    &esp_method_ppo,         &esp_method_treepo,
+    &esp_method_atpo,        &esp_method_glider_bc,
+    &esp_method_glider,      &esp_method_glider_online,
+    &esp_method_magrpo,      &esp_method_mareinforce,
+    &esp_method_marloo,      &esp_method_maremax,
+    &esp_method_iac,         &esp_method_maac,
+    &esp_method_madpo,       &esp_method_marlhf,
+    &esp_method_lm,          &esp_method_mlm,
+    &esp_method_draft,       &esp_method_text_world_model,
+    &esp_method_world_model, NULL,
 };
 
 const esp_strategy *const cli_strategies[] = {

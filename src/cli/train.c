@@ -25,6 +25,11 @@ static esp_status check_sources(const esp_train_config *c, const esp_method *met
     const bool offline = method->read || method->open;
     if (method->takes_pairs)
         return cli_require(env ? env : c->data, "--env, or --data with pairs,", err);
+    if (method->either_source && !env == !c->data)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s learns from text or from play: give either --data or --env",
+                        method->name);
+    if (method->either_source) return ESP_OK;
     if (method->also_plays)
         return cli_require(c->data ? env : NULL, c->data ? "--env" : "--data", err);
     if (offline && (!c->data || env))
@@ -101,7 +106,8 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (t.method->networks && !t.method->networks->model_is_optional)
         ESP_TRY(cli_require(cli_has_model(call) ? call : NULL, "--model", err));
     learner.seed = c->seed;
-    learner.samples = env || t.eval_env;
+    learner.samples = env || t.eval_env || t.method->either_source;
+    learner.only_reads = t.method->either_source && !env;
     learner.as_a_team = t.method->for_teams;
     ESP_TRY(cli_make_agent(call, learner, &t.agent, &t.lm, err));
     t.agent.env = env;

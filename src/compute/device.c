@@ -18,9 +18,9 @@ esp_status esp_device_open(esp_arena *arena, esp_device_kind kind, int threads, 
 }
 
 esp_status esp_device_check(esp_device *dev, esp_error *err) {
-    if (dev->ops->check) return dev->ops->check(dev, err);
     bool failed = dev->out_of_memory;
     dev->out_of_memory = false;
+    if (dev->ops->check) ESP_TRY(dev->ops->check(dev, err));
     return failed ? esp_no_memory(err) : ESP_OK;
 }
 

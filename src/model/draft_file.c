@@ -20,7 +20,7 @@ static esp_status identify(esp_arena *arena, const esp_model *model, esp_digest 
 }
 
 static esp_status describe(esp_arena *arena, const esp_drafter *d, const char *name,
-                           const char *folder, esp_error *err) {
+                           const char *adapter, const char *folder, esp_error *err) {
     const char *path = esp_path(arena, folder, ESP_DRAFT_NAME ".json");
     esp_buf b = {arena};
     esp_digest digest;
@@ -30,6 +30,7 @@ static esp_status describe(esp_arena *arena, const esp_drafter *d, const char *n
     esp_put_int(&b, "version", DRAFT_VERSION);
     esp_put_bool(&b, "world_model", d->world);
     esp_put_text(&b, "model", name);
+    esp_put_text(&b, "adapter", adapter);
     esp_put_text(&b, "fingerprint", digest.hex);
     esp_put_open(&b, "accuracy", '[');
     for (int64_t k = 0; k < d->depths; k++) {
@@ -44,9 +45,9 @@ static esp_status describe(esp_arena *arena, const esp_drafter *d, const char *n
     return esp_json_save(&b, path, err);
 }
 
-esp_status esp_drafter_describe(const esp_drafter *d, const char *name, const char *folder,
-                                esp_error *err) {
-    return ESP_WITH_ARENA(describe, d, name, folder, err);
+esp_status esp_drafter_describe(const esp_drafter *d, const char *name, const char *adapter,
+                                const char *folder, esp_error *err) {
+    return ESP_WITH_ARENA(describe, d, name, adapter, folder, err);
 }
 
 /* *json is NULL if there is none. */
@@ -80,7 +81,7 @@ esp_status esp_drafter_find(esp_arena *arena, const char *name, const char **fol
                             const char **model, esp_error *err) {
     json_object *json;
     ESP_TRY(find(arena, name, folder, &json, err));
-    if (model && json) *model = text_of(json, "model");
+    if (model && json) *model = text_of(json, *text_of(json, "adapter") ? "adapter" : "model");
     return ESP_OK;
 }
 

@@ -68,9 +68,9 @@ esp_status esp_drafter_imagine(const esp_drafter *drafter, esp_tape *tape, const
 
 /* draft_file.c */
 
-/* `name` is what messages are to call its model. */
-esp_status esp_drafter_describe(const esp_drafter *drafter, const char *name, const char *folder,
-                                esp_error *err);
+/* `name` and `adapter`, which is optional, say where its model is. */
+esp_status esp_drafter_describe(const esp_drafter *drafter, const char *name, const char *adapter,
+                                const char *folder, esp_error *err);
 /* Its folder, if `name` is a drafter's folder, run or checkpoint; else NULL. *model, which is
  * optional, is the one that it was made for. */
 esp_status esp_drafter_find(esp_arena *arena, const char *name, const char **folder,

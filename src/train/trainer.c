@@ -183,8 +183,9 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     if (validation.len)
         esp_note(t->monitor, "step %" PRId64 ": %.*s", t->step, ESP_STR_ARG(validation));
     describe(batch,
-             (const char *[]){esp_trainer_plays(t) ? "reward" : "loss", "accuracy",
-                              t->agent.traced == ESP_ACTOR ? "success" : "solved", NULL},
+             (const char *[]){esp_trainer_plays(t) && !t->method->either_source ? "reward" : "loss",
+                              "accuracy", t->agent.traced == ESP_ACTOR ? "success" : "solved",
+                              NULL},
              &detail);
     esp_str text;
     ESP_TRY(esp_buf_finish(&detail, &text, err));

@@ -53,6 +53,7 @@ typedef struct {
     bool takes_subtasks; /* --data and --eval-data may name some, though it gathers */
     bool for_teams;      /* each role of a team's task may learn */
     bool takes_pairs;    /* with `open`: from --data, or else from --env */
+    bool either_source;  /* the same, of text; its model writes either way */
     bool also_plays;     /* with `open`: it needs --env beside --data */
 
     /* Optional. Before anything is opened: says who learns, and sets the defaults that follow. */

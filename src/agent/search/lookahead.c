@@ -112,7 +112,8 @@ esp_status esp_lookahead_open(esp_arena *arena, esp_lookahead *l, const esp_env 
         if (!card.folder)
             return esp_fail(err, ESP_ERR_INPUT,
                             "%s has no " ESP_WM_NAME ".json; name a finished run of train --method "
-                            "world-model, or one of its checkpoints",
+                            "world-model, or one of its checkpoints. One of text goes in --draft "
+                            "or --thoughts.world-model",
                             name);
     }
     if (reader.lm && card.sense == ESP_SENSE_MODEL)

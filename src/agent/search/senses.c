@@ -16,8 +16,11 @@ esp_status esp_senses_new(esp_arena *arena, esp_sense sense, int64_t slots, esp_
                           esp_senses **out, esp_error *err) {
     const int64_t dim = sense == ESP_SENSE_MODEL ? reader.policy.model->config.dim : 0;
     ESP_ALLOC(arena, *out, 1);
-    **out = (esp_senses){sense, {dim, slots}, reader, PTHREAD_MUTEX_INITIALIZER};
+    **out = (esp_senses){
+        sense, {dim, slots}, reader, NULL, PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
     if (dim) ESP_TRY(esp_voice_require(&reader.lm->voice, false, err));
+    if (dim && reader.policy.model->config.encoder)
+        ESP_TRY(esp_encoder_of(reader.lm, NULL, &(*out)->encoder, err));
     return esp_arena_child(arena, &(*out)->arena, err);
 }
 
@@ -69,6 +72,20 @@ static esp_status read_texts(void *context, size_t unused, esp_error *err) {
                            err);
 }
 
+static esp_status embed_texts(reading *r, esp_error *err) {
+    esp_senses *s = r->senses;
+    const size_t count = r->texts.keys.len, dim = (size_t)s->shape.dim;
+    float *vectors;
+    ESP_ALLOC(r->arena, vectors, count * dim);
+    ESP_ALLOC(r->arena, r->replies, count);
+    for (size_t i = 0; i < count; i++) r->replies[i].state = vectors + i * dim;
+    pthread_mutex_lock(&s->encoding);
+    const esp_status status =
+        esp_encoder_embed(s->encoder, r->texts.keys.items, count, false, vectors, err);
+    pthread_mutex_unlock(&s->encoding);
+    return status;
+}
+
 /* These two are called with the lock held. */
 
 static esp_status recall(reading *r, const esp_str *clues, size_t count, esp_percept *out,
@@ -111,8 +128,9 @@ static esp_status encode(esp_senses *s, esp_arena *arena, const esp_str *clues, 
     esp_status status = recall(&r, clues, count, out, err);
     pthread_mutex_unlock(&s->lock);
     if (status || !r.texts.keys.len) return status;
-    ESP_TRY(in_job ? read_texts(&r, 0, err)
-                   : esp_engine_run(s->reader.lm->engine, 1, 1, read_texts, &r, err));
+    ESP_TRY(s->encoder ? embed_texts(&r, err)
+            : in_job   ? read_texts(&r, 0, err)
+                       : esp_engine_run(s->reader.lm->engine, 1, 1, read_texts, &r, err));
     for (size_t i = 0; i < count; i++)
         if (!out[i].vector) out[i].vector = r.replies[esp_set_find(&r.texts, clues[i])].state;
     pthread_mutex_lock(&s->lock);

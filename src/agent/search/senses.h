@@ -4,6 +4,7 @@
 
 #include "base/set.h"
 #include "model/world_model.h"
+#include "role/encoder.h"
 #include "role/role.h"
 
 #include <pthread.h>
@@ -19,7 +20,9 @@ const char *esp_sense_name(esp_sense sense);
 typedef struct {
     esp_sense sense;
     esp_wm_shape shape;
-    esp_role reader; /* for the last sense */
+    esp_role reader;      /* for the last sense */
+    esp_encoder *encoder; /* if its model is one; `encoding` guards it */
+    pthread_mutex_t encoding;
 
     pthread_mutex_t lock; /* guards the vectors, which are kept by their text */
     esp_arena *arena;

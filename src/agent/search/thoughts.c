@@ -20,6 +20,9 @@ static const esp_option options[] = {
     {FIELD(file), .value = "FILE", .input = true,
      .help = "A fixed tree to choose from: a JSON object that maps each thought to those that may "
              "follow it."},
+    {FIELD(world_model), .value = "DIR", .input = true,
+     .help = "A world model of text, whose likelihoods are the thoughts' priors in place of the "
+             "model's own."},
     {FIELD(verifier), .value = "COMMAND",
      .help =
          "A program that reads lines of {\"query\", \"thoughts\", \"answer\"}, and answers each "

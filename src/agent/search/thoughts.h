@@ -7,7 +7,7 @@
 
 typedef struct {
     int64_t branches, depth, tokens;
-    const char *file, *verifier;
+    const char *file, *world_model, *verifier;
     double timeout;
 } esp_thoughts_config;
 extern const esp_option_group esp_thoughts_options;
