@@ -1,6 +1,7 @@
 """Fixtures shared by the Python tests, and the rule that CI may not skip."""
 
 import os
+import random
 
 import pytest
 from support import harness
@@ -69,3 +70,40 @@ def asker(tmp_path_factory):
     flags = ["--method", "sft", "--lora-rank", 0, "--lr", 0.01, "--steps", 60, "--batch-size", 8]
     harness.run("train", *flags, "--model", new, "--data", shown, "--out", folder / "sft")
     return folder / "sft" / "model"
+
+
+@pytest.fixture(scope="session")
+def chants(tmp_path_factory):
+    """Text with some pattern in it, and some chance."""
+    rng, path = random.Random(0), tmp_path_factory.mktemp("chants") / "chants.txt"
+    kinds = [f"{c} {thing}" for c in ("red", "green", "blue") for thing in ("ball", "key", "box")]
+    lines = [f"go to the {rng.choice(kinds)} and then turn left\n" for _ in range(500)]
+    path.write_text("".join(lines))
+    return path
+
+
+@pytest.fixture(scope="session")
+def parrot(tiny, chants):
+    """A small model that has learned that text."""
+    flags = ["--data", chants, "--block-length", 32, "--lr", 0.01, "--steps", 120]
+    harness.run("train", "--method", "lm", "--model", tiny, *flags, "--out", chants.parent / "lm")
+    return chants.parent / "lm"
+
+
+@pytest.fixture(scope="session")
+def drafters(parrot, chants):
+    runs = {method: chants.parent / method for method in ("draft", "text-world-model")}
+    for method, run in runs.items():
+        flags = ["--data", chants, "--block-length", 32, "--draft.prompt", 4, "--batch-size", 32]
+        flags += ["--draft.tokens", 2000, "--lr", 0.01, "--steps", 80, "--out", run]
+        harness.run("train", "--method", method, "--model", parrot, *flags)
+    return runs
+
+
+@pytest.fixture(scope="session")
+def world_model(tmp_path_factory):
+    """A run that has learned some of the Game of 24."""
+    run = tmp_path_factory.mktemp("world") / "run"
+    flags = ["--env", "game24:all", "--steps", 20, "--world.moves-per-update", 6, "--out", run]
+    harness.run("train", "--method", "world-model", *flags)
+    return run

@@ -54,9 +54,8 @@ static esp_status set_aside(const search *s, const esp_reply *reply, esp_error *
     esp_ticket kept;
     ESP_TRY(esp_ticket_after(&s->request, reply, reply->len, s->arena, &kept, err));
     ESP_PUSH(s->arena, *all, kept.reply);
-    const double mean = esp_reply_logp(reply) / (double)reply->len;
     size_t at = all->len - 1;
-    for (; at && esp_reply_logp(&all->items[at - 1]) / (double)all->items[at - 1].len < mean; at--)
+    for (; at && esp_reply_mean(&all->items[at - 1]) < esp_reply_mean(reply); at--)
         all->items[at] = all->items[at - 1];
     all->items[at] = kept.reply;
     return ESP_OK;

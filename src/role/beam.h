@@ -10,7 +10,11 @@ typedef ESP_VEC(esp_reply) esp_replies;
 esp_status esp_role_beam(const esp_role *role, esp_arena *arena, esp_ids prompt, size_t width,
                          esp_replies *out, esp_error *err);
 
+/* The sum of its log-probabilities, and their mean. */
 double esp_reply_logp(const esp_reply *reply);
+static inline double esp_reply_mean(const esp_reply *r) {
+    return esp_reply_logp(r) / (double)r->len;
+}
 /* The prompt and then the ids, in the arena. */
 esp_status esp_ids_joined(esp_arena *arena, esp_ids prompt, const int32_t *ids, size_t len,
                           esp_ids *out, esp_error *err);

@@ -45,7 +45,8 @@ def test_every_method_takes_the_step_of_the_cpu(method, tiny, tmp_path):
     for seed in range(10):
         cpu, gpu = tmp_path / f"cpu{seed}", tmp_path / f"gpu{seed}"
         harness.run(*flags, "--seed", seed, "--out", cpu)
-        assert "on cuda (shim 0)" in shim(*flags, "--seed", seed, "--out", gpu).stderr
+        said = shim(*flags, "--seed", seed, "--out", gpu).stderr
+        assert ("on cpu" if method == "world-model" else "on cuda (shim 0)") in said
         (want,), (got,) = harness.metrics(cpu), harness.metrics(gpu)
         same = (gpu / "episodes.jsonl").read_text() == (cpu / "episodes.jsonl").read_text()
         if same and want.get("reward_grad_norm", want["grad_norm"]):
@@ -56,6 +57,15 @@ def test_every_method_takes_the_step_of_the_cpu(method, tiny, tmp_path):
         assert distance(gradient(gpu, group), gradient(cpu, group)) < BF16
     assert list(got) == list(want)
     assert want.get("logp_gap", 0) == 0
+
+
+def test_beams_and_guesses_decode_as_on_the_cpu(parrot, drafters):
+    flags = ["generate", "--model", parrot, "--prompt", "go to the red", "--json"]
+    flags += ["--max-new-tokens", 6]
+    for way in ["--decode", "beam"], *(["--draft", each] for each in drafters.values()):
+        got, want = (json.loads(run(*flags, *way).stdout) for run in (shim, harness.run))
+        assert got["ids"] == want["ids"]
+        assert got.get("passes", 0) < len(got["ids"])
 
 
 def least_memory(flags, folder, too_little):

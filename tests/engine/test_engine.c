@@ -105,6 +105,77 @@ TEST(a_cache_of_one_context_gives_the_same_replies) {
     assert_true(esp_engine_rows_computed(tight.engine) > esp_engine_rows_computed(roomy.engine));
 }
 
+/* New heads guess the likeliest tokens again, and a wide tree of those is often right by chance. */
+static void give_drafter(esp_request *requests, size_t count, bool world) {
+    esp_ids tokens = {test_alloc(TEST_VOCAB, sizeof(int32_t)), TEST_VOCAB};
+    esp_drafter *d;
+    for (int32_t i = 0; i < TEST_VOCAB; i++) tokens.items[i] = i;
+    assert_ok(esp_drafter_new(test_arena, requests->policy.model, 4, tokens, world, esp_rng_seed(1),
+                              &d, &test_err));
+    for (int k = 0; k < 4; k++)
+        for (int rank = 0; rank < ESP_DRAFT_RANKS; rank++) d->accuracy[k][rank] = 0.6 / (1 + rank);
+    esp_drafter_shape(d, 40);
+    for (size_t i = 0; i < count; i++) requests[i].drafter = i % 9 == 8 ? NULL : d;
+}
+
+TEST(guesses_change_no_reply_and_leave_nothing_in_the_cache) {
+    enum { COUNT = 30 };
+    const int setups[][2] = {{1, 8000}, {3, 8000}, {6, 0}, {COUNT, 8000}}; /* concurrency, cache */
+    for (int family = 0; family < TEST_FAMILIES; family++) {
+        esp_request *requests = mixed_requests(test_device(ESP_DEVICE_CPU, 1), family, COUNT, 60);
+        session plain = open_session(requests, COUNT, 96, 8000);
+        assert_ok(esp_engine_run(plain.engine, COUNT, 1, ask, &plain, &test_err));
+        give_drafter(requests, COUNT, family == 3);
+        for (size_t k = 0; k < ESP_COUNT(setups); k++) {
+            session s = open_session(requests, COUNT, 96, setups[k][1]);
+            int64_t saved = 0;
+            assert_ok(esp_engine_run(s.engine, COUNT, (size_t)setups[k][0], ask, &s, &test_err));
+            assert_same_replies(s.replies, plain.replies, COUNT);
+            for (size_t i = 0; i < COUNT; i++)
+                saved += (int64_t)s.replies[i].len - s.replies[i].passes;
+            assert_int_equal(saved, esp_engine_tokens_guessed(s.engine));
+            assert_true(k || saved > 20);
+            if (setups[k][1])
+                assert_int_equal(esp_engine_scheduler(s.engine, 0)->cache.tree.nodes,
+                                 esp_engine_scheduler(plain.engine, 0)->cache.tree.nodes);
+        }
+    }
+}
+
+TEST(scores_best_tokens_and_replies_share_an_engine_and_agree) {
+    enum { COUNT = 42 };
+    esp_request *requests = mixed_requests(test_device(ESP_DEVICE_CPU, 2), 1, COUNT, 770);
+    for (size_t i = 0; i < COUNT; i++) {
+        esp_request *r = &requests[i];
+        r->ask = r->prompt_len > 1 ? (esp_ask)(i % 3) : ESP_ASK_REPLY;
+        if (r->ask != ESP_ASK_SCORES) continue;
+        r->prompt_len--;
+        r->max_new_tokens = ESP_MIN(r->max_new_tokens, (int64_t)r->prompt_len);
+        r->given = r->prompt + r->prompt_len + 1 - r->max_new_tokens;
+    }
+    session s = open_session(requests, COUNT, CONTEXT, 8000);
+    assert_ok(esp_engine_run(s.engine, COUNT, COUNT, ask, &s, &test_err));
+    for (size_t i = 0; i < COUNT; i++) {
+        const esp_request *r = &requests[i];
+        const esp_reply *reply = &s.replies[i];
+        int32_t *ids = memcpy(test_alloc(r->prompt_len + 1, sizeof *ids), r->prompt,
+                              r->prompt_len * sizeof *ids);
+        assert_int_equal(reply->len, r->max_new_tokens);
+        if (r->ask == ESP_ASK_REPLY) assert_scores_match(r, reply);
+        if (r->ask == ESP_ASK_SCORES)
+            assert_memory_equal(reply->logp,
+                                test_score(r->policy, r->prompt, r->prompt_len + 1,
+                                           (size_t)(r->given - r->prompt), 1),
+                                reply->len * sizeof(float));
+        for (size_t k = 0; r->ask == ESP_ASK_BEST && k < ESP_MIN(reply->len, 3); k++) {
+            ids[r->prompt_len] = reply->ids[k];
+            assert_near(reply->logp[k],
+                        *test_score(r->policy, ids, r->prompt_len + 1, r->prompt_len, 1), 1e-5);
+            assert_true(!k || reply->logp[k] <= reply->logp[k - 1]);
+        }
+    }
+}
+
 TEST(a_critics_values_have_the_bits_of_scoring_however_requests_overlap) {
     enum { COUNT = 40 };
     esp_request *requests = mixed_requests(test_device(ESP_DEVICE_CPU, 2), 1, COUNT, 770);
@@ -240,7 +311,9 @@ TEST(tokens_are_drawn_as_often_as_their_probability_says) {
     assert_near(chi_square, TEST_VOCAB - 1, 30);
 }
 
-TEST_MAIN(CASE(a_critics_values_have_the_bits_of_scoring_however_requests_overlap),
+TEST_MAIN(CASE(guesses_change_no_reply_and_leave_nothing_in_the_cache),
+          CASE(scores_best_tokens_and_replies_share_an_engine_and_agree),
+          CASE(a_critics_values_have_the_bits_of_scoring_however_requests_overlap),
           CASE(a_forgotten_reply_frees_only_the_pages_that_no_other_claims),
           CASE(pitfall_6_sampled_and_scored_bits_agree_at_any_batch_size_and_thread_count),
           CASE(a_cache_of_one_context_gives_the_same_replies),

@@ -32,6 +32,9 @@ METHODS = {
     "glider-bc": levels.EPISODES,
     "glider": levels.EPISODES,
     "glider-online": [*PLAY[:-2], "--online.episodes", 3],
+    "draft": TEXTS,
+    "text-world-model": TEXTS,
+    "world-model": ["--env", "game24:all", "--world.solver-steps", 0, "--search.simulations", 6],
     # These have a team's task added.
     "magrpo": ["--group-size", 2, "--joint-mode", "cross"],
     "mareinforce": ["--reference-kl-enabled"],
@@ -42,6 +45,7 @@ METHODS = {
     "madpo": teams.PAIRS,
     "marlhf": teams.PAIRS,
 }
+DRAFTERS = ["draft", "text-world-model"]
 REWARDED_TEAMS = ["magrpo", "mareinforce", "marloo", "maremax", "iac", "maac"]
 
 
@@ -110,6 +114,10 @@ def flags(method, model, folder):
         row = ["--data", harness.write_records(folder / "data.jsonl", row)]
     if method in ("lm", "mlm"):
         row = [*row, "--block-length", 8]
+    if method in DRAFTERS:
+        row = [*row, "--block-length", 8, "--no-draft.own-text"]
+    if method == "world-model":  # one update, with the model as the encoder
+        row = [*row, "--world.moves-per-update", 100]
     if method == "mlm":
         model = bert.save(folder / "bert")
     if method in REWARDED_TEAMS:

@@ -16,7 +16,7 @@ RL_METHODS = ["grpo", "dr-grpo", "dapo", "gspo", "rloo", "reinforce", "gigpo"]
 CRITICS = ["ppo", "treepo", "atpo"]
 METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore", *CRITICS, "glider-bc", "glider", "glider-online"]
 METHODS += methods.REWARDED_TEAMS
-METHODS += ["lm", "mlm"]
+METHODS += ["lm", "mlm", *methods.DRAFTERS, "world-model"]
 PAIRS = [
     {"prompt": f"go to the {colour} ball", "chosen": " turn left", "rejected": " drop"}
     for colour in ("red", "green", "blue", "grey", "purple")
@@ -32,6 +32,13 @@ def flags_of(tiny, demonstrations, tmp_path):
         if method in ("lm", "mlm"):  # a falling rate would depend on the run's length
             steady = ["--schedule", "constant", "--batch-size", 1, "--accumulation-steps", 2]
             return [*methods.flags(method, tiny, tmp_path), *steady]
+        if method in methods.DRAFTERS:
+            steady = ["--schedule", "constant", "--draft.own-text", "--eval-every", 3]
+            return [*methods.flags(method, tiny, tmp_path), *steady]
+        if method == "world-model":  # the store wraps, and nothing follows the run's length
+            flags = ["--env", "game24:all", "--world.solver-steps", 2, "--world.replay", 20]
+            flags += ["--loss.off", "exploration", "--world.correction", 1, "--batch-size", 2]
+            return ["train", "--method", method, *flags, "--world.positions", 8]
         if method == "dpo":
             return [*common, "--data", harness.write_records(tmp_path / "pairs.jsonl", PAIRS)]
         if method.startswith("glider"):
@@ -76,7 +83,8 @@ def flags_of(tiny, demonstrations, tmp_path):
 
 def outcome(run):
     """All that must repeat: weights, episodes, and every figure but times."""
-    (weights,) = [*run.glob("adapter/*.safetensors"), *run.glob("model/*.safetensors")]
+    folders = ["adapter", "model", "draft", "world_model"]
+    (weights,) = [path for folder in folders for path in run.glob(f"{folder}/*.safetensors")]
     figures = [
         {key: value for key, value in line.items() if "seconds" not in key}
         for line in harness.metrics(run)
@@ -105,7 +113,7 @@ def test_pitfall_9_three_steps_and_three_more_equal_six(method, flags_of, tmp_pa
     assert [line["step"] for line in lines] == [1, 2, 3, 4, 5, 6]
     needed = ["loss", "grad_norm", "seconds"]
     needed += ["reward", "kl", "tokens_sampled"] * (
-        method not in ("sft", "lm", "mlm", "dpo") and "glider" not in method
+        method in (*RL_METHODS, "ttexplore", *CRITICS, *methods.REWARDED_TEAMS)
     )
     assert all(math.isfinite(line[key]) for line in lines for key in needed)
 
@@ -123,7 +131,7 @@ def wait_for_steps(process, run, count):
         time.sleep(0.001)
 
 
-@pytest.mark.parametrize("method", ["sft", "reinforce", "ttexplore", "atpo"])
+@pytest.mark.parametrize("method", ["sft", "reinforce", "ttexplore", "atpo", "world-model"])
 def test_a_run_killed_at_random_moments_ends_with_the_same_bytes(method, flags_of, tmp_path):
     steps = 60
     flags = [*flags_of(method), "--steps", steps, "--schedule", "cosine", "--save-every", 2]

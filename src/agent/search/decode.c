@@ -18,9 +18,7 @@ typedef struct {
     esp_reply finished; /* greedily */
 } draft;
 
-static double likelihood(const esp_reply *reply) {
-    return exp(esp_reply_logp(reply) / (double)reply->len);
-}
+static double likelihood(const esp_reply *reply) { return exp(esp_reply_mean(reply)); }
 
 static esp_status append(esp_ticket *t, const esp_reply *more, esp_error *err) {
     for (size_t i = 0; i < more->len && !t->done; i++)

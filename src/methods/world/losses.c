@@ -120,6 +120,12 @@ double esp_loss_variance(esp_view x, double weight) {
     return loss;
 }
 
+double esp_loss_half_square(float value, float target, double weight, float *dvalue) {
+    const double gap = (double)value - target;
+    *dvalue += (float)(weight * gap);
+    return gap * gap / 2;
+}
+
 double esp_loss_binary(float logit, bool truth, double weight, float *dlogit) {
     const float tail = expf(-fabsf(logit));
     *dlogit += (float)weight * ((logit > 0 ? 1 : tail) / (1 + tail) - (float)truth);

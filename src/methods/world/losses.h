@@ -19,6 +19,8 @@ double esp_loss_squares(esp_view got, esp_view want, const float *row_weights, d
 double esp_loss_variance_floor(esp_view rows, double weight, double *deviation);
 /* The mean of the columns' variances, as the model card has it. */
 double esp_loss_variance(esp_view rows, double weight);
+/* Half the squared error. */
+double esp_loss_half_square(float value, float target, double weight, float *dvalue);
 /* Binary cross-entropy. */
 double esp_loss_binary(float logit, bool truth, double weight, float *dlogit);
 
@@ -32,4 +34,4 @@ typedef struct {
 double esp_loss_cross_entropy(esp_policy_row row, double weight); /* -sum share ln p */
 double esp_loss_thought_value(esp_policy_row row, double weight); /* -sum p Q */
 double esp_loss_exploration(esp_policy_row row, double weight);   /* -sum p / (visits + 1) */
-double esp_loss_divergence(esp_policy_row row, double weight);            /* sum old ln(old / p) */
+double esp_loss_divergence(esp_policy_row row, double weight);    /* sum old ln(old / p) */

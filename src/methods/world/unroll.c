@@ -5,7 +5,6 @@
 
 #define INFONCE_TEMPERATURE 0.1
 #define NOISE 0.05
-#define VALUE_WEIGHT 0.5
 #define CARD_VARIANCE_WEIGHT 0.1
 
 /* A position that an excerpt reaches. */
@@ -192,9 +191,7 @@ static void hold_policy(const unrolling *w, const outlook *o, int64_t row, const
 static double value_and_legality(const outlook *o, int64_t row, const spot *s, double weight) {
     const esp_game *g = s->excerpt->game;
     const esp_position *p = position_of(s);
-    const double gap = o->value.value[row] - p->value;
-    double loss = VALUE_WEIGHT * gap * gap;
-    o->value.grad[row] += (float)(2 * VALUE_WEIGHT * weight * gap);
+    double loss = esp_loss_half_square(o->value.value[row], p->value, weight, &o->value.grad[row]);
     memset(o->legal, 0, g->actions * sizeof *o->legal);
     for (size_t a = 0; a < p->count; a++) o->legal[esp_game_choices(g)[p->first + a].action] = true;
     for (size_t a = 0; a < g->actions; a++) {
