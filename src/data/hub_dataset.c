@@ -16,6 +16,7 @@ typedef struct {
     bool is_partial;
     size_t count;
     bool is_whole;
+    bool is_listed; /* the Hub has said what the data set holds */
 } shards;
 
 static const char *shard_name(const shards *s, size_t index) {
@@ -64,7 +65,7 @@ static esp_status find_cached(shards *s, const char *split_flag, esp_error *err)
     for (const char **name = names.items; name < names.items + names.len; name++) {
         if (!esp_str_starts(esp_cstr(*name), ESP_STR(PARTIAL))) continue;
         *name += strlen(PARTIAL);
-        s->is_partial |= !strcmp(*name, s->split);
+        s->is_partial |= esp_str_equal(esp_cstr(*name), esp_cstr(s->split));
     }
     ESP_TRY(choose(arena, names, "the cache", "split", split_flag, &s->split, err));
     for (esp_hub_presence presence;; s->count++) {
@@ -92,6 +93,7 @@ static esp_status count_shards(shards *s, const char *split_flag, esp_error *err
     esp_names names;
     ESP_TRY(esp_hub_ask(s->repo, "parquet", &all, err));
     ESP_TRY(keys_of(arena, all, &names, err));
+    s->is_listed = names.len > 0;
     if (names.len) {
         ESP_TRY(choose(arena, names, "it", "configuration", "--dataset-config", &s->config, err));
         ESP_TRY(keys_of(arena, esp_json_get(all, s->config), &names, err));
@@ -115,6 +117,11 @@ static esp_status fetch(shards *s, const char *split_flag, esp_error *err) {
     ESP_TRY(describe(s, 0, &file, err));
     s->is_partial = !file.exists;
     for (size_t i = 0; i < s->count; i++) {
+        esp_hub_presence presence = ESP_HUB_UNKNOWN;
+        const char *name = shard_name(s, i);
+        ESP_NEED(name);
+        if (i) ESP_TRY(esp_hub_look(s->repo, s->commit, name, &presence, err));
+        if (presence == ESP_HUB_PRESENT) continue;
         if (i || s->is_partial) ESP_TRY(describe(s, i, &file, err));
         if (!file.exists)
             return esp_fail(err, ESP_ERR_IO,
@@ -144,7 +151,8 @@ static esp_status find_shards(shards *s, const char *split_flag, esp_error *err)
         const bool has_fallback = !repo->may_retry;
         if (has_fallback) repo->head_timeout = ESP_MIN(repo->head_timeout, QUICK_CHECK);
         status = fetch(s, split_flag, err);
-        if (status != ESP_ERR_IO || !has_fallback) return status;
+        const bool is_unserved = status == ESP_ERR_IO || (status == ESP_ERR_INPUT && !s->is_listed);
+        if (!is_unserved || !has_fallback) return status;
         esp_warn(repo->monitor, "using the cached %s: %s", repo->name, err->message);
     }
     *s = cached;

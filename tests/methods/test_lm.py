@@ -265,11 +265,14 @@ def test_the_reference_client_finds_what_was_cached(hub, tiny, tmp_path):
 def test_the_cache_serves_when_the_hub_fails_and_follows_it_otherwise(hub, tiny):
     flags = ["perplexity", "--model", tiny, "--data", "wikitext", "--dataset-split", "train"]
     first = harness.run(*flags).stdout
-    hub.faults["GET", "listing"] = [lambda reply: vars(reply).update(code=503)]
-    done = harness.run(*flags)
-    assert "using the cached Salesforce/wikitext" in done.stderr
-    assert done.stdout == first == harness.run(*flags).stdout
-    assert len(hub.downloads(f"{RAW}/train/0000.parquet")) == 1
+    for fault in [{"code": 503}, {"code": 403}, {"body": b"<html>"}]:
+        hub.faults["GET", "listing"] = [lambda reply, fault=fault: vars(reply).update(fault)]
+        done = harness.run(*flags)
+        assert "using the cached Salesforce/wikitext" in done.stderr
+        assert done.stdout == first
+    hub.requests.clear()
+    assert harness.run(*flags).stdout == first
+    assert [request.name for request in hub.requests] == ["listing", f"{RAW}/train/0000.parquet"]
 
     shutil.rmtree(hub.cache / ".no_exist")  # as if another client had filled the cache
     assert "may have more than the 2" in harness.run(*flags, env={"HF_HUB_OFFLINE": "1"}).stderr
