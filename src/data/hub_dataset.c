@@ -27,11 +27,11 @@ static const char *shard_name(const shards *s, size_t index) {
 /* Takes the one that is wanted, or with none wanted the usual one. */
 static esp_status choose(esp_arena *arena, esp_names known, const char *owner, const char *what,
                          const char *flag, const char **wanted, esp_error *err) {
-    const char *name = *wanted ? *wanted : known.len == 1 ? known.items[0] : "default";
+    const esp_str name = esp_cstr(*wanted ? *wanted : known.len == 1 ? known.items[0] : "default");
     esp_buf list = {arena};
     for (size_t i = 0; i < known.len; i++) {
         esp_buf_printf(&list, "%s%s", i ? ", " : "", known.items[i]);
-        if (strcmp(known.items[i], name) != 0 || !esp_hub_is_safe_path(esp_cstr(name))) continue;
+        if (!esp_str_equal(esp_cstr(known.items[i]), name) || !esp_hub_is_safe_path(name)) continue;
         *wanted = known.items[i];
         return ESP_OK;
     }
@@ -41,7 +41,7 @@ static esp_status choose(esp_arena *arena, esp_names known, const char *owner, c
         return esp_fail(err, ESP_ERR_INPUT, "%s has several %ss; give %s with one of %.*s", owner,
                         what, flag, ESP_STR_ARG(list));
     return esp_fail(err, ESP_ERR_INPUT, "%s has no %s \"%.100s\"; give %s with one of %.*s", owner,
-                    what, name, flag, ESP_STR_ARG(list));
+                    what, *wanted, flag, ESP_STR_ARG(list));
 }
 
 static esp_status list_cached(const shards *s, const char *within, esp_names *out, esp_error *err) {
