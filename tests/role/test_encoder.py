@@ -184,7 +184,20 @@ def corpus(tmp_path):
 
 def train(model, corpus, run, *flags):
     flags = ["--model", model, "--data", corpus, "--block-length", 70, "--out", run, *flags]
-    harness.run("train", "--method", "mlm", *flags)
+    return harness.run("train", "--method", "mlm", *flags)
+
+
+def test_recomputed_layers_give_the_same_weights(corpus, tmp_path):
+    folder = bert.save(tmp_path / "bert")
+    flags = ["--steps", 2, "--batch-size", 1, "--micro-batch-tokens", 80, "--threads", 1]
+    probe = ["--method", "mlm", "--model", folder, "--data", corpus, "--out", tmp_path / "probe"]
+    tight = harness.memory_leaving(520_000, "train", *probe, *flags)
+    assert "0 of 2 layers" in train(folder, corpus, tmp_path / "a", *flags).stderr
+    assert (
+        "2 of 2 layers" in train(folder, corpus, tmp_path / "b", *flags, "--memory", tight).stderr
+    )
+    weights = [(tmp_path / run / "model" / "model.safetensors").read_bytes() for run in "ab"]
+    assert weights[0] == weights[1]
 
 
 @pytest.mark.parametrize("rank", [0, 3])
