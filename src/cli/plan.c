@@ -28,7 +28,7 @@ typedef struct {
     /* Each is opened for the first query that needs it. */
     esp_agent agent;
     esp_lookahead lookahead;
-    esp_search_config search;
+    esp_search_config of_moves, of_thoughts;
     esp_ponderer ponderer;
 
     esp_arena *arena; /* of one query */
@@ -36,10 +36,19 @@ typedef struct {
     esp_conclusion conclusion;
 } planner;
 
-/* A puzzle needs no language model but the one that its world model reads with. Its steps are
- * cheap, and a solution ends the search, so it gets many. */
+/* Simulations that end in a known leaf cost next to nothing, and it takes many to get past a
+ * confident policy. So where something can tell a good answer, a search gets many, unless told. */
+static esp_search_config persistent(const cli_call *call, int64_t budget) {
+    enum { MANY_SIMULATIONS = 20000 };
+    esp_search_config c = *(esp_search_config *)CLI_CONFIG(call, esp_search_options);
+    if (cli_given(call, "search.simulations") || c.algorithm != ESP_SEARCH_MCTS) return c;
+    if (!c.budget) c.budget = budget;
+    c.simulations = MANY_SIMULATIONS;
+    return c;
+}
+
+/* A puzzle needs no language model but the one that its world model reads with. */
 static esp_status open_agent(planner *p, esp_error *err) {
-    enum { PUZZLE_SIMULATIONS = 20000 };
     cli_call *call = p->call;
     esp_lm_config *lm = CLI_CONFIG(call, esp_lm_options);
     const esp_lookahead_config *config = CLI_CONFIG(call, esp_lookahead_options);
@@ -52,13 +61,11 @@ static esp_status open_agent(planner *p, esp_error *err) {
                            NULL, err));
     *lm = given;
     p->agent.traced = ESP_SPEAKERS;
-    p->search = *p->agent.lookahead->search;
+    if (!p->query.len || config->latent) return ESP_OK;
+    p->of_moves = persistent(call, 0);
     p->lookahead = *p->agent.lookahead;
-    p->lookahead.search = &p->search;
+    p->lookahead.search = &p->of_moves;
     p->agent.lookahead = &p->lookahead;
-    if (p->query.len && !cli_given(call, "search.simulations") && !config->latent &&
-        p->search.algorithm == ESP_SEARCH_MCTS)
-        p->search.simulations = PUZZLE_SIMULATIONS;
     return ESP_OK;
 }
 
@@ -112,6 +119,8 @@ static esp_status open_ponderer(planner *p, esp_error *err) {
                         call->monitor,
                         .world = world,
                         .judge = judge};
+    p->of_thoughts = persistent(call, w->search->simulations);
+    if (judge || w->config->verifier) w->search = &p->of_thoughts;
     ESP_TRY(cli_give_drafter(call, company.host, &w->writer, err));
     return esp_ponderer_open(call->arena, w, err);
 }

@@ -178,7 +178,8 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     if (t->logs_trees) ESP_TRY(esp_run_log(t->run, ESP_LOG_TREES, &t->trees, err));
     ESP_TRY(esp_run_log(t->run, ESP_LOG_METRICS, &line, err));
     describe(batch,
-             (const char *[]){"eval_loss", "eval_solved", "eval_success", "eval_score", NULL},
+             (const char *[]){"eval_loss", "eval_perplexity", "eval_solved", "eval_success",
+                              "eval_score", NULL},
              &validation);
     if (validation.len)
         esp_note(t->monitor, "step %" PRId64 ": %.*s", t->step, ESP_STR_ARG(validation));

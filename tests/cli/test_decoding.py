@@ -43,7 +43,7 @@ def test_multi_token_decoding_gives_the_plain_reply_in_fewer_passes(method, way,
 def test_the_expected_tokens_a_pass_are_about_those_that_come(drafters):
     expected = harness.metrics(drafters["draft"])[-1]["eval_tokens_per_pass"]
     replies = generate(
-        drafters["draft"], "--temperature", 1, "--batch-size", 1, "--max-new-tokens", 200
+        drafters["draft"], "--temperature", 1, "--batch-size", 1, "--max-new-tokens", 28
     )
     assert sum(len(r["ids"]) for r in replies) / take_passes(replies) == pytest.approx(
         expected, rel=0.15
@@ -117,10 +117,11 @@ def test_a_critic_steers_the_search(tiny, tmp_path):
 
 
 def test_lines_of_standard_input_are_prompts(parrot):
+    want = generate(parrot, "--max-new-tokens", 2, prompts=["go", "go to"])
     done = harness.run(
-        "generate", "--model", parrot, "--lines", "--max-new-tokens", 2, stdin="and\n\ngo\n"
+        "generate", "--model", parrot, "--lines", "--max-new-tokens", 2, stdin="go\n\ngo to\n"
     )
-    assert done.stdout == " then turn\n to the\n"
+    assert done.stdout == "".join(f"{r['text']}\n" for r in want)
 
 
 @pytest.mark.parametrize("end", [".", None])

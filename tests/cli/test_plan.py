@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import bert, harness, mock_endpoint
 
-QUICK = ["--thoughts.tokens", 4, "--max-new-tokens", 4, "--search.simulations", 12]
+QUICK = ["--thoughts.tokens", 4, "--max-new-tokens", 4]
 OUTLINE = {"go to the red ball": {"turn left": None, "drop": ["key", "box"]}, "grey": "wall"}
 
 
@@ -59,7 +59,7 @@ def test_free_text_is_thought_about_and_labelled_unverified(algorithm, parrot):
 
 
 def test_a_verifier_overrules_the_likeliest_thoughts(parrot, outline, tmp_path):
-    flags = ["--model", parrot, "--query", "go", *QUICK, *outline, "--search.simulations", 200]
+    flags = ["--model", parrot, "--query", "go", *QUICK, *outline]
     assert plan(*flags)[0]["thoughts"] == ["go to the red ball", "turn left"]
     (result,) = plan(*flags, *verifier(tmp_path, "int(r['thoughts'][-1] == 'box')"))
     assert result["thoughts"] == ["go to the red ball", "drop", "box"] and result["verified"]
@@ -74,7 +74,7 @@ def test_a_judge_scores_the_thoughts(parrot, outline):
         return mock_endpoint.completion(f"Score: {9 if good else 1}")
 
     with mock_endpoint.serve(judge) as server:
-        flags = ["--judge.model", server.url, "--search.simulations", 5000]
+        flags = ["--judge.model", server.url]
         (result,) = plan("--model", parrot, "--query", "go", *QUICK, *outline, *flags)
     assert (result["thoughts"], result["score"]) == (["grey", "wall"], 0.9)
     assert (result["scored_by"], result["verified"]) == ("judge", False)

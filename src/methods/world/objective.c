@@ -71,5 +71,5 @@ void esp_warn_of_collapse(esp_batch *log, int64_t step, const esp_monitor *monit
                  "state_deviation stays below %g, keep the dynamics and infonce losses on with "
                  "--loss.variance floor, or lower --lr",
                  step, deviation, COLLAPSED);
-    *warned = deviation < COLLAPSED;
+    *warned |= deviation < COLLAPSED;
 }
