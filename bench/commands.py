@@ -16,3 +16,8 @@ def run(*words: object) -> subprocess.CompletedProcess[str]:
         output = (done.stdout[-2000:] + done.stderr[-2000:]).strip()
         raise BenchError(f"{shlex.join(command)} ended with status {done.returncode}:\n{output}")
     return done
+
+
+def row(*cells: object) -> None:
+    """Prints a row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)

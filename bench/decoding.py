@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import commands
+from commands import row
 from work import BenchError
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -50,6 +51,10 @@ def generate(args: argparse.Namespace, *flags: object) -> tuple[list[Any], float
     return replies, sum(len(reply["ids"]) for reply in replies) / (time.perf_counter() - began)
 
 
+def against(speed: float, usual: float) -> list[str]:
+    return [f"{speed:.1f}", f"{usual:.1f}", f"{speed / usual:.2f}"]
+
+
 def write_prompts(args: argparse.Namespace) -> None:
     lines = (args.data / "wikitext-2" / "wiki.test.raw").read_text().splitlines()
     paragraphs = [line.split() for line in lines if len(line) > 200]
@@ -64,7 +69,7 @@ def prose(args: argparse.Namespace) -> None:
         "Heads": train(args, "heads", "draft", *corpus, "--epochs", 4),
         "World model of text": train(args, "text", "text-world-model", *corpus, "--epochs", 2),
     }
-    print("| Decoding | Drafter | Tokens a pass | Tokens a second | Plain | Ratio |")
+    row("Decoding", "Drafter", "Tokens a pass", "Tokens a second", "Plain", "Ratio")
     for way, temperature in WAYS.items():
         flags = ["--batch-size", 1, "--temperature", temperature]
         plain, usual = generate(args, *flags)
@@ -73,10 +78,7 @@ def prose(args: argparse.Namespace) -> None:
             if [reply["ids"] for reply in replies] != [reply["ids"] for reply in plain]:
                 raise BenchError(f"{drafter} changed a reply")
             gain = sum(len(r["ids"]) for r in replies) / sum(r["passes"] for r in replies)
-            print(
-                f"| {way} | {name} | {gain:.2f} | {speed:.1f} | {usual:.1f} | {speed / usual:.2f} |",
-                flush=True,
-            )
+            row(way, name, f"{gain:.2f}", *against(speed, usual))
 
 
 def beam(args: argparse.Namespace) -> None:
@@ -85,16 +87,13 @@ def beam(args: argparse.Namespace) -> None:
         for way in ("greedy", "beam")
     )
     better = sum(a >= b for a, b in zip(wide, greedy, strict=True))
-    print(
-        f"Mean log-probability: greedy {statistics.mean(greedy):.3f}, beam {statistics.mean(wide):.3f};",
-        end=" ",
-    )
-    print(f"the beam is no lower for {better} of {len(wide)} prompts")
+    row("Greedy", "Beam", "Prompts where the beam is no lower")
+    row(f"{statistics.mean(greedy):.3f}", f"{statistics.mean(wide):.3f}", better)
 
 
 def agent(args: argparse.Namespace) -> None:
     heads = train(args, "agent", "draft", *AGENT, "--draft.tokens", 32768, "--epochs", 4)
-    print("| Decoding | Tokens a second | Plain | Ratio |")
+    row("Decoding", "Tokens a second", "Plain", "Ratio")
     for way, temperature in WAYS.items():
         flags = [
             *AGENT,
@@ -112,10 +111,7 @@ def agent(args: argparse.Namespace) -> None:
             speeds.append(cost["tokens_sampled"] / cost["seconds"])
         if (args.out / "plain.jsonl").read_text() != (args.out / "drafted.jsonl").read_text():
             raise BenchError(f"{heads} changed an episode")
-        print(
-            f"| {way} | {speeds[1]:.1f} | {speeds[0]:.1f} | {speeds[1] / speeds[0]:.2f} |",
-            flush=True,
-        )
+        row(way, *against(speeds[1], speeds[0]))
 
 
 def main() -> None:

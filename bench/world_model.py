@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import commands
 import world_probe
+from commands import row
 
 ROOT = Path(__file__).resolve().parent.parent
 LOSSES = ["infonce", "covariance", "dynamics", "consistency", "policy_value", "diversity"]
@@ -95,10 +96,6 @@ class Lab:
         networks = [world_probe.Networks(run / "world_model") for run in runs]
         shares = [world_probe.dynamics_accuracy(each, hands, moves)[column] for each in networks]
         return f"{100 * statistics.mean(shares):.1f}"
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def probe(lab: Lab, runs: list[Path]) -> None:

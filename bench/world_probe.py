@@ -42,7 +42,7 @@ def successors(hand: Hand) -> dict[Hand, int]:
 
 @cache
 def solvable(hand: Hand) -> bool:
-    return hand == (24,) or any(map(solvable, successors(hand)))
+    return hand == (Fraction(24),) or any(map(solvable, successors(hand)))
 
 
 def mix(state: int, value: int) -> int:

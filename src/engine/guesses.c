@@ -110,10 +110,12 @@ esp_status esp_guesses_reap(esp_guessing *g, const esp_readers *l, esp_mat hidde
         size_t at = i;
         t->guessed = 0;
         t->reply.passes++;
-        for (size_t below = i;; at = below) {
+        for (;;) {
             esp_rng_uniform(&t->request.rng);
             ESP_TRY(esp_ticket_accept(t, tokens[at], logp[at], err));
-            if (t->done || !(below = follow(g, t, at, tokens[at]))) break;
+            const size_t below = t->done ? 0 : follow(g, t, at, tokens[at]);
+            if (!below) break;
+            at = below;
         }
         if (!next.drafter && !t->done) next.drafter = t->request.drafter;
         if (t->done || !next.drafter || t->request.drafter != next.drafter) continue;

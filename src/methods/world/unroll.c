@@ -26,6 +26,7 @@ typedef struct {
 
     esp_var actions, encoded;
     esp_var departed, predicted, outcomes; /* a row for each later spot */
+    bool paid;
     esp_unrolled *out;
 } unrolling;
 
@@ -203,7 +204,6 @@ static double value_and_legality(const outlook *o, int64_t row, const spot *s, d
     return loss;
 }
 
-static bool is_paid(const spot *s) { return !(s->excerpt->game->flags & ESP_GAME_UNPAID); }
 static bool is_last(const spot *s) { return s->index == s->excerpt->game->moves; }
 static bool is_terminal(const spot *s) {
     return is_last(s) && s->excerpt->game->flags & ESP_GAME_ENDED;
@@ -212,11 +212,10 @@ static bool is_terminal(const spot *s) {
 /* Losses 5 and 7 to 9, as means over these states, which belong to the spots from `first` on. */
 static esp_status hold_outlooks(unrolling *w, esp_var states, size_t first, esp_error *err) {
     const esp_wm_outlook p = esp_wm_predict(w->u->model, w->tape, states);
-    const int64_t paid = is_paid(w->spots.items) ? states.value.rows : 0;
     outlook o = {esp_tape_view(w->tape, p.value),
                  esp_tape_view(
                      w->tape, esp_tape_product(w->tape, p.policy, w->actions, ESP_WM_LOGIT_SCALE))};
-    if (paid)
+    if (w->paid)
         o.legality = esp_tape_view(
             w->tape, esp_tape_product(w->tape, p.legality, w->actions, ESP_WM_LOGIT_SCALE));
     ESP_TRY(esp_tape_check(w->tape, err));
@@ -231,7 +230,8 @@ static esp_status hold_outlooks(unrolling *w, esp_var states, size_t first, esp_
         const double share = s->excerpt->weight / (double)o.value.rows;
         if (position_of(s)->count) hold_policy(w, &o, row, s, share);
         if (s->before < 0) s->excerpt->error = o.value.value[row] - position_of(s)->value;
-        if (paid && is_last(s) == is_terminal(s)) /* nothing is known of where a game was cut off */
+        if (w->paid &&
+            is_last(s) == is_terminal(s)) /* nothing is known of where a game was cut off */
             w->out->losses[ESP_LOSS_POLICY_VALUE] +=
                 share * value_and_legality(&o, row, s, share * w->u->config.policy_value);
     }
@@ -241,7 +241,7 @@ static esp_status hold_outlooks(unrolling *w, esp_var states, size_t first, esp_
 /* The rest of loss 5. */
 static void hold_outcomes(const unrolling *w) {
     const esp_view o = esp_tape_view(w->tape, w->outcomes);
-    for (int64_t row = 0; row < o.rows && is_paid(w->spots.items); row++) {
+    for (int64_t row = 0; row < o.rows && w->paid; row++) {
         const spot *s = &w->spots.items[w->starts + row];
         const double share = s->excerpt->weight / (double)o.rows,
                      weight = share * w->u->config.policy_value;
@@ -272,7 +272,8 @@ static esp_status unroll(esp_arena *arena, unrolling *w, esp_excerpt *excerpts, 
 
 esp_status esp_unroll(const esp_unroller *u, esp_excerpt *excerpts, size_t count, esp_rng rng,
                       esp_unrolled *out, esp_error *err) {
-    unrolling w = {u, u->tape, .starts = count, .out = out};
+    unrolling w = {u, u->tape, .starts = count, .paid = !(excerpts->game->flags & ESP_GAME_UNPAID),
+                   .out = out};
     *out = (esp_unrolled){0};
     esp_tape_begin(u->tape, true);
     ESP_TRY(ESP_WITH_ARENA(unroll, &w, excerpts, rng, err));

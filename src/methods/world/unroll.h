@@ -65,7 +65,8 @@ typedef struct {
     double hits;               /* predicted states that are nearest to their own target */
 } esp_unrolled;
 
-/* Runs forward. esp_tape_backward then adds the gradients. */
+/* Runs forward, on games that are all paid or all unpaid. esp_tape_backward then adds the
+ * gradients. */
 esp_status esp_unroll(const esp_unroller *unroller, esp_excerpt *excerpts, size_t count,
                       esp_rng rng, esp_unrolled *out, esp_error *err);
 
