@@ -127,6 +127,8 @@ esp_status cli_each_query(const cli_call *call, const char *given, const char *f
 esp_status cli_find_world_model(cli_call *call, esp_error *err);
 /* For the first environment that the call opened. The agent has its actor, if there is one. */
 esp_status cli_open_lookahead(cli_call *call, int64_t seed, esp_agent *agent, esp_error *err);
+/* For an agent that does not search. */
+void cli_warn_of_idle_search(const cli_call *call);
 
 /* team.c */
 

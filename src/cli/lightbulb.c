@@ -1,7 +1,9 @@
 /* LightBulb's command line. Each of its tasks is one or more of our commands, which it shows and
  * runs. */
 #include "base/process.h"
+#include "cli/bulb_parts.h"
 #include "cli/cli.h"
+#include "env/game24/puzzles.h"
 #include "methods/world/unroll.h"
 #include "role/encoder.h"
 
@@ -182,30 +184,12 @@ static esp_status finish(line *l, const cli_command *command, esp_error *err) {
     return ESP_WITH_ARENA(perform, l, command, err);
 }
 
-/* What earlier training left. Each is NULL if there is none. */
-typedef struct {
-    const char *language_model, *draft, *text_world_model, *world_model;
-} parts;
-
-static const char *part_in(const line *l, const char *folder, const char *name) {
-    const char *path = esp_path(l->call->arena, folder, name);
-    const char *config = path ? esp_path(l->call->arena, path, "config.yaml") : NULL;
-    return config && esp_exists(config) ? path : NULL;
-}
-
-static esp_status find_parts(const line *l, bool in_save_dir, parts *out, esp_error *err) {
-    const char *folder = l->c->load_model ? l->c->load_model : l->c->save_dir;
-    esp_wm_card card;
-    *out = (parts){0};
-    if (l->c->load_model || in_save_dir)
-        *out = (parts){part_in(l, folder, "language_model"), part_in(l, folder, "draft"),
-                       part_in(l, folder, "text_world_model"), part_in(l, folder, "world_model")};
-    if (!l->c->load_model || out->language_model || out->draft || out->text_world_model ||
-        out->world_model)
-        return ESP_OK;
-    ESP_TRY(esp_wm_card_read(l->call->arena, folder, &card, err));
-    *(card.folder ? &out->world_model : &out->language_model) = folder;
-    return ESP_OK;
+/* Without --load-model, `in_save_dir` says whether to look there. */
+static esp_status find_parts(const line *l, bool in_save_dir, cli_bulb_parts *out, esp_error *err) {
+    *out = (cli_bulb_parts){0};
+    if (!l->c->load_model && !in_save_dir) return ESP_OK;
+    return cli_bulb_find(l->call, l->c->load_model ? l->c->load_model : l->c->save_dir,
+                         l->c->load_model, out, err);
 }
 
 static line training(const line *base, const char *method, const char *part, const char *model) {
@@ -240,15 +224,17 @@ static esp_status train_drafter(const line *base, const char *method, const char
     line l = training(base, method, part, model);
     put_corpus(&l);
     PASS(&l, "draft.depth", "n_tokens_predict", "temperature", "temperature");
-    if (l.c->steps)
-        put_number(&l, "draft.tokens", ESP_MIN(l.c->steps * STATES_FOR_A_STEP, MOST_STATES));
+    const int64_t states =
+        l.c->steps ? ESP_MIN(l.c->steps * STATES_FOR_A_STEP, MOST_STATES) : MOST_STATES;
+    put_number(&l, "draft.tokens", states);
+    ESP_TRY(cli_bulb_prepare(l.call, l.c->save_dir, part, model, states, err));
     if (strcmp(method, "draft") != 0) pass_given(&l, &esp_losses_options);
     return finish(&l, &cli_train, err);
 }
 
 static esp_status train_llm_world(const line *base, esp_error *err) {
     const bulb_config *c = base->c;
-    parts had;
+    cli_bulb_parts had;
     esp_source source;
     bool encoder;
     ESP_TRY(find_parts(base, c->train_mode == WORLD_MODEL, &had, err));
@@ -279,11 +265,14 @@ static void put_search(line *l) {
 static esp_status train_world_model(const line *base, esp_error *err) {
     const bulb_config *c = base->c;
     const bool batched = cli_given(base->call, "batch_size");
-    parts had;
+    cli_bulb_parts had;
     ESP_TRY(find_parts(base, false, &had, err));
     line l = training(base, "world-model", "world_model",
                       cli_given(base->call, "model_name") ? c->model_name : NULL);
-    put(&l, "world-model", had.world_model);
+    const char *own = esp_path(l.call->arena, c->save_dir, "world_model");
+    ESP_NEED(own);
+    if (!had.world_model || strcmp(had.world_model, own) != 0)
+        put(&l, "world-model", had.world_model);
     put(&l, "env", c->env);
     if (batched) PASS(&l, "batch-size", "batch_size");
     put_number(&l, "steps",
@@ -294,7 +283,7 @@ static esp_status train_world_model(const line *base, esp_error *err) {
     return finish(&l, &cli_train, err);
 }
 
-static esp_status generate(line *l, const parts *had, int decode, esp_error *err) {
+static esp_status generate(line *l, const cli_bulb_parts *had, int decode, esp_error *err) {
     static const char *const names[] = {
         [GREEDY] = "greedy", "sample", "multi-token", "beam", "mcts"};
     if (decode == AUTO) decode = had->draft ? MULTI_TOKEN : SAMPLE;
@@ -313,16 +302,20 @@ static esp_status generate(line *l, const parts *had, int decode, esp_error *err
 
 static esp_status infer(line *l, int task, esp_error *err) {
     const bulb_config *c = l->c;
-    parts had;
+    cli_bulb_parts had;
     ESP_TRY(find_parts(l, cli_given(l->call, "save_dir") || !cli_given(l->call, "model_name"), &had,
                        err));
-    put(l, "model", had.language_model ? had.language_model : c->model_name);
+    const char *model = had.language_model ? had.language_model : c->model_name;
+    const bool puzzle = esp_game24_read_hand(esp_cstr(c->query), &(game24_hand){0});
+    if (task == INFERENCE_LLM || !puzzle) ESP_TRY(cli_bulb_drop_stale(l->call, model, &had, err));
+    if (*c->query && !puzzle) had.world_model = NULL;
+    put(l, "model", model);
     PASS(l, "max-new-tokens", "max_length");
     if (task == INFERENCE_LLM) return generate(l, &had, c->decode, err);
     if (task == INFERENCE_WORLD_MODEL && c->inference_mode == WITHOUT_WORLD_MODEL)
         return generate(l, &had, BEAM, err);
     put(l, "world-model", had.world_model);
-    put(l, "thoughts.world-model", had.text_world_model);
+    if (!puzzle) put(l, "thoughts.world-model", had.text_world_model);
     put(l, "query", *c->query ? c->query : NULL);
     PASS(l, "temperature", "temperature");
     if (task == ADVANCED_INFERENCE || c->inference_mode == WITH_WORLD_MODEL) {

@@ -38,6 +38,21 @@ esp_status cli_open_lookahead(cli_call *call, int64_t seed, esp_agent *agent, es
                         call->command->name);
     machine.world = call->world;
     agent->lookahead = l;
-    return esp_lookahead_open(call->arena, l, call->envs.items[0], agent->actor, &machine,
-                              esp_rng_seed((uint64_t)seed), call->monitor, err);
+    ESP_TRY(esp_lookahead_open(call->arena, l, call->envs.items[0], agent->actor, &machine,
+                               esp_rng_seed((uint64_t)seed), call->monitor, err));
+    for (size_t i = 1; i < call->envs.len; i++)
+        ESP_TRY(esp_lookahead_check(l, call->envs.items[i], err));
+    return ESP_OK;
+}
+
+void cli_warn_of_idle_search(const cli_call *call) {
+    if (call->command == &cli_train) return; /* which warns of every other method's options */
+    for (size_t i = 0; i < call->options.settings.len; i++) {
+        const esp_setting *s = &call->options.settings.items[i];
+        if (!s->given || (s->group != &esp_search_options && s->group != &esp_lookahead_options))
+            continue;
+        esp_buf flag = {call->arena};
+        esp_setting_flag(s, &flag);
+        esp_warn(call->monitor, "%.*s has no effect without --strategy mcts", ESP_STR_ARG(flag));
+    }
 }

@@ -97,11 +97,15 @@ static esp_status open_ponderer(planner *p, esp_error *err) {
     esp_judge *judge;
     esp_drafter *world = NULL;
     ESP_TRY(esp_drafter_find(call->arena, world_model, &of_text, &its_model, err));
+    if (p->config->query && (cli_given(call, "world_model") || cli_given(call, "latent")))
+        esp_warn(call->monitor, "--world-model and --latent are for puzzles and --env; thoughts "
+                                "have --thoughts.world-model");
     if (!config->model) config->model = its_model;
     if (!config->model)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "the query is not four numbers, so a language model must write its "
-                        "thoughts; give --model");
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "the query is not four numbers up to 1000, so a language model must write its "
+            "thoughts; give --model");
     ESP_TRY(cli_open_lm(call, true, &company.host, err));
     ESP_TRY(esp_voice_require(&company.host->voice, false, err));
     if (world_model)

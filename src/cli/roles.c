@@ -321,8 +321,12 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
     c.company.only_reads = learner.only_reads || encodes;
     if (encodes) model_of(call, ESP_ACTOR)->accepts = ESP_ANY_MODEL;
     if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
-    if (learner.samples && !(searches && strategies.len == 1))
-        ESP_TRY(give_drafters(call, c.company.host, out, err));
+    const bool only_searches = searches && strategies.len == 1;
+    if (!searches) cli_warn_of_idle_search(call);
+    if (only_searches && call->command != &cli_plan)
+        ESP_TRY(
+            esp_options_refuse(&call->options, "draft", "a strategy that samples replies", err));
+    if (learner.samples && !only_searches) ESP_TRY(give_drafters(call, c.company.host, out, err));
     if (plans) ESP_TRY(cast_executor(&c, err));
     if (searches && learner.tuning && learner.samples)
         return esp_fail(

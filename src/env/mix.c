@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     esp_env base;
+    esp_env_ops ops;
     ESP_VEC(member) members;
     double weight;
     pthread_mutex_t
@@ -169,6 +170,32 @@ static esp_status find_parts(void *handle, esp_str reply, esp_arena *arena, esp_
                                    : ESP_OK;
 }
 
+static esp_status features(void *handle, esp_arena *arena, esp_ids *out, esp_error *err) {
+    const episode *e = handle;
+    return e->env->ops->features(e->state, arena, out, err);
+}
+
+static esp_status slots(void *handle, esp_arena *arena, esp_ids *out, esp_error *err) {
+    const episode *e = handle;
+    return e->env->ops->slots(e->state, arena, out, err);
+}
+
+static esp_status winning(void *handle, esp_arena *arena, esp_ids *out, esp_error *err) {
+    const episode *e = handle;
+    return e->env->ops->winning(e->state, arena, out, err);
+}
+
+/* A world model gets what all the members offer. Slots mean the same only within a kind. */
+static void offer_what_all_have(mixture *mix) {
+    const esp_env *first = mix->members.items->env;
+    mix->base.slots = first->slots;
+    EACH_MEMBER (mix) {
+        if (!m->env->ops->features) mix->ops.features = NULL;
+        if (!m->env->ops->winning) mix->ops.winning = NULL;
+        if (m->env->ops->slots != first->ops->slots) mix->base.slots = 0;
+    }
+}
+
 static esp_status hash(esp_env *env, esp_hash *digest, esp_error *err) {
     EACH_MEMBER ((mixture *)env)
         if (m->env->ops->hash) ESP_TRY(m->env->ops->hash(m->env, digest, err));
@@ -212,18 +239,20 @@ static esp_status add_member(esp_arena *arena, mixture *mix, esp_str text, const
 
 static esp_status open_mixture(esp_arena *arena, const esp_env_args *args, esp_env **out,
                                esp_error *err) {
-    static const esp_env_ops ops = {sizeof ops, count,        begin,        step,      snapshot,
-                                    actions,    expert,       hash,         cast,      member_of,
-                                    joint_step, joint_expert, role_actions, find_parts};
+    static const esp_env_ops ops = {sizeof ops, count,        begin,        step,       snapshot,
+                                    actions,    expert,       hash,         cast,       member_of,
+                                    joint_step, joint_expert, role_actions, find_parts, features,
+                                    slots,      winning};
     mixture *mix;
     ESP_ALLOC(arena, mix, 1);
-    *mix = (mixture){{&ops}, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *mix = (mixture){{&mix->ops}, ops, .lock = PTHREAD_MUTEX_INITIALIZER};
     const esp_str all = esp_cstr(args->argument), plus = ESP_STR(" + ");
     for (size_t at = 0, end; at <= all.len; at = end + plus.len) {
         end = ESP_MIN(esp_str_find(all, plus, at), all.len);
         ESP_TRY_AT(add_member(arena, mix, esp_str_slice(all, at, end), args, err), err,
                    "member %zu of the mixture", mix->members.len + 1);
     }
+    offer_what_all_have(mix);
     *out = &mix->base;
     return ESP_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "data/hub.h"
 #include "model/adapter.h"
+#include "model/drafter.h"
 
 typedef struct {
     const char *name, *folder;
@@ -53,6 +54,12 @@ static esp_status locate(esp_arena *arena, const char *name, const esp_monitor *
         *out = (place){local ? folder : name, folder, layouts[i].is_adapter};
         return ESP_OK;
     }
+    const char *draft, *world = esp_path(arena, root, ESP_WM_NAME);
+    ESP_NEED(world);
+    ESP_TRY(esp_drafter_find(arena, root, &draft, NULL, err));
+    if (draft || esp_exists(world))
+        return esp_fail(err, ESP_ERR_INPUT, "%s holds a %s, and no language model; name one", name,
+                        draft ? "drafter" : "world model");
     const char *run = esp_path(arena, root, "config.yaml");
     ESP_NEED(run);
     if (esp_exists(run))

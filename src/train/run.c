@@ -237,8 +237,7 @@ esp_status esp_run_open(esp_arena *arena, const char *folder, bool writes, esp_r
     ESP_TRY(check_input(run, config, "model", inputs.model,
                         "the base model, its chat template or the starting adapter", err));
     ESP_TRY(check_input(run, config, "data", inputs.data, "the data", err));
-    ESP_TRY(check_input(run, config, "partner", inputs.partner,
-                        inputs.role ? "the frozen actor" : "the frozen thinker", err));
+    ESP_TRY(check_input(run, config, "partner", inputs.partner, inputs.partner_name, err));
     ESP_TRY(check_input(run, config, "companions", inputs.companions,
                         "the model that the critic started from", err));
     esp_names checkpoints;

@@ -23,9 +23,10 @@ typedef struct {
 /* What a run learns from, as digests: a resumed run must have the same. */
 typedef struct {
     const char *model, *data;
-    const char *partner;    /* optional: the frozen role that plays with the one that learns */
-    const char *role;       /* the one that learns, by name; NULL for the actor */
-    const char *companions; /* optional: the further models that learn */
+    const char *partner;      /* optional: the frozen role that plays with the one that learns */
+    const char *partner_name; /* in messages */
+    const char *role;         /* the one that learns, by name; NULL for the actor */
+    const char *companions;   /* optional: the further models that learn */
 } esp_run_inputs;
 
 #define ESP_SHARED_FOLDER "put --out on a file system that all ranks share"

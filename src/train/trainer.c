@@ -126,6 +126,9 @@ static esp_status start(esp_trainer *t, esp_error *err) {
     ESP_TRY(esp_world_match(t->world, esp_cstr(model.hex), "the model", ESP_SAME_FILES, err));
     esp_run_inputs inputs = {model.hex, data.hex};
     if (t->agent.traced != ESP_ACTOR) inputs.role = esp_speaker_name(t->agent.traced);
+    inputs.partner_name = t->method->networks ? "the --world-model that it started from"
+                          : inputs.role       ? "the frozen actor"
+                                              : "the frozen thinker";
     ESP_TRY(identify_partner(t, &inputs.partner, err));
     ESP_TRY(identify_companions(t, model, &inputs.companions, err));
     ESP_TRY(esp_run_open(t->arena, t->config->out, !esp_rank(t->world), inputs, &t->run, err));

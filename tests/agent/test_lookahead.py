@@ -24,8 +24,8 @@ def learn(out, *flags, status=0):
     return harness.run("train", "--method", "world-model", *flags, status=status)
 
 
-def corridor(log):
-    command = [sys.executable, "-S", harness.ROOT / "tests" / "support" / "corridor.py", log]
+def corridor(*arguments):
+    command = [sys.executable, "-S", harness.ROOT / "tests" / "support" / "corridor.py", *arguments]
     return ["--env", "exec:" + shlex.join(map(str, command)), "--exec.workers", 1]
 
 
@@ -148,6 +148,34 @@ def test_a_world_model_plans_in_pddl(tmp_path):
     assert evaluate(*flags, "--model", tmp_path)["success"] > breadth["success"] + 0.2
 
 
+def test_a_search_does_not_go_in_circles():
+    gripper = f"pddl:{harness.shared_data('pddl/gripper')}"
+    done = harness.run("plan", "--json", "--env", gripper, "--max-turns", 12)
+    moves = json.loads(done.stdout)["thoughts"]
+    assert len(set(moves)) > 6
+
+
+def test_a_mixture_has_its_members_features_and_slots(world_model):
+    one = ["--env", "game24:1,2,3,4", "--model", world_model, *BUDGET]
+    mixed = evaluate(*one, "--env", "mix:game24:1,2,3,4 + game24:1,2,3,4")
+    assert mixed["cost"]["evaluations"] == 2 * evaluate(*one)["cost"]["evaluations"]
+
+
+def test_a_worker_may_decline_in_some_states(tmp_path):
+    """It has no expert after a left, and lists no actions after two."""
+    env = [*corridor(tmp_path / "log", "fussy"), "--max-turns", 5]
+    assert evaluate(*env, "--strategy", "mcts", "--episodes", 1)["success"] == 1
+    learn(tmp_path / "run", *env, "--batch-size", 16)
+    episodes = harness.json_lines((tmp_path / "run" / "episodes.jsonl").read_text())
+    assert {episode["end"] for episode in episodes} == {"terminated", "turn_limit"}
+
+
+def test_options_that_do_nothing_get_a_warning(tmp_path):
+    done = harness.run("eval", *GAME, "--expert", "--episodes", 1, "--search.budget", 5)
+    assert "--search.budget has no effect without --strategy mcts" in done.stderr
+    assert "--latent is only for validation" in learn(tmp_path, *GAME, "--latent").stderr
+
+
 def test_what_cannot_be_searched_is_refused(tiny, world_model, tmp_path):
     def refusal(*flags):
         return harness.run(*flags, status=2).stderr
@@ -160,6 +188,9 @@ def test_what_cannot_be_searched_is_refused(tiny, world_model, tmp_path):
         "eval", *GAME, "--strategy", "mcts", "--latent"
     )
     assert "has no world_model.json" in refusal("eval", *GAME, "--world-model", tiny)
+    for trained, validated in ("locks:2", "game24:all"), ("game24:all", "locks:2"):
+        done = learn(tmp_path / "x", "--env", trained, "--eval-env", validated, status=2)
+        assert f"another kind of environment than {validated}" in done.stderr
     assert "writes no text" in refusal("generate", "--model", world_model, "--prompt", "go")
     assert "samples no reply" in refusal(
         "train", "--method", "grpo", "--model", tiny, *GAME, "--strategy", "mcts", "--out", tmp_path

@@ -151,10 +151,23 @@ TEST(a_leaf_is_backed_up_again_without_an_evaluation) {
     assert_int_equal(esp_search_favourite(s->root), 0);
 }
 
-TEST(a_return_to_an_ancestors_state_is_terminal) {
+TEST(a_return_to_an_ancestors_state_is_never_chosen_and_costs_them_nothing) {
     esp_search *s = begin(&(walk){99, .keyed = true, .guided = true}, ESP_SEARCH_MCTS, 0, 9);
-    const esp_search_node *back = child(s, child(s, s->root, 0), 2);
-    assert_true(back->count == 0 && back->value == 0);
+    esp_search_node *there = child(s, s->root, 0);
+    there->priors = (float[]){0, 0, 1};
+    assert_true(child(s, there, 2)->futile && there->visits == 1);
+    assert_int_equal(esp_search_select(s, there, NULL), 0);
+    assert_int_equal(esp_search_favourite(there), 0);
+}
+
+TEST(a_search_of_known_leaves_can_be_stopped) {
+    atomic_bool stop = false;
+    esp_search *s = begin(&(walk){99}, ESP_SEARCH_MCTS, 30, 99);
+    ((esp_search_config *)s->config)->depth = 1;
+    s->monitor = &(esp_monitor){.stop = &stop};
+    esp_search_node *best = run(s);
+    stop = true;
+    assert_int_equal(esp_search_run(s, &best, &test_err), ESP_ERR_INTERRUPTED);
 }
 
 TEST(a_beam_merges_paths_that_end_in_the_same_state) {
@@ -177,5 +190,6 @@ TEST_MAIN(CASE(the_worked_selection), CASE(the_worked_backup), CASE(the_worked_s
           CASE(each_algorithm_stops_at_a_success_and_within_its_budget),
           CASE(breadth_first_finds_a_shortest_path_and_expands_each_state_once),
           CASE(a_leaf_is_backed_up_again_without_an_evaluation),
-          CASE(a_return_to_an_ancestors_state_is_terminal),
+          CASE(a_return_to_an_ancestors_state_is_never_chosen_and_costs_them_nothing),
+          CASE(a_search_of_known_leaves_can_be_stopped),
           CASE(a_beam_merges_paths_that_end_in_the_same_state))

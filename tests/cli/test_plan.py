@@ -68,6 +68,15 @@ def test_a_verifier_overrules_the_likeliest_thoughts(parrot, outline, tmp_path):
     assert len(asked) == result["evaluations"]
 
 
+@pytest.mark.parametrize("algorithm", ["mcts", "beam", "breadth"])
+def test_the_best_checked_answer_wins_at_any_depth(algorithm, parrot, outline, tmp_path):
+    scores = verifier(tmp_path, "0.9 if r['thoughts'] == ['grey'] else 0.2")
+    flags = ["--model", parrot, "--query", "go", *QUICK, *outline, *scores]
+    (result,) = plan(*flags, "--search.algorithm", algorithm)
+    assert (result["thoughts"], result["score"], result["verified"]) == (["grey"], 0.9, False)
+    assert plan(*flags, "--search.budget", 1)[0]["evaluations"] == 1
+
+
 def test_a_judge_scores_the_thoughts(parrot, outline):
     def judge(request, _):
         good = "Step 2: wall" in request["messages"][0]["content"]
@@ -138,10 +147,26 @@ def test_lightbulbs_five_tasks_are_the_commands_that_they_show(tiny, chants, tmp
         for query in "go to the ball", "4 5 6 10":
             done = bulb(task, tmp_path, "--query", query, "--max_length", 5, *flags)
             (command,) = commands_of(done)
-            assert expected in command
+            assert expected in command or (expected == "--latent" and "go" in query)
             assert harness.run(*command, cwd=tmp_path).stdout == done.stdout != ""
     asked = bulb("inference_llm", tmp_path, "--json", "--max_length", 4, stdin="go\nturn\n")
     assert len(harness.json_lines(asked.stdout)) == 2
+
+
+def test_lightbulb_keeps_its_drafters_in_step_with_their_model(tiny, chants, tmp_path):
+    def uses_heads():
+        done = bulb("inference_llm", tmp_path, "--query", "go", "--max_length", 4)
+        return "--draft=models/draft" in commands_of(done)[0]
+
+    flags = ["--model_name", tiny, "--dataset_name", chants, "--max_length", 16]
+    bulb("train_llm_world", tmp_path, *flags, "--steps", 1)
+    assert "is now" not in bulb("train_llm_world", tmp_path, *flags, "--steps", 1).stderr
+    bulb("train_llm_world", tmp_path, *flags, "--steps", 2, "--train_mode", "language_model")
+    assert not uses_heads()
+    assert "models/draft.old" in bulb("train_llm_world", tmp_path, *flags, "--steps", 2).stderr
+    assert uses_heads()
+    (tmp_path / "models" / "draft" / "unfinished").touch()
+    assert not uses_heads()
 
 
 def test_lightbulb_trains_an_encoder_and_will_not_generate_with_it(chants, tmp_path):

@@ -34,7 +34,7 @@ static esp_status extend(esp_search *s, esp_arena *arena, esp_search_node *node,
     for (int64_t gained = 0; gained < s->config->extension; gained++) {
         if (!node->children[action] && esp_search_is_over(s)) break;
         ESP_TRY(esp_search_child(s, node, action, &child, err));
-        if (!child) break;
+        if (!child || child->futile) break;
         node = last = child;
         if (esp_search_is_leaf(s, node)) break;
         action = esp_search_select(s, node, NULL);
@@ -58,10 +58,11 @@ static esp_status branch(esp_search *s, esp_arena *arena, esp_search_node *entry
     if (!esp_search_is_leaf(s, entry)) esp_search_select(s, entry, scores);
     for (size_t i = 0; !esp_search_is_leaf(s, entry) && i < ways; i++) {
         const size_t action = highest(scores, entry->count);
+        if (isinf(scores[action])) break;
         scores[action] = -INFINITY;
         ESP_TRY(extend(s, arena, entry, action, out, err));
     }
-    if (out->len == before) ESP_PUSH(arena, *out, entry);
+    if (out->len == before && !entry->futile) ESP_PUSH(arena, *out, entry);
     return ESP_OK;
 }
 
@@ -91,6 +92,7 @@ static esp_status run_pass(esp_arena *arena, esp_search *s, esp_search_node **be
     ESP_PUSH(arena, beam, s->root);
     for (bool live = true; live;) {
         paths all = {0};
+        ESP_TRY(esp_check_stop(s->monitor, err));
         for (size_t i = 0; i < beam.len; i++)
             for (int64_t n = 0;
                  n < simulations && !esp_search_is_leaf(s, beam.items[i]) && !esp_search_is_over(s);

@@ -78,6 +78,18 @@ esp_status esp_wm_card_write(const esp_lookahead *l, const char *folder, esp_err
     return ESP_WITH_ARENA(write_card, l, folder, err);
 }
 
+static esp_status check_env(esp_sense sense, int64_t slots, const esp_env *env, esp_error *err) {
+    if (slots == env->slots && (sense != ESP_SENSE_FEATURES || env->ops->features)) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "the world model is for another kind of environment than %.200s; use the kind "
+                    "that it learns in",
+                    env->spec);
+}
+
+esp_status esp_lookahead_check(const esp_lookahead *l, const esp_env *env, esp_error *err) {
+    return l->model ? check_env(l->senses->sense, l->model->shape.slots, env, err) : ESP_OK;
+}
+
 static esp_status check_fit(const esp_lookahead *l, const esp_wm_card *card, const esp_env *env,
                             esp_error *err) {
     if (card->sense == ESP_SENSE_MODEL && strcmp(card->fingerprint, l->encoder.hex) != 0)
@@ -85,12 +97,8 @@ static esp_status check_fit(const esp_lookahead *l, const esp_wm_card *card, con
                         "%s was made for the states of another model, %s; give that as --model, or "
                         "train it anew",
                         card->folder, card->adapter ? card->adapter : card->model);
-    if (card->shape.slots == env->slots &&
-        (card->sense != ESP_SENSE_FEATURES || env->ops->features))
-        return ESP_OK;
-    return esp_fail(err, ESP_ERR_INPUT,
-                    "%s was trained in another kind of environment than %.200s; train one there",
-                    card->folder, env->spec);
+    ESP_TRY_AT(check_env(card->sense, card->shape.slots, env, err), err, "%s", card->folder);
+    return ESP_OK;
 }
 
 esp_status esp_lookahead_open(esp_arena *arena, esp_lookahead *l, const esp_env *env,

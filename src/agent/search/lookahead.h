@@ -40,5 +40,7 @@ esp_status esp_wm_card_write(const esp_lookahead *lookahead, const char *folder,
 esp_status esp_lookahead_open(esp_arena *arena, esp_lookahead *lookahead, const esp_env *env,
                               esp_role reader, const esp_machine_config *machine, esp_rng rng,
                               const esp_monitor *monitor, esp_error *err);
+/* Fails unless its world model, if it has one, can read a further environment. */
+esp_status esp_lookahead_check(const esp_lookahead *lookahead, const esp_env *env, esp_error *err);
 /* Adds its weights as they were opened, if there are any. */
 esp_status esp_lookahead_hash(const esp_lookahead *lookahead, esp_hash *hash, esp_error *err);

@@ -5,12 +5,18 @@
 static esp_status list_actions(esp_mind *m, void *env, esp_scene *scene, esp_error *err) {
     const esp_env *kind = m->play->agent->env;
     esp_arena *arena = m->search.arena;
-    if (!kind->ops->actions)
+    const esp_status status = kind->ops->actions
+                                  ? kind->ops->actions(env, arena, &scene->actions, err)
+                                  : ESP_ERR_UNSUPPORTED;
+    if (status == ESP_ERR_UNSUPPORTED &&
+        m->play->episode->turns.len + m->play->episode->simulated > 0)
+        return ESP_OK; /* it cannot say in this state, which so has none */
+    if (status == ESP_ERR_UNSUPPORTED)
         return esp_fail(
-            err, ESP_ERR_UNSUPPORTED,
+            err, status,
             "%.200s lists no valid actions, so it cannot be searched; use --strategy react",
             kind->spec);
-    ESP_TRY(kind->ops->actions(env, arena, &scene->actions, err));
+    ESP_TRY(status);
     if (!m->lookahead->model) return ESP_OK;
     if (kind->slots) return kind->ops->slots(env, arena, &scene->numbers, err);
     for (size_t i = 0; i < scene->actions.len; i++) {

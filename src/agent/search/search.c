@@ -53,8 +53,8 @@ static esp_status add_node(esp_search *s, esp_search_node place, esp_search_node
     ESP_TRY(esp_check_stop(s->monitor, err));
     ESP_TRY(s->evaluate(s->context, node, err));
     for (const esp_search_node *up = node->parent; node->count && node->key && up; up = up->parent)
-        node->repeats |= up->key == node->key;
-    if (node->repeats) node->count = 0;
+        node->futile |= up->key == node->key;
+    if (node->futile) node->count = 0;
     if (!node->count) node->value = 0;
     double total = node->value + node->reward;
     for (size_t i = 0; i < node->count; i++) total += node->priors[i];
@@ -75,6 +75,19 @@ esp_status esp_search_begin(esp_search *s, int64_t depth, esp_error *err) {
     return ESP_OK;
 }
 
+static bool is_futile(const esp_search_node *child) { return child && child->futile; }
+
+/* Going in a circle says nothing of what the nodes above are worth, so it is not backed up. */
+static void give_up(const esp_search *s, esp_search_node *node) {
+    node->visits = 1;
+    while (node != s->root) {
+        node = node->parent;
+        for (size_t a = 0; a < node->count; a++)
+            if (!is_futile(node->children[a])) return;
+        node->futile = true;
+    }
+}
+
 esp_status esp_search_child(esp_search *s, esp_search_node *node, size_t action,
                             esp_search_node **out, esp_error *err) {
     const int64_t cost = s->replays ? node->depth + 1 : 1;
@@ -86,12 +99,15 @@ esp_status esp_search_child(esp_search *s, esp_search_node *node, size_t action,
     s->left -= cost;
     ESP_TRY(add_node(s, (esp_search_node){node, action, node->depth + 1}, out, err));
     node->children[action] = *out;
-    esp_search_back_up(s, *out, (*out)->value);
+    if ((*out)->futile)
+        give_up(s, *out);
+    else
+        esp_search_back_up(s, *out, (*out)->value);
     return ESP_OK;
 }
 
 bool esp_search_is_leaf(const esp_search *s, const esp_search_node *node) {
-    return !node->count || node->depth - s->root->depth >= s->config->depth;
+    return !node->count || node->futile || node->depth - s->root->depth >= s->config->depth;
 }
 
 bool esp_search_is_over(const esp_search *s) { return s->left <= 0 || (s->solved && !s->thorough); }
@@ -103,7 +119,7 @@ size_t esp_search_select(const esp_search *s, const esp_search_node *node, doubl
     double low = esp_search_mean(node), high = low, top = -INFINITY;
     size_t best = 0;
     for (size_t a = 0; a < node->count; a++) {
-        if (!node->children[a]) continue;
+        if (!node->children[a] || node->children[a]->futile) continue;
         low = fmin(low, esp_search_q(s, node->children[a]));
         high = fmax(high, esp_search_q(s, node->children[a]));
     }
@@ -111,7 +127,9 @@ size_t esp_search_select(const esp_search *s, const esp_search_node *node, doubl
         const esp_search_node *child = node->children[a];
         const double worth = child ? (esp_search_q(s, child) - low) / fmax(high - low, 1e-8) : 0;
         const double score =
-            worth + node->priors[a] * reach / (1 + (double)esp_search_visits(node, a));
+            is_futile(child)
+                ? -INFINITY
+                : worth + node->priors[a] * reach / (1 + (double)esp_search_visits(node, a));
         if (scores) scores[a] = score;
         if (score <= top) continue;
         top = score;
@@ -121,6 +139,7 @@ size_t esp_search_select(const esp_search *s, const esp_search_node *node, doubl
 }
 
 esp_status esp_search_simulate(esp_search *s, esp_search_node *node, esp_error *err) {
+    ESP_TRY(esp_check_stop(s->monitor, err));
     while (!esp_search_is_leaf(s, node)) {
         const size_t action = esp_search_select(s, node, NULL);
         if (!node->children[action]) return esp_search_child(s, node, action, &node, err);
@@ -165,7 +184,7 @@ static esp_status run_breadth(esp_arena *scratch, esp_search *s, esp_search_node
         for (size_t a = 0; !esp_search_is_leaf(s, node) && a < node->count; a++) {
             if (!node->children[a] && esp_search_is_over(s)) continue;
             ESP_TRY(esp_search_child(s, node, a, &child, err));
-            if (!child) continue;
+            if (!child || child->futile) continue;
             const size_t known = seen.keys.len;
             ESP_TRY(esp_set_add(&seen, scratch,
                                 (esp_str){(const char *)&child->key, sizeof child->key},
@@ -206,7 +225,8 @@ void esp_search_shares(const esp_search_node *node, double temperature, double *
     const double most = (double)esp_search_visits(node, esp_search_favourite(node));
     double sum = 0;
     for (size_t a = 0; a < node->count; a++)
-        sum += out[a] = most > 0 ? pow((double)esp_search_visits(node, a) / most, 1 / temperature)
-                                 : node->priors[a];
+        sum += out[a] =
+            most > 0 ? pow(fmax(0, (double)esp_search_visits(node, a)) / most, 1 / temperature)
+                     : node->priors[a];
     for (size_t a = 0; a < node->count; a++) out[a] /= sum;
 }

@@ -40,7 +40,8 @@ struct esp_search_node {
     float *priors;
     bool success; /* that is verified */
 
-    bool repeats;               /* an ancestor's state, so it was made terminal */
+    bool futile; /* it repeats an ancestor's state, or all its children are futile; never chosen
+                    again */
     esp_search_node **children; /* of each action; NULL until it is chosen */
     int64_t visits;
     double sum, squares; /* of the returns recorded here */
@@ -86,8 +87,10 @@ static inline double esp_search_mean(const esp_search_node *n) {
 static inline double esp_search_q(const esp_search *search, const esp_search_node *child) {
     return child->reward + search->config->discount * esp_search_mean(child);
 }
+/* -1 for a futile child, which so comes after all others. */
 static inline int64_t esp_search_visits(const esp_search_node *node, size_t action) {
-    return node->children[action] ? node->children[action]->visits : 0;
+    const esp_search_node *child = node->children[action];
+    return !child ? 0 : child->futile ? -1 : child->visits;
 }
 /* Each action's selection score. Gives the best one. `scores` is optional. */
 size_t esp_search_select(const esp_search *search, const esp_search_node *node, double *scores);

@@ -15,7 +15,7 @@ static int64_t allowance(const esp_mind *m) {
 
 /* Whether the real step came to what the simulation foresaw, so that the subtree still holds. */
 static bool foresaw(const esp_mind *m, const esp_search_node *child) {
-    return !m->latent && child && child->count &&
+    return !m->latent && child && child->count && !child->futile &&
            esp_str_equal(((const esp_scene *)child->state)->observation,
                          m->play->episode->observation);
 }

@@ -98,9 +98,10 @@ typedef struct {
     esp_search search;
     esp_tape *tape;
     int64_t evaluations;
+    struct train *best; /* of those whose answers were checked */
 } pondering;
 
-typedef struct {
+typedef struct train {
     ESP_VEC(esp_str) thoughts;
     double logp, tokens; /* of them all */
     esp_rng rng;
@@ -322,6 +323,7 @@ static esp_status evaluate(void *context, esp_search_node *node, esp_error *err)
         ESP_PUSH(arena, t->thoughts, o->text);
         outline = o->outline;
         ESP_TRY(score(w, t, err));
+        if (t->answer.ptr && (!w->best || t->score > w->best->score)) w->best = t;
         w->evaluations++;
         const int64_t most = w->search.config->algorithm == ESP_SEARCH_MCTS
                                  ? w->search.config->simulations
@@ -350,10 +352,12 @@ esp_status esp_ponder(const esp_ponderer *p, esp_arena *arena, esp_str query, es
     ESP_TRY(open_query(&w, err));
     ESP_TRY(esp_search_begin(s, 0, err));
     ESP_TRY(esp_search_run(s, &last, err));
-    for (s->left = INT64_MAX; last->count;)
+    /* A path that nothing has checked is carried to its end by the priors. */
+    const bool unchecked = !w.best;
+    for (s->left = INT64_MAX; unchecked && last->count;)
         ESP_TRY(esp_search_child(s, last, esp_search_favourite(last), &last, err));
-    train *t = last->state;
-    if (!last->parent) ESP_TRY(score(&w, t, err));
+    train *t = w.best ? w.best : last->state;
+    if (!t->thoughts.len) ESP_TRY(score(&w, t, err));
     if (!t->answer.ptr) ESP_TRY(write_answer(&w, t, err));
     if (w.evaluations)
         esp_report(p->monitor, (esp_progress){"plan", "thoughts", w.evaluations, w.evaluations});

@@ -7,7 +7,7 @@
 static const esp_option options[] = {
     {FIELD(solver_steps), .initial = "-1", .min = -1, .max = 1e9, .resolved = true,
      .help = "The first steps, in which the environment's expert plays and gives exact values; -1 "
-             "is 50 if it has an expert and snapshots."},
+             "is 50, or half of --steps if that is less, where it has an expert and snapshots."},
     {FIELD(positions), .initial = "64", .min = 2, .max = 4096, .help = "Positions in each update."},
     {FIELD(replay), .initial = "32768", .min = 1, .max = 1 << 26,
      .help = "The most moves that are kept."},
@@ -70,10 +70,11 @@ static esp_status search_and_move(player *p, esp_error *err) {
     for (size_t a = 0; a < root->count; a++) {
         const double q =
             root->children[a] ? esp_search_q(s, root->children[a]) : esp_search_mean(root);
-        ESP_TRY(record_choice(
-            p, root->state, a,
-            (esp_choice){0, (float)shares[a], (float)esp_search_visits(root, a), (float)q, old[a]},
-            err));
+        ESP_TRY(record_choice(p, root->state, a,
+                              (esp_choice){0, (float)shares[a],
+                                           root->children[a] ? (float)root->children[a]->visits : 0,
+                                           (float)q, old[a]},
+                              err));
     }
     esp_search_shares(root, p->config->temperature, shares);
     const double point = esp_rng_uniform(rng);
@@ -114,7 +115,17 @@ static esp_status solve_and_move(player *p, esp_error *err) {
     double value;
     esp_arena_clear(arena);
     ESP_TRY(esp_mind_look(&p->mind, &scene, err));
-    ESP_TRY(ask_expert(p, &value, &advice, err));
+    const esp_status status = ask_expert(p, &value, &advice, err);
+    if (status == ESP_ERR_UNSUPPORTED &&
+        play->episode->turns.len) { /* it is lost, so the game is cut off */
+        play->episode->end = ESP_END_TURN_LIMIT;
+        return ESP_OK;
+    }
+    if (status == ESP_ERR_UNSUPPORTED)
+        return esp_fail(err, status,
+                        "the expert cannot play train task %zu; give --world.solver-steps 0",
+                        (size_t)play->episode->task.index);
+    ESP_TRY(status);
     if (ops->winning) ESP_TRY(ops->winning(play->state, arena, &good, err));
     for (size_t a = 0; !ops->winning && value > 0 && a < scene->actions.len; a++)
         if (esp_str_equal(esp_cstr(scene->actions.items[a]), advice))

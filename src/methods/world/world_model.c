@@ -34,7 +34,8 @@ static esp_status perceive(void *senses, esp_arena *arena, const esp_str *clues,
 static esp_status settle_solver(const esp_trainer *t, esp_practice_config *c, esp_error *err) {
     const esp_status status = c->solver_steps ? esp_practice_try_solver(t->agent.env, err) : ESP_OK;
     if (c->solver_steps < 0 && (!status || status == ESP_ERR_UNSUPPORTED)) {
-        c->solver_steps = status ? 0 : USUAL_SOLVER_STEPS;
+        const int64_t half = t->config->steps ? (t->config->steps + 1) / 2 : INT64_MAX;
+        c->solver_steps = status ? 0 : ESP_MIN(half, USUAL_SOLVER_STEPS);
         return ESP_OK;
     }
     ESP_TRY_AT(status, err, "the expert cannot play, so give --world.solver-steps 0");
@@ -54,6 +55,12 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
                                &w->unroller.config, err));
     w->exploration = w->unroller.config.exploration;
     ESP_TRY(settle_solver(t, c, err));
+    for (const char *const *key =
+             (const char *const[]){"latent", "search.algorithm", "search.budget", NULL};
+         *key; key++)
+        if (!t->eval_env && esp_options_given_now(t->options, *key))
+            esp_warn(t->monitor, "--%s is only for validation, since self-play is simulated MCTS",
+                     *key);
     ESP_TRY(esp_tape_new(t->arena, model->params.dev, &w->unroller.tape, err));
     ESP_TRY(esp_games_new(t->arena, (size_t)c->replay, c->priority, &w->games, err));
     ESP_ALLOC(t->arena, w->excerpts, c->positions);
