@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 WRITER = ["--model", "openai-community/gpt2"]
 AGENT = ["--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--env", "babyai:GoToLocal"]
 AGENT += ["--max-turns", "3", "--max-new-tokens", "64"]
+NO_LOOKUP = ["--draft-lookup", 0]
 WAYS = {"greedy": 0, "sampled": 1}
 
 
@@ -65,18 +66,21 @@ def write_prompts(args: argparse.Namespace) -> None:
 
 def prose(args: argparse.Namespace) -> None:
     corpus = [*WRITER, "--data", args.data / "wikitext-2" / "wiki.valid.raw"]
+    heads = ["--draft", train(args, "heads", "draft", *corpus, "--epochs", 4)]
+    world = ["--draft", train(args, "text", "text-world-model", *corpus, "--epochs", 2)]
     drafters = {
-        "Heads": train(args, "heads", "draft", *corpus, "--epochs", 4),
-        "World model of text": train(args, "text", "text-world-model", *corpus, "--epochs", 2),
+        "Heads": heads + NO_LOOKUP,
+        "World model": world + NO_LOOKUP,
+        "Heads and lookup": heads,
     }
     row("Decoding", "Drafter", "Tokens a pass", "Tokens a second", "Plain", "Ratio")
     for way, temperature in WAYS.items():
         flags = ["--batch-size", 1, "--temperature", temperature]
         plain, usual = generate(args, *flags)
         for name, drafter in drafters.items():
-            replies, speed = generate(args, *flags, "--draft", drafter)
+            replies, speed = generate(args, *flags, *drafter)
             if [reply["ids"] for reply in replies] != [reply["ids"] for reply in plain]:
-                raise BenchError(f"{drafter} changed a reply")
+                raise BenchError(f"{name} changed a reply")
             gain = sum(len(r["ids"]) for r in replies) / sum(r["passes"] for r in replies)
             row(way, name, f"{gain:.2f}", *against(speed, usual))
 
@@ -91,27 +95,27 @@ def beam(args: argparse.Namespace) -> None:
     row(f"{statistics.mean(greedy):.3f}", f"{statistics.mean(wide):.3f}", better)
 
 
+def play(args: argparse.Namespace, *flags: object) -> tuple[str, float]:
+    """The episodes, one at a time, and the tokens sampled in a second of their whole time."""
+    out = args.out / "episodes.jsonl"
+    words = [*AGENT, "--episodes", args.episodes, "--batch-size", 1, "--json", "--out", out]
+    cost = json.loads(run(args, "eval", *words, *flags))["cost"]
+    return out.read_text(), cost["tokens_sampled"] / cost["seconds"]
+
+
 def agent(args: argparse.Namespace) -> None:
-    heads = train(args, "agent", "draft", *AGENT, "--draft.tokens", 32768, "--epochs", 4)
-    row("Decoding", "Tokens a second", "Plain", "Ratio")
+    heads = [
+        "--draft",
+        train(args, "agent", "draft", *AGENT, "--draft.tokens", 32768, "--epochs", 4),
+    ]
+    row("Decoding", "Drafter", "Tokens a second", "Plain", "Ratio")
     for way, temperature in WAYS.items():
-        flags = [
-            *AGENT,
-            "--episodes",
-            args.episodes,
-            "--batch-size",
-            1,
-            "--temperature",
-            temperature,
-        ]
-        speeds = []
-        for name, more in ("plain", []), ("drafted", ["--draft", heads]):
-            out = ["--json", "--out", args.out / f"{name}.jsonl"]
-            cost = json.loads(run(args, "eval", *flags, *more, *out))["cost"]
-            speeds.append(cost["tokens_sampled"] / cost["seconds"])
-        if (args.out / "plain.jsonl").read_text() != (args.out / "drafted.jsonl").read_text():
-            raise BenchError(f"{heads} changed an episode")
-        row(way, *against(speeds[1], speeds[0]))
+        plain, usual = play(args, "--temperature", temperature)
+        for name, drafter in ("Heads", heads + NO_LOOKUP), ("Heads and lookup", heads):
+            episodes, speed = play(args, "--temperature", temperature, *drafter)
+            if episodes != plain:
+                raise BenchError(f"{name} changed an episode")
+            row(way, name, *against(speed, usual))
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ enum { CPU_NODES = 4, GPU_NODES = 32 };
 
 typedef struct {
     const char *draft;
-    int64_t draft_nodes;
+    int64_t draft_nodes, draft_lookup;
 } draft_config;
 
 #define FIELD(f) ESP_FIELD(draft_config, f)
@@ -17,6 +17,9 @@ static const esp_option options[] = {
     {FIELD(draft_nodes), .initial = "0", .max = ESP_MOST_GUESSES, .incidental = true,
      .help = "Guesses in each pass; 0 is 4 on a CPU and 32 on a GPU. A reply gets fewer, or none, "
              "while many share the batch."},
+    {FIELD(draft_lookup), .initial = "3", .max = 16, .incidental = true,
+     .help = "Where this many last tokens repeat earlier ones, the guess is what followed those; 0 "
+             "always asks the drafter."},
 };
 const esp_option_group cli_draft_options =
     ESP_GROUP("Multi-token decoding", NULL, draft_config, options);
@@ -35,7 +38,7 @@ esp_status cli_find_drafter(cli_call *call, esp_error *err) {
 esp_status cli_give_drafter(cli_call *call, esp_lm *host, esp_role *role, esp_error *err) {
     const draft_config *c = CLI_CONFIG(call, cli_draft_options);
     esp_drafter *drafter;
-    if (!c || !c->draft) return esp_options_refuse(&call->options, "draft_nodes", "--draft", err);
+    if (!c || !c->draft) return esp_options_refuse_all(&call->options, "draft_", "--draft", err);
     if (!role->lm)
         return esp_fail(err, ESP_ERR_INPUT, "--draft is for a local --model; leave it out");
     ESP_TRY(esp_drafter_load(call->arena, role->policy.model, c->draft, &drafter, err));
@@ -44,6 +47,7 @@ esp_status cli_give_drafter(cli_call *call, esp_lm *host, esp_role *role, esp_er
     esp_drafter_shape(drafter, (size_t)(c->draft_nodes          ? c->draft_nodes
                                         : role->lm->dev->memory ? GPU_NODES
                                                                 : CPU_NODES));
+    drafter->lookup = (size_t)c->draft_lookup;
     role->drafter = drafter;
     return ESP_OK;
 }

@@ -38,7 +38,7 @@ esp_status esp_guesses_plant(esp_guessing *g, esp_tree_rows *rows, size_t most_r
     esp_ticket *t = l->tickets.items[root];
     int32_t planted[ESP_MOST_GUESSES]; /* each guess's sprout among the ticket's, or -1 */
     for (size_t i = 0; i < ESP_MIN(t->guessed, g->each) && rows->slots.len < most_rows; i++) {
-        const esp_guess guess = t->request.drafter->tree[i];
+        const esp_guess guess = t->tree[i];
         const int32_t token = t->ranking.tokens[guess.depth][guess.rank];
         planted[i] = -1;
         if (token < 0 || (guess.parent >= 0 && planted[guess.parent] < 0) ||
@@ -70,6 +70,37 @@ static size_t follow(esp_guessing *g, esp_ticket *t, size_t reader, int32_t toke
     return s->reader;
 }
 
+static int32_t token_at(const esp_ticket *t, size_t at) {
+    return at < t->request.prompt_len ? t->request.prompt[at]
+                                      : t->reply.ids[at - t->request.prompt_len];
+}
+
+/* Agents copy much of what they write from their context, which a hidden state says little about.
+ * So if the last tokens have occurred before, the guess is what followed the longest and latest
+ * match. */
+static bool guess_from_context(esp_ticket *t, size_t most) {
+    enum { LONG_ENOUGH = 16 };
+    static const esp_guess chain[ESP_DRAFT_DEPTHS] = {{-1, 0}, {0, 1}, {1, 2}, {2, 3},
+                                                      {3, 4},  {4, 5}, {5, 6}, {6, 7}};
+    const size_t len = t->request.prompt_len + t->reply.len, least = t->request.drafter->lookup;
+    size_t longest = 0, next = 0;
+    for (size_t end = len - 1; least && end && longest < LONG_ENOUGH; end--) {
+        size_t same = 0;
+        while (same < ESP_MIN(end, LONG_ENOUGH) &&
+               token_at(t, end - 1 - same) == token_at(t, len - 1 - same))
+            same++;
+        if (same <= longest) continue;
+        longest = same;
+        next = end;
+    }
+    if (!longest || longest < least) return false;
+    t->tree = chain;
+    t->guessed = ESP_MIN(most, ESP_DRAFT_DEPTHS);
+    for (size_t k = 0; k < t->guessed; k++)
+        t->ranking.tokens[k][0] = token_at(t, next + k % (len - next));
+    return true;
+}
+
 /* The replies that go on, with the row that chose each one's last token. */
 typedef struct {
     const esp_drafter *drafter;
@@ -93,6 +124,7 @@ static esp_status guess_next(const esp_guessing *g, const survivors *next, esp_m
                              err));
     for (size_t i = 0; i < next->tickets.len; i++) {
         next->tickets.items[i]->ranking = rankings[i];
+        next->tickets.items[i]->tree = next->drafter->tree;
         next->tickets.items[i]->guessed = nodes;
     }
     return ESP_OK;
@@ -117,8 +149,12 @@ esp_status esp_guesses_reap(esp_guessing *g, const esp_readers *l, esp_mat hidde
             if (!below) break;
             at = below;
         }
-        if (!next.drafter && !t->done) next.drafter = t->request.drafter;
-        if (t->done || !next.drafter || t->request.drafter != next.drafter) continue;
+        const esp_drafter *drafter = t->request.drafter;
+        if (t->done || !drafter || !g->each ||
+            guess_from_context(t, ESP_MIN(g->each, drafter->nodes)))
+            continue;
+        if (!next.drafter) next.drafter = drafter;
+        if (drafter != next.drafter) continue;
         ESP_PUSH(s->step_arena, next.tickets, t);
         ESP_PUSH(s->step_arena, next.rows, l->draws.items[at].row);
         ESP_PUSH(s->step_arena, next.chosen, tokens[at]);

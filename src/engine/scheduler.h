@@ -66,9 +66,10 @@ typedef struct esp_ticket {
 
     struct esp_ticket *next;
     esp_buf text;
-    esp_node tip;        /* the held end of its path, or ESP_NO_NODE while it waits for pages */
-    esp_ranking ranking; /* of the tokens to follow its last */
-    size_t guessed;      /* how many nodes of the drafter's tree that can fill */
+    esp_node tip;          /* the held end of its path, or ESP_NO_NODE while it waits for pages */
+    esp_ranking ranking;   /* of the tokens to follow its last */
+    const esp_guess *tree; /* of its guesses */
+    size_t guessed;        /* how many nodes of that tree it fills */
 } esp_ticket;
 
 esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,

@@ -29,6 +29,7 @@ typedef struct {
     double accuracy[ESP_DRAFT_DEPTHS][ESP_DRAFT_RANKS];
     esp_guess tree[ESP_MOST_GUESSES]; /* the likeliest first */
     size_t nodes;
+    size_t lookup; /* a repeat of this many tokens is expected to go on as it did; 0 for never */
 
     esp_params *params;
     esp_wm *world; /* in place of the heads */

@@ -35,15 +35,40 @@ def test_multi_token_decoding_gives_the_plain_reply_in_fewer_passes(method, way,
     assert passes == sum(len(reply["ids"]) for reply in plain)
     for batch, gain in (1, 1.8), (3, 1.4), (10, 1):
         flags = ["--decode", "multi-token", "--draft", drafters[method], "--batch-size", batch]
+        flags += ["--draft-lookup", 0]
         guessed = generate(parrot, *way.split(), *flags)
         assert take_passes(guessed) * gain <= passes
         assert guessed == plain
 
 
+def test_a_repeat_is_guessed_from_the_context(parrot, drafters):
+    flags = [
+        "--draft",
+        drafters["draft"],
+        "--draft-nodes",
+        8,
+        "--max-new-tokens",
+        100,
+        "--batch-size",
+        1,
+    ]
+    looked_up, guessed = (generate(parrot, *flags, "--draft-lookup", n) for n in (3, 0))
+    assert take_passes(looked_up) < 0.8 * take_passes(guessed)
+    assert looked_up == guessed
+
+
 def test_the_expected_tokens_a_pass_are_about_those_that_come(drafters):
     expected = harness.metrics(drafters["draft"])[-1]["eval_tokens_per_pass"]
     replies = generate(
-        drafters["draft"], "--temperature", 1, "--batch-size", 1, "--max-new-tokens", 28
+        drafters["draft"],
+        "--temperature",
+        1,
+        "--batch-size",
+        1,
+        "--max-new-tokens",
+        28,
+        "--draft-lookup",
+        0,
     )
     assert sum(len(r["ids"]) for r in replies) / take_passes(replies) == pytest.approx(
         expected, rel=0.15

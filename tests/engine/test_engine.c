@@ -115,6 +115,7 @@ static void give_drafter(esp_request *requests, size_t count, bool world) {
     for (int k = 0; k < 4; k++)
         for (int rank = 0; rank < ESP_DRAFT_RANKS; rank++) d->accuracy[k][rank] = 0.6 / (1 + rank);
     esp_drafter_shape(d, 40);
+    d->lookup = 2;
     for (size_t i = 0; i < count; i++) requests[i].drafter = i % 9 == 8 ? NULL : d;
 }
 

@@ -44,12 +44,14 @@ INLINE void add_step(progress *t, const esp_gemm *g, const char *b, const grid *
     t->a += g->a_step;
 }
 
-/* A low tile has no time to spare for the next one's memory, and only keeps its own coming. */
+/* A low tile has no time to spare for the next one's memory, and only keeps its own coming. So does
+ * one that has all of the product's rows. */
 INLINE void add_steps(progress *t, const esp_gemm *g, const char *b, int rows, int panels,
                       esp_dtype type) {
     const int64_t b_step = type == ESP_F32 ? g->b_step : esp_step_bytes(type);
+    const bool alone = g->m <= TILE_ROWS;
     _Pragma("GCC unroll 2") for (int64_t k = g->k; k > 0; k--, b += b_step) {
-        if (panels == 1 || rows > 3) {
+        if (panels == 1 || (rows > 3 && !alone)) {
             __builtin_prefetch(t->ahead.at, 0, 2);
             t->ahead.at += t->ahead.step;
         } else {

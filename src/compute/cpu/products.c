@@ -5,6 +5,7 @@
 enum {
     BLOCK_COLS = 6 * ESP_PANEL, /* with a step of the inner dimension, fits the second cache */
     BLOCK_ROWS = 384,
+    ONE_TILE = 6, /* rows */
     FEW_ROWS = 96,
     WIDEN_ROWS = 18, /* past this, quantised weights are widened once for all the tiles */
     FORWARD_STEP = ESP_BLOCK_FLOATS / BLOCK_COLS,
@@ -133,7 +134,7 @@ static void run_product(product *p, int64_t inner) {
     if (p->run == forward_block && rows <= FEW_ROWS && !widens(p)) {
         /* The fewest rows are bound by memory, so each thread gets one unbroken stream of weights.
          * More are bound by arithmetic, which cores do at unequal speeds. */
-        const int64_t parts = threads * (rows > 3 && threads > 1 ? 6 : 1);
+        const int64_t parts = threads * (rows > ONE_TILE && threads > 1 ? 6 : 1);
         p->block_cols = esp_round_up(esp_ceil_div(cols, parts), ESP_PANEL);
         int64_t down = threads / esp_ceil_div(cols, p->block_cols);
         p->block_rows = esp_ceil_div(rows, ESP_MAX(1, ESP_MIN(down, rows / 4)));
