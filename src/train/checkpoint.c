@@ -185,13 +185,12 @@ static esp_status save_networks(const esp_trainer *t, const char *folder, esp_er
     return t->method->networks->describe(t->state, folder, err);
 }
 
-/* With no model, it is the method's networks. */
 static esp_status publish(const esp_trainer *t, const char *name, const esp_lm *lm,
                           esp_error *err) {
     const char *staging, *path = esp_path(t->arena, t->run->folder, name);
     ESP_NEED(path);
     ESP_TRY(esp_folder_stage(t->arena, path, &staging, err));
-    ESP_TRY(lm ? esp_lm_save(lm, staging, err) : save_networks(t, staging, err));
+    ESP_TRY(t->method->networks ? save_networks(t, staging, err) : esp_lm_save(lm, staging, err));
     return esp_folder_commit(staging, path, err);
 }
 

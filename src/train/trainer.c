@@ -101,7 +101,7 @@ static esp_status identify_partner(esp_trainer *t, const char **out, esp_error *
 static esp_status identify_companions(esp_trainer *t, esp_digest actor, const char **out,
                                       esp_error *err) {
     esp_hash *hash;
-    if (!t->companions.len) return ESP_OK;
+    if (!t->lm || !t->companions.len) return ESP_OK;
     ESP_TRY(esp_hash_new(t->arena, ESP_SHA256, &hash, err));
     for (size_t i = 0; i < t->companions.len; i++) {
         const esp_lm *lm = t->companions.items[i].lm;

@@ -225,8 +225,9 @@ static esp_status hold_outlooks(unrolling *w, esp_var states, size_t first, esp_
     ESP_ALLOC(w->arena, o.logp, widest);
     ESP_ALLOC(w->arena, o.dlogits, widest);
     ESP_ALLOC(w->arena, o.legal, widest);
-    for (int64_t row = 0; row < o.value.rows; row++) {
-        const spot *s = &w->spots.items[first + row];
+    for (size_t i = first; i < w->spots.len; i++) {
+        const spot *s = &w->spots.items[i];
+        const int64_t row = (int64_t)(i - first);
         const double share = s->excerpt->weight / (double)o.value.rows;
         if (position_of(s)->count) hold_policy(w, &o, row, s, share);
         if (s->before < 0) s->excerpt->error = o.value.value[row] - position_of(s)->value;
@@ -241,7 +242,7 @@ static esp_status hold_outlooks(unrolling *w, esp_var states, size_t first, esp_
 /* The rest of loss 5. */
 static void hold_outcomes(const unrolling *w) {
     const esp_view o = esp_tape_view(w->tape, w->outcomes);
-    for (int64_t row = 0; row < o.rows && w->paid; row++) {
+    for (int64_t row = 0; w->paid && o.rows && w->starts + row < w->spots.len; row++) {
         const spot *s = &w->spots.items[w->starts + row];
         const double share = s->excerpt->weight / (double)o.rows,
                      weight = share * w->u->config.policy_value;
