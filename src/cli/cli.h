@@ -3,6 +3,7 @@
 
 #include "agent/evaluate.h"
 #include "role/company.h"
+#include "role/encoder.h"
 #include "train/trainer.h"
 
 /* Each list ends with NULL. */
@@ -80,6 +81,8 @@ esp_status cli_inherit(cli_call *call, esp_error *err);
 bool cli_has_model(const cli_call *call);
 /* Opens --model, frozen. One that `samples` needs more memory. */
 esp_status cli_open_lm(cli_call *call, bool samples, esp_lm **out, esp_error *err);
+/* Opens --model, which must be an encoder, with the options that its run passes on. */
+esp_status cli_open_encoder(cli_call *call, esp_encoder **out, esp_error *err);
 
 typedef ESP_VEC(const esp_strategy *) cli_strategy_list;
 /* Those that --strategy names, which must suit the command. */

@@ -80,9 +80,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_encoder *e;
     if (!c->data == !c->text) return esp_fail(err, ESP_ERR_INPUT, "give one of --data and --text");
     if (c->data) ESP_TRY(esp_records_open(call->arena, c->data, call->monitor, &records, err));
-    ESP_TRY(cli_inherit(call, err));
-    ESP_TRY(esp_encoder_open(call->arena, CLI_CONFIG(call, esp_lm_options),
-                             CLI_CONFIG(call, esp_machine_options), call->monitor, &e, err));
+    ESP_TRY(cli_open_encoder(call, &e, err));
     esp_progress progress = {"embed", "records", 0,
                              records ? (int64_t)esp_records_count(records) : 1};
     esp_str text = esp_cstr(c->text);

@@ -63,6 +63,12 @@ esp_status cli_open_lm(cli_call *call, bool samples, esp_lm **out, esp_error *er
                        call->monitor, out, err);
 }
 
+esp_status cli_open_encoder(cli_call *call, esp_encoder **out, esp_error *err) {
+    ESP_TRY(cli_inherit(call, err));
+    return esp_encoder_open(call->arena, model_of(call, ESP_ACTOR),
+                            CLI_CONFIG(call, esp_machine_options), call->monitor, out, err);
+}
+
 esp_status cli_list_strategies(const cli_call *call, cli_strategy_list *out, esp_error *err) {
     const char *names = ((esp_agent_config *)CLI_CONFIG(call, esp_agent_options))->strategy;
     const esp_str all = esp_cstr(names ? names : cli_strategies[0]->name);
@@ -316,12 +322,11 @@ esp_status cli_make_agent(cli_call *call, cli_learner learner, esp_agent *out, e
     if (roles) ESP_TRY(esp_team_init(&out->team, roles, CLI_CONFIG(call, esp_modes_options), err));
     casting c = {call, out, learner, company_of(call, learner.samples)};
     const esp_lookahead_config *lookahead = CLI_CONFIG(call, esp_lookahead_options);
-    const bool encodes =
-        !learner.tuning && searches && strategies.len == 1 && lookahead && lookahead->world_model;
+    const bool only_searches = searches && strategies.len == 1;
+    const bool encodes = !learner.tuning && only_searches && lookahead && lookahead->world_model;
     c.company.only_reads = learner.only_reads || encodes;
     if (encodes) model_of(call, ESP_ACTOR)->accepts = ESP_ANY_MODEL;
     if (model_of(call, ESP_ACTOR)) ESP_TRY(cast_roles(&c, thinks, err));
-    const bool only_searches = searches && strategies.len == 1;
     if (!searches) cli_warn_of_idle_search(call);
     if (only_searches && call->command != &cli_plan)
         ESP_TRY(

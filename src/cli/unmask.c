@@ -1,8 +1,11 @@
+#include "base/top.h"
 #include "cli/cli.h"
 #include "role/encoder.h"
 #include "role/record.h"
 
 #include <math.h>
+
+enum { MOST_LISTED = 1000 };
 
 typedef struct {
     const char *data, *text;
@@ -15,37 +18,26 @@ static const esp_option options[] = {
     {FIELD(data), .value = "FILE",
      .help = "Records with \"text\" or \"ids\" that hold the mask token; - is standard input."},
     {FIELD(text), .value = "TEXT", .help = "One text, in place of --data."},
-    {FIELD(top_k), .initial = "5", .max = 1000, .help = "The likeliest tokens to list for a mask."},
+    {FIELD(top_k), .initial = "5", .max = MOST_LISTED,
+     .help = "The likeliest tokens to list for a mask."},
     {FIELD(logits), .help = "Also prints each mask's logits, for the whole vocabulary."},
     {FIELD(seed), .max = 1e18, .help = "Accepted, but unmasking leaves nothing to chance."},
     {FIELD(json), .help = "Accepted, but the output is always JSON."},
 };
 static const esp_option_group group = ESP_GROUP("Unmasking", NULL, unmask_config, options);
 
-static bool is_likelier(const float *logits, int32_t a, int32_t b) {
-    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
-}
-
-/* The likeliest token that is less likely than `above`, which is -1 at first. */
-static int32_t next_likeliest(const float *logits, int64_t vocab, int32_t above) {
-    int32_t best = -1;
-    for (int32_t t = 0; t < vocab; t++)
-        if ((above < 0 || is_likelier(logits, above, t)) &&
-            (best < 0 || is_likelier(logits, t, best)))
-            best = t;
-    return best;
-}
-
 static void put_mask(esp_buf *out, const unmask_config *c, const esp_voice *voice, int32_t position,
                      const float *logits) {
-    const double top = logits[next_likeliest(logits, voice->vocab, -1)];
+    int32_t best[MOST_LISTED];
+    esp_top(best, (size_t)ESP_MAX(c->top_k, 1), logits, (size_t)voice->vocab);
+    const double top = logits[*best];
     double total = 0;
     for (int64_t t = 0; t < voice->vocab; t++) total += exp(logits[t] - top);
     esp_put_open(out, NULL, '{');
     esp_put_int(out, "position", position);
     esp_put_open(out, "top", '[');
-    for (int32_t i = 0, token = -1; i < ESP_MIN(c->top_k, voice->vocab); i++) {
-        token = next_likeliest(logits, voice->vocab, token);
+    for (int32_t i = 0; i < ESP_MIN(c->top_k, voice->vocab); i++) {
+        const int32_t token = best[i];
         esp_put_open(out, NULL, '{');
         esp_put_int(out, "id", token);
         esp_put_str(out, "text", esp_tokenizer_bytes(voice->tokenizer, token));
@@ -101,9 +93,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_encoder *e;
     if (!c->data == !c->text) return esp_fail(err, ESP_ERR_INPUT, "give one of --data and --text");
     if (c->data) ESP_TRY(esp_records_open(call->arena, c->data, call->monitor, &records, err));
-    ESP_TRY(cli_inherit(call, err));
-    ESP_TRY(esp_encoder_open(call->arena, CLI_CONFIG(call, esp_lm_options),
-                             CLI_CONFIG(call, esp_machine_options), call->monitor, &e, err));
+    ESP_TRY(cli_open_encoder(call, &e, err));
     ESP_TRY(esp_lm_require_masks(e->lm, err));
     if (!records) {
         esp_ids ids = {0};
