@@ -34,7 +34,8 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   json-c yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto liblzma zlib
-                  libzstd snappy)
+                  libzstd snappy sqlite3 libxml-2.0)
+find_library(STEMMER stemmer REQUIRED) # it has no pkg-config file
 
 if(ESP_CUDA)
   include(CheckLanguage)
@@ -69,7 +70,7 @@ add_custom_command(OUTPUT python_sources.c
 add_library(libespalier STATIC ${library_sources} python_sources.c)
 set_target_properties(libespalier PROPERTIES OUTPUT_NAME espalier)
 target_include_directories(libespalier PUBLIC include src)
-target_link_libraries(libespalier PUBLIC PkgConfig::DEPS Threads::Threads m)
+target_link_libraries(libespalier PUBLIC PkgConfig::DEPS ${STEMMER} Threads::Threads m)
 
 if(ESP_CUDA AND CMAKE_CUDA_COMPILER)
   enable_language(CUDA)

@@ -6,7 +6,7 @@ set -eu
 # Group, Debian package, and a command that succeeds if it is there, however it was installed.
 NEEDS='
 build gcc command -v cc
-build libc6-dev has_c_headers
+build libc6-dev has_header stdio.h
 build cmake command -v cmake
 build ninja-build command -v ninja
 build pkg-config command -v pkg-config
@@ -20,6 +20,9 @@ build liblzma-dev pkg-config --exists liblzma
 build zlib1g-dev pkg-config --exists zlib
 build libzstd-dev pkg-config --exists libzstd
 build libsnappy-dev pkg-config --exists snappy
+build libsqlite3-dev pkg-config --exists sqlite3
+build libxml2-dev pkg-config --exists libxml-2.0
+build libstemmer-dev has_header libstemmer.h
 build ca-certificates has_certificates
 test libcmocka-dev pkg-config --exists cmocka
 test libopenmpi-dev command -v mpicc
@@ -40,7 +43,7 @@ ci make command -v make
 '
 
 has_apt() { command -v apt-get >/dev/null; }
-has_c_headers() { echo '#include <stdio.h>' | cc -E -; }
+has_header() { echo "#include <$1>" | cc -E -; }
 has_certificates() { ! has_apt || [ -e /etc/ssl/certs/ca-certificates.crt ]; }
 
 missing=
