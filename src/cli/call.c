@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 #include "env/dialogue/patient.h"
 #include "env/half.h"
+#include "retrieval/open.h"
 
 #include <libgen.h>
 #include <sys/stat.h>
@@ -8,6 +9,7 @@
 /* Those of environments that no one kind owns. */
 static const esp_option_group *const env_groups[] = {&esp_half_options,
                                                      &esp_agentboard_options,
+                                                     ESP_RETRIEVAL_OPTIONS,
                                                      &esp_patient_lm_options,
                                                      &esp_patient_sampling_options,
                                                      &esp_patient_endpoint_options,

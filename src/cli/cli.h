@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/evaluate.h"
+#include "retrieval/knowledge/kb.h"
 #include "role/company.h"
 #include "role/encoder.h"
 #include "train/trainer.h"
@@ -39,7 +40,7 @@ struct cli_command {
 extern const cli_command cli_train, cli_eval, cli_collect, cli_run, cli_init, cli_score,
     cli_generate, cli_play, cli_envs, cli_install, cli_bench, cli_thoughts, cli_subtasks, cli_sift,
     cli_dialogues, cli_cases, cli_cut, cli_convert, cli_plan, cli_perplexity, cli_embed, cli_unmask,
-    cli_lightbulb;
+    cli_lightbulb, cli_research_command, cli_index;
 
 /* tables.c */
 esp_status cli_find_command(const char *name, const cli_command **out, esp_error *err);
@@ -123,6 +124,15 @@ typedef esp_status cli_query_fn(void *context, esp_arena *arena, esp_str query, 
 /* Answers `given`, the value of `flag`; or if that is NULL, each line of standard input. */
 esp_status cli_each_query(const cli_call *call, const char *given, const char *flag,
                           cli_query_fn *answer, void *context, esp_error *err);
+
+/* index.c */
+
+typedef struct {
+    const char *knowledge;
+} cli_knowledge_config;
+extern const esp_option_group cli_knowledge_options;
+/* Opens --knowledge, which must exist; *out is NULL without that option. */
+esp_status cli_open_knowledge(cli_call *call, esp_kb **out, esp_error *err);
 
 /* lookahead.c */
 

@@ -38,7 +38,7 @@ typedef struct {
     bool centered; /* LayerNorm; else RMSNorm */
 } esp_norm;
 
-typedef enum { ESP_SILU, ESP_GELU_TANH, ESP_GELU, ESP_RELU } esp_activation;
+typedef enum { ESP_SILU, ESP_GELU_TANH, ESP_GELU, ESP_RELU, ESP_SIGMOID, ESP_TANH } esp_activation;
 
 /* Keys and values are stored in pages. A token's slot is page * ESP_PAGE + its place there. */
 enum { ESP_PAGE = 16 };

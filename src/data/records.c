@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #define LARGEST_STREAM ((size_t)2 << 30)
 
@@ -96,10 +97,41 @@ static esp_status convert_parquet(esp_arena *arena, esp_records *records,
     return esp_fail(err, ESP_ERR_INPUT, "%s has no rows; name a file that has some", records->name);
 }
 
+static void release_inflater(void *stream) { inflateEnd(stream); }
+
+/* A file may hold several members, one after another. */
+static esp_status unpack_gzip(esp_arena *arena, esp_records *records, const esp_monitor *monitor,
+                              esp_error *err) {
+    enum { GZIP_WINDOW = 16 + MAX_WBITS };
+    esp_str rest = records->text.bytes;
+    esp_spool *spool;
+    z_stream *z;
+    unsigned char part[16384];
+    ESP_ALLOC(arena, z, 1);
+    ESP_NEED(inflateInit2(z, GZIP_WINDOW) == Z_OK);
+    ESP_TRY(esp_arena_defer(arena, release_inflater, z, err));
+    ESP_TRY(esp_spool_new(arena, &spool, err));
+    for (int code = Z_OK; code != Z_STREAM_END || rest.len;) {
+        ESP_TRY(esp_check_stop(monitor, err));
+        if (code == Z_STREAM_END) inflateReset(z);
+        z->next_in = (unsigned char *)rest.ptr;
+        z->avail_in = (unsigned)ESP_MIN(rest.len, ESP_MAPPED_SLICE);
+        z->next_out = part;
+        z->avail_out = sizeof part;
+        code = inflate(z, Z_NO_FLUSH);
+        ESP_NEED(code != Z_MEM_ERROR);
+        if (code != Z_OK && code != Z_STREAM_END)
+            return esp_fail(err, ESP_ERR_INPUT,
+                            "%s is a gzip file that is damaged or cut short; copy it again",
+                            records->name);
+        rest = esp_str_from(rest, (size_t)((const char *)z->next_in - rest.ptr));
+        ESP_TRY(esp_spool_add(spool, (esp_str){(char *)part, sizeof part - z->avail_out}, err));
+    }
+    return esp_spool_finish(spool, &records->text, err);
+}
+
 /* What the text is, and what to do, if it is something often mistaken for JSON Lines. */
 static const char *other_encoding(esp_str text) {
-    if (esp_str_starts(text, ESP_STR("\x1F\x8B")))
-        return "is compressed with gzip; unpack it with gunzip";
     if (esp_str_starts(text, ESP_STR("\x28\xB5\x2F\xFD")))
         return "is compressed with zstd; unpack it with unzstd";
     if (esp_str_starts(text, ESP_STR("\xFF\xFE")) || esp_str_starts(text, ESP_STR("\xFE\xFF")) ||
@@ -159,6 +191,9 @@ static esp_status read_text(esp_arena *arena, const char *path, const esp_monito
     if (esp_is_parquet(records->text.bytes)) {
         ESP_TRY(convert_parquet(arena, records, monitor, err));
         esp_arena_clear(source);
+    } else if (esp_str_starts(records->text.bytes, ESP_STR("\x1F\x8B"))) {
+        ESP_TRY(unpack_gzip(arena, records, monitor, err));
+        esp_arena_clear(source);
     }
     *text = records->text.bytes;
     if (esp_str_starts(*text, ESP_STR("\xEF\xBB\xBF"))) *text = esp_str_from(*text, 3);
@@ -187,7 +222,8 @@ esp_status esp_records_open(esp_arena *arena, const char *path, const esp_monito
 
 /* The name decides, and otherwise whether it starts as an object does. */
 static bool is_json(const char *path, esp_str text) {
-    const esp_str name = esp_cstr(path);
+    esp_str name = esp_cstr(path);
+    if (esp_str_ends(name, ESP_STR(".gz"))) name.len -= 3;
     if (esp_str_ends(name, ESP_STR(".txt"))) return false;
     if (esp_str_ends(name, ESP_STR(".json")) || esp_str_ends(name, ESP_STR(".jsonl"))) return true;
     text = esp_str_trim(text);

@@ -1,4 +1,4 @@
-/* Files of records: JSON Lines, one object to a line, or Parquet. */
+/* Files of records: JSON Lines, one object to a line, perhaps in gzip; or Parquet. */
 #pragma once
 
 #include "base/hash.h"

@@ -33,6 +33,10 @@ esp_status esp_splits_count(esp_splits *s, esp_split split, int64_t *out, esp_er
                  esp_split_name(split), s->tasks, s->tasks);
     *out = (int64_t)s->records[stored_split(s, split)].len;
     if (*out) return ESP_OK;
+    if (s->listed_in)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s/%s/%s.tsv is missing or empty; add it, or use another split", s->path,
+                        s->listed_in, esp_split_name(split));
     return esp_fail(err, ESP_ERR_INPUT,
                     "%s has no record with \"split\": \"%s\"; add some, or use another split",
                     s->path, esp_split_name(split));

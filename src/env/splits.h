@@ -9,6 +9,7 @@ typedef struct {
     const char *path;
     const char *tasks; /* what messages call them, such as "questions" */
     const esp_monitor *monitor;
+    const char *listed_in; /* optional: the folder of SPLIT.tsv files that name them instead */
     bool named;
     atomic_bool has_warned;
     ESP_VEC(size_t) records[ESP_SPLIT_TEST + 1];

@@ -177,16 +177,25 @@ esp_var esp_tape_linear(esp_tape *t, esp_var x, const esp_param *weight, const e
 
 /* Nothing reads the result any more, so it makes way for a copy of x to overwrite. */
 static void activate_backward(esp_tape *t, const entry *e) {
+    const esp_mat up =
+        e->y.value.data ? new_matrix(t, e->y.value.rows, e->y.value.cols) : ESP_NO_MAT;
+    if (t->failed) return;
+    if (up.data) ESP_OP(t->dev, gather, up, e->y.value, NULL);
     ESP_OP(t->dev, gather, e->out.value, e->x.value, NULL);
-    ESP_OP(t->dev, activate_backward, e->out.value, ESP_NO_MAT, e->out.grad, e->f);
+    ESP_OP(t->dev, activate_backward, e->out.value, up, e->out.grad, e->f);
     accumulate(t, e->x.grad, e->out.value, 1);
+    accumulate(t, e->y.grad, up, 1);
+}
+
+esp_var esp_tape_gate(esp_tape *t, esp_var x, esp_activation f, esp_var y) {
+    entry e = {activate_backward, .x = x, .y = y, .f = f};
+    if (!note(t, &e, x.value.rows, x.value.cols, x.grad.data || y.grad.data)) return nothing;
+    ESP_OP(t->dev, activate, e.out.value, x.value, y.value, f);
+    return e.out;
 }
 
 esp_var esp_tape_activate(esp_tape *t, esp_var x, esp_activation f) {
-    entry e = {activate_backward, .x = x, .f = f};
-    if (!note(t, &e, x.value.rows, x.value.cols, x.grad.data)) return nothing;
-    ESP_OP(t->dev, activate, e.out.value, x.value, ESP_NO_MAT, f);
-    return e.out;
+    return esp_tape_gate(t, x, f, nothing);
 }
 
 static void normalise_backward(esp_tape *t, const entry *e) {

@@ -30,6 +30,8 @@ esp_var esp_tape_lookup(esp_tape *tape, const esp_param *table, const int32_t *i
 /* x W^T + bias, which is optional */
 esp_var esp_tape_linear(esp_tape *tape, esp_var x, const esp_param *weight, const esp_param *bias);
 esp_var esp_tape_activate(esp_tape *tape, esp_var x, esp_activation f);
+/* f(x) y, value by value */
+esp_var esp_tape_gate(esp_tape *tape, esp_var x, esp_activation f, esp_var y);
 /* Gives each row a mean square of 1, after taking off its mean if `centered`. */
 esp_var esp_tape_normalise(esp_tape *tape, esp_var x, bool centered, float epsilon);
 esp_var esp_tape_add(esp_tape *tape, esp_var x, esp_var y);

@@ -185,7 +185,7 @@ def test_a_run_refuses_changed_text(tiny, text, tmp_path):
         ("a.txt", b"go\nto \xff", "a.txt, line 2: the text is not UTF-8"),
         ("a.txt", b"", "has 0 tokens, too few for a block"),
         ("a.txt", b"go to the red ball", "lower --block-length"),
-        ("a.gz", b"\x1f\x8b..", "unpack it with gunzip"),
+        ("a.gz", b"\x1f\x8b..", "gzip file that is damaged"),
         ("a", b'{"text": "go"}\n{"a": "", "n": 1, "b": ""}', "line 2: the record needs"),
         ("a", b'{"a": "", "n": 1, "b": ""}', "--text-field with one of a, b"),
         ("a", b'{"query": "go", "content": ""}', 'line 1: "content" is empty'),

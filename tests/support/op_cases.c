@@ -312,6 +312,8 @@ static const op_case op_cases[] = {
     OP(activations, 3, 21, ESP_GELU, 1),
     OP(activations, 40, 67, ESP_GELU, 0),
     OP(activations, 3, 21, ESP_RELU, 0),
+    OP(activations, 5, 67, ESP_SIGMOID, 1),
+    OP(activations, 5, 67, ESP_TANH, 0),
     OP(attention, 1, 1, 1, 1, 2, 0),
     OP(attention, 1, 210, 2, 2, 16, 0),
     OP(attention, 7, 45, 6, 2, 10, 0),

@@ -57,7 +57,7 @@ static esp_status add_node(esp_search *s, esp_search_node place, esp_search_node
     if (node->futile) node->count = 0;
     if (!node->count) node->value = 0;
     double total = node->value + node->reward;
-    for (size_t i = 0; i < node->count; i++) total += node->priors[i];
+    for (size_t i = 0; !s->widens && i < node->count; i++) total += node->priors[i];
     if (!isfinite(total))
         return esp_fail(err, ESP_ERR_NUMERIC,
                         "the search's values or priors are not finite; the model is damaged or has "
@@ -112,7 +112,28 @@ bool esp_search_is_leaf(const esp_search *s, const esp_search_node *node) {
 
 bool esp_search_is_over(const esp_search *s) { return s->left <= 0 || (s->solved && !s->thorough); }
 
+static size_t select_by_uct(const esp_search *s, const esp_search_node *node, double *scores) {
+    const double visits = (double)node->visits;
+    double top = -INFINITY, room = ceil(2 * sqrt(visits));
+    size_t best = 0;
+    for (size_t a = 0; a < node->count; a++) {
+        const esp_search_node *child = node->children[a];
+        double score = !child && room > 0 ? INFINITY : -INFINITY;
+        if (child && !child->futile) {
+            room--;
+            score = esp_search_q(s, child) +
+                    s->config->exploration * sqrt(log(visits) / (double)child->visits);
+        }
+        if (scores) scores[a] = score;
+        if (score <= top) continue;
+        top = score;
+        best = a;
+    }
+    return best;
+}
+
 size_t esp_search_select(const esp_search *s, const esp_search_node *node, double *scores) {
+    if (s->widens) return select_by_uct(s, node, scores);
     const double visits = (double)node->visits;
     const double reach =
         sqrt(visits) * (s->config->exploration + log((visits + VISITS_BASE + 1) / VISITS_BASE));
@@ -153,7 +174,7 @@ size_t esp_search_favourite(const esp_search_node *node) {
     size_t best = 0;
     for (size_t a = 1; a < node->count; a++) {
         const int64_t lead = esp_search_visits(node, a) - esp_search_visits(node, best);
-        if (lead > 0 || (!lead && node->priors[a] > node->priors[best])) best = a;
+        if (lead > 0 || (!lead && node->priors && node->priors[a] > node->priors[best])) best = a;
     }
     return best;
 }

@@ -1,5 +1,6 @@
-/* The one tree search: MCTS as MuZero has it, a beam over the same tree, and breadth first. What a
- * state is, and what an action does to it, is the business of the caller's evaluator. */
+/* The one tree search: MCTS as MuZero has it or by UCT, a beam over the same tree, and breadth
+ * first. What a state is, and what an action does to it, is the business of the caller's evaluator.
+ */
 #pragma once
 
 #include "base/monitor.h"
@@ -41,7 +42,7 @@ struct esp_search_node {
     bool success; /* that is verified */
 
     bool futile; /* it repeats an ancestor's state, or all its children are futile; never chosen
-                    again */
+                    again. The evaluator may also say so. */
     esp_search_node **children; /* of each action; NULL until it is chosen */
     int64_t visits;
     double sum, squares; /* of the returns recorded here */
@@ -60,6 +61,9 @@ typedef struct {
     int64_t left;  /* evaluations that it may still make; the caller may renew that */
     bool replays;  /* one counts as many as its node is deep */
     bool thorough; /* it goes on after a success, as training needs */
+    /* MCTS needs no priors: a node takes its actions in order, while it has fewer children than
+     * 2 sqrt(visits), and otherwise descends by UCT. */
+    bool widens;
 
     esp_search_node *root;   /* the caller may move it down */
     esp_search_node *solved; /* the first success */

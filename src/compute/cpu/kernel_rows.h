@@ -136,7 +136,7 @@ static void rotate(float *head, const float *angles, int64_t half, float directi
     });
 }
 
-/* Each activation is x times a gate between 0 and 1. */
+/* Most activations are x times a gate between 0 and 1. */
 typedef struct {
     vf value, slope;
 } gate;
@@ -168,7 +168,21 @@ INLINE gate gate_of(vf x, esp_activation f) {
     return g;
 }
 
+/* An LSTM's two are gates themselves: tanh x is 2 sigmoid(2x) - 1. */
+INLINE gate squash(vf x, esp_activation f) {
+    const float scale = f == ESP_TANH ? 2 : 1;
+    const gate g = gate_of(scale * x, ESP_SILU);
+    return (gate){scale * g.value - (scale - 1), scale * scale * g.slope};
+}
+
 static void activate(float *y, const float *x, const float *up, esp_activation f, int64_t n) {
+    if (f == ESP_SIGMOID || f == ESP_TANH) {
+        SWEEP(n, {
+            vf value = squash(GET(x), f).value;
+            PUT(y, up ? value * GET(up) : value);
+        });
+        return;
+    }
     SWEEP(n, {
         vf value = GET(x) * gate_of(GET(x), f).value;
         PUT(y, up ? value * GET(up) : value);
@@ -176,6 +190,14 @@ static void activate(float *y, const float *x, const float *up, esp_activation f
 }
 
 static void activate_backward(float *x, float *up, const float *dy, esp_activation f, int64_t n) {
+    if (f == ESP_SIGMOID || f == ESP_TANH) {
+        SWEEP(n, {
+            gate g = squash(GET(x), f);
+            PUT(x, up ? GET(dy) * g.slope * GET(up) : GET(dy) * g.slope);
+            if (up) PUT(up, GET(dy) * g.value);
+        });
+        return;
+    }
     SWEEP(n, {
         vf input = GET(x);
         gate g = gate_of(input, f);

@@ -48,8 +48,13 @@ __global__ void rotate_kernel(view x, view angles, int64_t padded, float sign) {
     });
 }
 
-/* Each is x times a gate between 0 and 1. */
+/* All but an LSTM's two are x times a gate between 0 and 1. */
 __device__ float activation(esp_activation f, float x, float *slope) {
+    if (f == ESP_SIGMOID || f == ESP_TANH) {
+        const float scale = f == ESP_TANH ? 2 : 1, gate = 1 / (1 + expf(-scale * x));
+        *slope = scale * scale * gate * (1 - gate);
+        return scale * gate - (scale - 1);
+    }
     if (f == ESP_RELU) return x * (*slope = x > 0 ? 1 : 0);
     if (f == ESP_GELU) {
         const float gate = 0.5F * erfcf(-0.70710678F * x);

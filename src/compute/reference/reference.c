@@ -186,6 +186,11 @@ static void rotate(esp_device *dev UNUSED, esp_mat x, esp_mat angles, bool backw
 
 static double activation(esp_activation f, double x, double *slope) {
     if (f == ESP_RELU) return x * (*slope = x > 0);
+    if (f == ESP_SIGMOID || f == ESP_TANH) {
+        double y = f == ESP_TANH ? tanh(x) : 1 / (1 + exp(-x));
+        *slope = f == ESP_TANH ? 1 - y * y : y * (1 - y);
+        return y;
+    }
     if (f == ESP_SILU) {
         double s = 1 / (1 + exp(-x));
         *slope = s + x * s * (1 - s);

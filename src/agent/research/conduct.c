@@ -1,0 +1,163 @@
+#include "agent/research/conduct.h"
+
+#include <stdlib.h>
+
+enum { MOST_REPEATS = 1000 };
+
+static esp_status refuse_deed(esp_str name, esp_error *err) {
+    esp_error known = {""};
+    for (int d = 0; d < ESP_DEEDS; d++)
+        if (d != ESP_DO_RETURN)
+            esp_error_set(&known, "%s%s%s", known.message, d ? ", " : "", esp_deed_names[d]);
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "\"%.*s\" is no action; use some of %s, each perhaps with *N",
+                    ESP_STR_BRIEF(name), known.message);
+}
+
+esp_status esp_script_parse(esp_arena *arena, const char *text, esp_script *out, esp_error *err) {
+    *out = (esp_script){0};
+    do {
+        const esp_str item = {text, strcspn(text, ",")};
+        char *end = (char *)text + strcspn(text, ",*");
+        const esp_str name = esp_str_trim((esp_str){text, (size_t)(end - text)});
+        const long times = *end == '*' ? strtol(end + 1, &end, 10) : 1;
+        esp_deed deed = 0;
+        while (deed < ESP_DEEDS && !esp_same_key(name, esp_cstr(esp_deed_names[deed]))) deed++;
+        text += item.len;
+        if (deed == ESP_DEEDS || deed == ESP_DO_RETURN || end != text || times < 1 ||
+            times > MOST_REPEATS)
+            return refuse_deed(item, err);
+        for (long i = 0; i < times; i++) ESP_PUSH(arena, *out, deed);
+    } while (*text++);
+    return ESP_OK;
+}
+
+typedef struct {
+    const esp_conduct *conduct;
+    esp_quest *quest;
+    esp_marker marker;
+    double potential;
+    size_t done;   /* of the script */
+    int in_option; /* steps so far; 0 between options */
+    esp_goal goal;
+} player;
+
+static int draw(esp_rng *rng, unsigned set) {
+    for (uint64_t skip = esp_rng_below(rng, (uint64_t)__builtin_popcount(set)); skip--;)
+        set &= set - 1;
+    return __builtin_ctz(set);
+}
+
+/* A script that has found nothing turns to the knowledge base, and one that runs out concludes. */
+static esp_deed next_in_script(player *p, unsigned possible) {
+    const esp_inquiry *q = &p->quest->inquiry;
+    const esp_script script = p->conduct->script;
+    if (q->steps && !q->findings.found.len && possible >> ESP_DO_RECALL & 1) return ESP_DO_RECALL;
+    for (; p->done < script.len; p->done++)
+        if (possible >> script.items[p->done] & 1) return script.items[p->done];
+    return possible >> ESP_DO_ANSWER & 1 ? ESP_DO_ANSWER : ESP_DO_ABSTAIN;
+}
+
+static esp_status decide(player *p, esp_net_kind level, unsigned set, unsigned possible, int *out,
+                         esp_error *err) {
+    esp_inquiry *q = &p->quest->inquiry;
+    if (esp_rng_uniform(&q->rng) < p->conduct->exploration || !(set & (set - 1))) {
+        *out = draw(&q->rng, set);
+        return ESP_OK;
+    }
+    return esp_policy_choose(p->conduct->policy, q->desk->library.tape, &p->quest->trail, level,
+                             possible, out, err);
+}
+
+/* Fills in all of a step but its outcome. */
+static esp_status choose(player *p, esp_stride *step, esp_error *err) {
+    const esp_conduct *c = p->conduct;
+    esp_inquiry *q = &p->quest->inquiry;
+    const bool is_last = !c->script.len && q->steps == ESP_MOST_STEPS - 1;
+    unsigned among = c->deeds & (is_last ? esp_deeds_for(ESP_TO_GENERATE) : ~0U), possible;
+    if (p->in_option && !c->is_flat && !c->script.len) among &= esp_deeds_for(p->goal);
+    ESP_TRY(esp_inquiry_observe(q, step->seen, err));
+    ESP_TRY(esp_inquiry_possible(q, among, &possible, err));
+    int choice, scripted = c->script.len ? (int)next_in_script(p, possible) : 0;
+    step->begins = !p->in_option;
+    for (esp_goal g = 0; g < ESP_GOALS; g++)
+        step->goals |= ((possible & esp_deeds_for(g)) != 0) << g;
+    if (step->begins && !c->is_flat) {
+        choice = esp_goal_of(scripted);
+        if (!c->script.len) ESP_TRY(decide(p, ESP_MANAGER, step->goals, possible, &choice, err));
+        p->goal = choice;
+    }
+    step->goal = c->is_flat ? ESP_GOALS : p->goal;
+    step->deeds = c->is_flat ? possible
+                             : (possible & esp_deeds_for(p->goal)) | !step->begins << ESP_DO_RETURN;
+    choice = step->deeds >> scripted & 1 ? scripted : ESP_DO_RETURN;
+    if (!c->script.len) ESP_TRY(decide(p, ESP_WORKER, step->deeds, step->deeds, &choice, err));
+    p->done += p->done < c->script.len && (int)c->script.items[p->done] == choice;
+    step->deed = (uint8_t)choice;
+    return ESP_OK;
+}
+
+static esp_status take_step(player *p, esp_stride *step, esp_error *err) {
+    esp_quest *quest = p->quest;
+    esp_inquiry *q = &quest->inquiry;
+    const double cost = q->cost, before = p->potential;
+    ESP_TRY(choose(p, step, err));
+    ESP_TRY(esp_inquiry_act(q, step->deed, err));
+    if (q->is_over) ESP_TRY(esp_mark_answer(&p->marker, q, &quest->answer_score, err));
+    p->potential = esp_mark_potential(&p->marker, q);
+    const double reward = p->potential - before - (q->cost - cost) + quest->answer_score;
+    step->reward = (float)reward;
+    quest->reward += reward;
+    p->in_option++;
+    step->ends = q->is_over || (!p->conduct->is_flat && (step->deed == ESP_DO_RETURN ||
+                                                         p->in_option == ESP_STEPS_IN_AN_OPTION ||
+                                                         q->steps == ESP_MOST_STEPS - 1));
+    if (step->ends) p->in_option = 0;
+    ESP_PUSH(q->arena, quest->trace,
+             (esp_footprint){step->deed, q->query, q->cost - cost, q->failed ? q->trouble : NULL});
+    return ESP_OK;
+}
+
+esp_status esp_quest_play(const esp_desk *desk, const esp_conduct *conduct, const esp_topic *topic,
+                          esp_rng rng, esp_arena *arena, esp_quest *out, esp_error *err) {
+    esp_inquiry *q = &out->inquiry;
+    esp_trail *trail = &out->trail;
+    player p = {conduct, out};
+    memset(out, 0, sizeof *out);
+    ESP_TRY(esp_inquiry_begin(desk, arena, topic->text, rng, q, err));
+    ESP_TRY(esp_marker_open(q, topic, conduct->judge, &p.marker, err));
+    while (!q->is_over) {
+        esp_stride spare = {0};
+        ESP_TRY(
+            take_step(&p, trail->len < ESP_MOST_STEPS ? &trail->steps[trail->len++] : &spare, err));
+    }
+    if (!q->failed_searches || q->failed_searches < q->bill.searches || q->notes.len) return ESP_OK;
+    return esp_fail(err, ESP_ERR_IO, "%s", q->trouble);
+}
+
+void esp_quest_put_sources(const esp_quest *quest, esp_buf *out) {
+    const esp_candidates sources = quest->inquiry.answer.sources;
+    esp_put_open(out, "sources", '[');
+    for (size_t i = 0; i < sources.len; i++) {
+        esp_put_open(out, NULL, '{');
+        esp_put_str(out, "id", esp_cited_id(&sources.items[i]->hit));
+        esp_put_str(out, "title", sources.items[i]->hit.title);
+        esp_put_str(out, "url", sources.items[i]->hit.url);
+        esp_put_close(out, '}');
+    }
+    esp_put_close(out, ']');
+}
+
+void esp_quest_put_trace(const esp_quest *quest, esp_buf *out) {
+    esp_put_open(out, "trace", '[');
+    for (const esp_footprint *f = quest->trace.items; f < quest->trace.items + quest->trace.len;
+         f++) {
+        esp_put_open(out, NULL, '{');
+        esp_put_text(out, "action", esp_deed_names[f->deed]);
+        if (f->deed < ESP_DO_RETURN) esp_put_str(out, "query", f->query);
+        esp_put_float(out, "cost", (float)f->cost);
+        if (f->failure) esp_put_text(out, "failure", f->failure);
+        esp_put_close(out, '}');
+    }
+    esp_put_close(out, ']');
+}

@@ -1,0 +1,58 @@
+/* What the research agent can do and see. Trained policies depend on these numbers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    ESP_DO_SEARCH,
+    ESP_DO_DROP_COMMON,
+    ESP_DO_DROP_RARE,
+    ESP_DO_DOUBLE_RARE,
+    ESP_DO_EXPAND,
+    ESP_DO_REWRITE,
+    ESP_DO_REFINE,
+    ESP_DO_RECALL,
+    ESP_DO_NEXT_PAGE,
+    ESP_DO_RETURN, /* to the manager */
+    ESP_DO_READ,
+    ESP_DO_CROSS_ENCODE,
+    ESP_DO_CONDENSE,
+    ESP_DO_ANSWER,
+    ESP_DO_THINK,
+    ESP_DO_ABSTAIN,
+    ESP_DEEDS
+} esp_deed;
+extern const char *const esp_deed_names[ESP_DEEDS];
+
+/* The manager's options. A flat agent has none. */
+typedef enum { ESP_TO_SEARCH, ESP_TO_SUMMARIZE, ESP_TO_GENERATE, ESP_GOALS } esp_goal;
+
+/* Sets of actions, or of options, are bits. */
+static inline unsigned esp_deeds_for(esp_goal goal) {
+    return goal == ESP_TO_SEARCH ? 0x01FF : goal == ESP_TO_SUMMARIZE ? 0x1C00 : 0xE000;
+}
+static inline esp_goal esp_goal_of(esp_deed deed) {
+    return deed < ESP_DO_RETURN   ? ESP_TO_SEARCH
+           : deed < ESP_DO_ANSWER ? ESP_TO_SUMMARIZE
+                                  : ESP_TO_GENERATE;
+}
+
+enum { ESP_MOST_STEPS = 12, ESP_STEPS_IN_AN_OPTION = 4 };
+/* An observation is these figures, and then the last action, one-hot. */
+enum { ESP_FIGURES = 16, ESP_OBSERVED = ESP_FIGURES + ESP_DEEDS };
+
+typedef struct {
+    float seen[ESP_OBSERVED]; /* before the action */
+    float reward;
+    uint16_t goals, deeds; /* that the manager and the worker could choose from */
+    uint8_t goal, deed;
+    uint8_t begins, ends; /* its option; a flat agent's lasts for the episode */
+} esp_stride;
+
+/* An episode, as it is learned from. */
+typedef struct {
+    uint32_t len;
+    esp_stride steps[ESP_MOST_STEPS];
+} esp_trail;

@@ -1,0 +1,187 @@
+#include "retrieval/files.h"
+
+#include "retrieval/html.h"
+#include "retrieval/sentences.h"
+
+#include <strings.h>
+#include <sys/stat.h>
+
+enum { LARGEST_FILE = 16 << 20, LONGEST_TITLE = 200, NAMED_IN_A_NOTE = 5 };
+typedef enum { OTHER, PLAIN, MARKDOWN, HTML } file_kind;
+
+static const char *name_of(const char *path) {
+    return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+}
+
+static file_kind kind_of(const char *path) {
+    static const struct {
+        const char *ending;
+        file_kind kind;
+    } known[] = {{".txt", PLAIN},   {".text", PLAIN},        {".rst", PLAIN},
+                 {".md", MARKDOWN}, {".markdown", MARKDOWN}, {".mdx", MARKDOWN},
+                 {".html", HTML},   {".htm", HTML},          {".xhtml", HTML}};
+    const char *ending = strrchr(name_of(path), '.');
+    for (size_t i = 0; ending && i < ESP_COUNT(known); i++)
+        if (!strcasecmp(ending, known[i].ending)) return known[i].kind;
+    return ending ? OTHER : PLAIN;
+}
+
+typedef struct {
+    esp_arena *arena;
+    const char *root;
+    const esp_monitor *monitor;
+    esp_names *documents, others;
+} walk;
+
+/* `below` is empty, or ends with a slash. Links to folders are not followed, as they may loop. */
+static esp_status descend(walk *w, const char *below, esp_error *err) {
+    const char *folder = esp_path(w->arena, w->root, below);
+    esp_names names = {0};
+    ESP_NEED(folder);
+    ESP_TRY(esp_check_stop(w->monitor, err));
+    const esp_status status = esp_folder_list(w->arena, folder, &names, err);
+    if (status != ESP_OK && (status != ESP_ERR_INPUT || !*below)) return status;
+    if (status) esp_warn(w->monitor, "skipped a folder: %s", err->message);
+    for (size_t i = 0; !status && i < names.len; i++) {
+        const char *name = esp_format(w->arena, "%s%s", below, names.items[i]);
+        const char *path = name ? esp_path(w->arena, w->root, name) : NULL;
+        struct stat info;
+        ESP_NEED(path);
+        if (*names.items[i] == '.') continue;
+        if (!lstat(path, &info) && S_ISDIR(info.st_mode)) {
+            ESP_NEED(name = esp_path(w->arena, name, ""));
+            ESP_TRY(descend(w, name, err));
+        } else if (kind_of(name) && !stat(path, &info) && S_ISREG(info.st_mode)) {
+            ESP_PUSH(w->arena, *w->documents, name);
+        } else {
+            ESP_PUSH(w->arena, w->others, name);
+        }
+    }
+    return ESP_OK;
+}
+
+esp_status esp_list_documents(esp_arena *arena, const char *folder, const esp_monitor *monitor,
+                              esp_names *out, esp_error *err) {
+    walk w = {arena, folder, monitor, out};
+    esp_buf names = {arena};
+    if (!esp_is_folder(folder)) {
+        ESP_PUSH(arena, *out, name_of(folder));
+        return ESP_OK;
+    }
+    ESP_TRY(descend(&w, "", err));
+    for (size_t i = 0; i < ESP_MIN(w.others.len, NAMED_IN_A_NOTE); i++)
+        esp_buf_printf(&names, "%s%s", i ? ", " : "", w.others.items[i]);
+    if (w.others.len > NAMED_IN_A_NOTE)
+        esp_buf_printf(&names, " and %zu more", w.others.len - NAMED_IN_A_NOTE);
+    if (w.others.len)
+        esp_note(monitor, "skipped what is no text, Markdown or HTML file: %.*s",
+                 ESP_STR_ARG(names));
+    return ESP_OK;
+}
+
+static esp_str take_line(esp_str *text) {
+    const size_t end = ESP_MIN(esp_str_find(*text, ESP_STR("\n"), 0), text->len);
+    const esp_str line = esp_str_trim(esp_str_slice(*text, 0, end));
+    *text = esp_str_from(*text, ESP_MIN(end + 1, text->len));
+    return line;
+}
+
+static bool is_made_of(esp_str line, const char *characters) {
+    for (size_t i = 0; i < line.len; i++)
+        if (!strchr(characters, line.ptr[i])) return false;
+    return line.len >= 3;
+}
+
+/* Without the targets of links, and the marks of strong text and code. */
+static void add_inline(esp_buf *out, esp_str line) {
+    enum { LONGEST_TARGET = 512 };
+    for (size_t i = 0; i < line.len; i++) {
+        const esp_str rest = esp_str_slice(line, i, ESP_MIN(line.len, i + LONGEST_TARGET));
+        const size_t close = *rest.ptr == '[' ? esp_str_find(rest, ESP_STR("]"), 0) : ESP_NOT_FOUND;
+        const size_t end =
+            close != ESP_NOT_FOUND && esp_str_starts(esp_str_from(rest, close), ESP_STR("]("))
+                ? esp_str_find(rest, ESP_STR(")"), close)
+                : ESP_NOT_FOUND;
+        if (end != ESP_NOT_FOUND) {
+            add_inline(out, esp_str_slice(rest, 1, close));
+            i += end;
+        } else if (esp_str_starts(rest, ESP_STR("**"))) {
+            i++;
+        } else if (*rest.ptr != '`' && !esp_str_starts(rest, ESP_STR("!["))) {
+            esp_buf_char(out, *rest.ptr);
+        }
+    }
+}
+
+/* Takes the title from YAML front matter, and gives what follows that. */
+static esp_str after_front_matter(esp_str text, esp_str *title) {
+    esp_str rest = text, found = {0};
+    if (!esp_str_equal(take_line(&rest), ESP_STR("---"))) return text;
+    while (rest.len) {
+        const esp_str line = take_line(&rest);
+        if (esp_str_starts(line, ESP_STR("title:"))) found = esp_str_trim(esp_str_from(line, 6));
+        if (!esp_str_equal(line, ESP_STR("---"))) continue;
+        const bool quoted = found.len > 1 && (*found.ptr == '"' || *found.ptr == '\'');
+        *title = quoted ? esp_str_slice(found, 1, found.len - 1) : found;
+        return rest;
+    }
+    return text;
+}
+
+/* Headings, items and a table's rows each become a paragraph. A first heading is the title. */
+static esp_status read_markdown(esp_arena *arena, esp_str text, esp_document *out, esp_error *err) {
+    esp_buf b = {arena};
+    bool in_code = false;
+    for (text = after_front_matter(text, &out->title); text.len;) {
+        esp_str line = take_line(&text);
+        const bool fence =
+            esp_str_starts(line, ESP_STR("```")) || esp_str_starts(line, ESP_STR("~~~"));
+        in_code ^= fence;
+        if (fence || is_made_of(line, "-=*_|: ")) line.len = 0;
+        size_t marks = 0;
+        while (!in_code && marks < line.len && strchr("#>-*+", line.ptr[marks])) marks++;
+        if (marks == line.len || line.ptr[marks] != ' ') marks = 0;
+        const bool heading = marks && *line.ptr == '#';
+        if ((marks && *line.ptr != '>') || esp_str_starts(line, ESP_STR("|")))
+            esp_buf_char(&b, '\n');
+        line = esp_str_trim(esp_str_from(line, marks));
+        if (heading && !out->title.len && !esp_str_trim((esp_str){b.ptr, b.len}).len)
+            out->title = line;
+        else if (in_code)
+            esp_buf_add(&b, line);
+        else
+            add_inline(&b, line);
+        esp_buf_text(&b, heading ? "\n\n" : "\n");
+    }
+    return esp_buf_finish(&b, &out->text, err);
+}
+
+static esp_status read_plain(esp_str bytes, esp_str *out, esp_error *err) {
+    *out = esp_str_from(bytes, esp_str_starts(bytes, ESP_STR("\xEF\xBB\xBF")) ? 3 : 0);
+    if (esp_str_starts(bytes, ESP_STR("\xFF\xFE")) || esp_str_starts(bytes, ESP_STR("\xFE\xFF")))
+        return esp_fail(err, ESP_ERR_INPUT, "it is UTF-16; save it as UTF-8");
+    if (memchr(bytes.ptr, 0, bytes.len)) return esp_fail(err, ESP_ERR_INPUT, "it is binary");
+    if (esp_utf8_valid_prefix(bytes) == bytes.len) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT, "it is not UTF-8 at byte %zu; save it as UTF-8",
+                    esp_utf8_valid_prefix(bytes) + 1);
+}
+
+esp_status esp_read_document(esp_arena *arena, const char *path, esp_document *out,
+                             esp_error *err) {
+    const file_kind kind = kind_of(path);
+    struct stat info;
+    esp_str bytes;
+    *out = (esp_document){0};
+    if (!stat(path, &info) && info.st_size > LARGEST_FILE)
+        return esp_fail(err, ESP_ERR_INPUT, "it is over the limit of 16 MiB; split it");
+    ESP_TRY(esp_file_read(arena, path, LARGEST_FILE, &bytes, err));
+    ESP_TRY(kind == HTML ? esp_html_read(arena, bytes, NULL, out, err)
+                         : read_plain(bytes, &out->text, err));
+    if (kind == MARKDOWN) ESP_TRY(read_markdown(arena, out->text, out, err));
+    esp_buf title = {arena};
+    const char *name = name_of(path), *ending = strrchr(name, '.');
+    esp_buf_add_lossy(
+        &title, out->title.len ? esp_text_head(out->title, LONGEST_TITLE)
+                               : (esp_str){name, ending ? (size_t)(ending - name) : strlen(name)});
+    return esp_buf_finish(&title, &out->title, err);
+}
