@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/socket.h>
 #include <time.h>
 
 enum { MAX_BODY = 64 << 20, MAX_HEADER_BYTES = 1 << 20, MAX_REDIRECTS = 10, MAX_FAILURES = 5 };
@@ -26,6 +27,7 @@ typedef struct {
     struct curl_slist *headers;
     const char *origin;
     esp_buf body;
+    const char *refusal;
     size_t header_bytes;
     double last_heard;
     esp_status status; /* of the callbacks */
@@ -56,14 +58,9 @@ static esp_status url_part(esp_arena *arena, CURLU *url, CURLUPart part, unsigne
     return ESP_OK;
 }
 
-typedef struct {
-    const char *url;
-    const char *origin; /* "https://host:443" */
-} address;
-
 static esp_status read_address(esp_arena *arena, CURLU *url, const char *base, const char *relative,
-                               address *out, esp_error *err) {
-    const char *scheme = "", *host, *port;
+                               esp_url *out, esp_error *err) {
+    const char *scheme = "", *port, *path, *query = NULL;
     if (!curl_url_set(url, CURLUPART_URL, base, 0) &&
         (!relative || !curl_url_set(url, CURLUPART_URL, relative, 0)))
         ESP_TRY(url_part(arena, url, CURLUPART_SCHEME, 0, &scheme, err));
@@ -71,20 +68,37 @@ static esp_status read_address(esp_arena *arena, CURLU *url, const char *base, c
         return relative ? esp_fail(err, ESP_ERR_IO, "the server redirects to no HTTP address")
                         : esp_fail(err, ESP_ERR_INPUT,
                                    "the server's address is no URL; write it as https://HOST/PATH");
-    ESP_TRY(url_part(arena, url, CURLUPART_HOST, 0, &host, err));
+    ESP_TRY(url_part(arena, url, CURLUPART_HOST, 0, &out->host, err));
     ESP_TRY(url_part(arena, url, CURLUPART_PORT, CURLU_DEFAULT_PORT, &port, err));
-    ESP_NEED(out->origin = esp_format(arena, "%s://%s:%s", scheme, host, port));
-    return url_part(arena, url, CURLUPART_URL, 0, &out->url, err);
+    ESP_NEED(out->origin = esp_format(arena, "%s://%s:%s", scheme, out->host, port));
+    ESP_TRY(url_part(arena, url, CURLUPART_URL, 0, &out->url, err));
+    ESP_TRY(url_part(arena, url, CURLUPART_PATH, 0, &path, err));
+    if (strcspn(out->url, "?") < strcspn(out->url, "#")) query = strchr(out->url, '?');
+    ESP_NEED(out->target = esp_format(arena, "%s%.*s", path, query ? (int)strcspn(query, "#") : 0,
+                                      query ? query : ""));
+    return ESP_OK;
 }
 
-/* Parses `base`, and then `relative` from there unless it is NULL. */
-static esp_status parse_address(esp_arena *arena, const char *base, const char *relative,
-                                address *out, esp_error *err) {
+esp_status esp_url_parse(esp_arena *arena, const char *base, const char *relative, esp_url *out,
+                         esp_error *err) {
     CURLU *url = curl_url();
     ESP_NEED(url);
     esp_status status = read_address(arena, url, base, relative, out, err);
     curl_url_cleanup(url);
     return status;
+}
+
+const char *esp_http_proxy(const esp_url *url) {
+    /* libcurl's own order. It ignores HTTP_PROXY, which a CGI request could set. */
+    const bool is_secure = esp_str_starts(esp_cstr(url->origin), ESP_STR("https:"));
+    const char *proxy = esp_variable(is_secure ? "https_proxy" : "http_proxy");
+    if (!proxy && is_secure) proxy = esp_variable("HTTPS_PROXY");
+    if (!proxy) proxy = esp_variable("all_proxy");
+    return proxy ? proxy : esp_variable("ALL_PROXY");
+}
+
+void esp_http_add_library(esp_buf *out) {
+    esp_buf_printf(out, "libcurl/%s", curl_version_info(CURLVERSION_NOW)->version);
 }
 
 static esp_status take_header(transfer *t, esp_str line, esp_error *err) {
@@ -110,7 +124,11 @@ static esp_status take_header(transfer *t, esp_str line, esp_error *err) {
 static esp_status take_body(transfer *t, esp_str bytes, esp_error *err) {
     if (t->request->receive && t->response->code / 100 == 2)
         return t->request->receive(t->request->context, t->response, bytes, err);
-    if (t->body.len + bytes.len > MAX_BODY)
+    size_t room = t->request->cut_at ? t->request->cut_at - t->body.len : SIZE_MAX;
+    if (t->request->wants_body && !t->request->wants_body(t->response)) room = 0;
+    t->response->is_cut |= bytes.len > room;
+    bytes.len = ESP_MIN(bytes.len, room);
+    if (!t->request->cut_at && t->body.len + bytes.len > MAX_BODY)
         return esp_fail(err, ESP_ERR_IO, "%s went over the limit of 64 MiB for a reply", t->origin);
     esp_buf_add(&t->body, bytes);
     ESP_NEED(!t->body.failed);
@@ -128,7 +146,16 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *object) {
     transfer *t = object;
     t->status = take_body(t, (esp_str){bytes, size * count}, t->err);
     t->last_heard = esp_now();
-    return t->status ? 0 : size * count;
+    return t->status || t->response->is_cut ? 0 : size * count;
+}
+
+static curl_socket_t on_socket(void *object, curlsocktype purpose, struct curl_sockaddr *to) {
+    (void)purpose;
+    transfer *t = object;
+    const char *refusal = t->request->refuses(&to->addr);
+    if (!refusal) return socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
+    t->refusal = refusal;
+    return CURL_SOCKET_BAD; /* libcurl goes on to the host's next address */
 }
 
 static esp_status add_header(transfer *t, const char *line, esp_error *err) {
@@ -150,12 +177,27 @@ static esp_status add_headers(transfer *t, esp_error *err) {
     return add_header(t, "Expect:", err); /* or libcurl pauses before sending a large body */
 }
 
+static esp_status configure_route(transfer *t, esp_error *err) {
+    const char *proxy = t->request->refuses ? "" : t->request->proxy;
+    if (proxy) ESP_NEED(!curl_easy_setopt(t->easy, CURLOPT_PROXY, proxy));
+    if (proxy) ESP_NEED(!curl_easy_setopt(t->easy, CURLOPT_NOPROXY, ""));
+    if (!t->request->refuses) return ESP_OK;
+    curl_easy_setopt(t->easy, CURLOPT_OPENSOCKETFUNCTION, on_socket);
+    curl_easy_setopt(t->easy, CURLOPT_OPENSOCKETDATA, t);
+    curl_easy_setopt(t->easy, CURLOPT_FRESH_CONNECT, 1L);
+    curl_easy_setopt(t->easy, CURLOPT_FORBID_REUSE, 1L);
+    return ESP_OK;
+}
+
 static esp_status configure(transfer *t, esp_error *err) {
     const esp_http_request *request = t->request;
     CURL *easy = t->easy;
     ESP_TRY(add_headers(t, err));
     ESP_NEED(!curl_easy_setopt(easy, CURLOPT_URL, request->url));
-    ESP_NEED(!curl_easy_setopt(easy, CURLOPT_USERAGENT, "espalier/" ESP_VERSION));
+    ESP_TRY(configure_route(t, err));
+    const char *agent = request->user_agent ? request->user_agent : "espalier/" ESP_VERSION;
+    ESP_NEED(!curl_easy_setopt(easy, CURLOPT_USERAGENT, agent));
+    if (request->decompresses) ESP_NEED(!curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, ""));
     const char *bundle = esp_variable("CURL_CA_BUNDLE"), *folder = esp_variable("SSL_CERT_DIR");
     if (!bundle) bundle = esp_variable("SSL_CERT_FILE");
     if (bundle) ESP_NEED(curl_easy_setopt(easy, CURLOPT_CAINFO, bundle) != CURLE_OUT_OF_MEMORY);
@@ -182,6 +224,10 @@ static esp_status configure(transfer *t, esp_error *err) {
 }
 
 static esp_status fail_transfer(const transfer *t, CURLcode code, esp_error *err) {
+    if (code == CURLE_COULDNT_CONNECT && t->refusal) {
+        t->response->refusal = t->refusal;
+        return esp_fail(err, ESP_ERR_IO, "the address of %s is %s", t->origin, t->refusal);
+    }
     const char *remedy = "check the network";
     switch (code) {
     case CURLE_OUT_OF_MEMORY: return esp_no_memory(err);
@@ -203,6 +249,7 @@ static esp_status drive(const esp_http *http, transfer *t, esp_error *err) {
         int running, queued;
         CURLMcode code = curl_multi_perform(http->multi, &running);
         ESP_TRY(t->status);
+        if (t->response->is_cut) return ESP_OK;
         const CURLMsg *done = curl_multi_info_read(http->multi, &queued);
         if (done) return done->data.result ? fail_transfer(t, done->data.result, err) : ESP_OK;
         if (t->request->deadline > 0 && esp_now() - began > t->request->deadline) {
@@ -234,8 +281,8 @@ static esp_status perform(const esp_http *http, transfer *t, esp_error *err) {
 esp_status esp_http_send(esp_http *http, const esp_http_request *request, esp_arena *arena,
                          esp_http_response *out, esp_error *err) {
     *out = (esp_http_response){0};
-    address target;
-    ESP_TRY(parse_address(arena, request->url, NULL, &target, err));
+    esp_url target;
+    ESP_TRY(esp_url_parse(arena, request->url, NULL, &target, err));
     transfer t = {request, out, arena, curl_easy_init()};
     t.origin = target.origin;
     t.body.arena = arena;
@@ -262,12 +309,12 @@ bool esp_http_is_redirect(const esp_http_response *response) {
 
 esp_status esp_http_follow(esp_arena *arena, const esp_http_response *response, int *hops,
                            esp_http_request *request, esp_error *err) {
-    address from, to;
-    ESP_TRY(parse_address(arena, request->url, NULL, &from, err));
+    esp_url from, to;
+    ESP_TRY(esp_url_parse(arena, request->url, NULL, &from, err));
     if (++*hops > MAX_REDIRECTS)
         return esp_fail(err, ESP_ERR_IO, "%s redirects without end; check the address",
                         from.origin);
-    ESP_TRY(parse_address(arena, request->url, esp_http_header(response, "Location"), &to, err));
+    ESP_TRY(esp_url_parse(arena, request->url, esp_http_header(response, "Location"), &to, err));
     if (strcasecmp(from.origin, to.origin) != 0) request->token = NULL;
     request->url = to.url;
     return ESP_OK;

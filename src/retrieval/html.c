@@ -20,10 +20,10 @@ typedef struct {
     gap pending;
 } prose;
 
-/* No tree is built, so nesting costs no stack. Each count is of the open elements of a kind. */
+/* No tree is built, so nesting costs no stack. */
 typedef struct {
     prose title, body, forms;
-    size_t in_title, in_aside, in_form, in_pre;
+    size_t open[ESP_TAG_KINDS]; /* elements of each kind */
     bool has_title;
 } reader;
 
@@ -48,9 +48,9 @@ static void add_character(prose *p, int32_t code, bool keeps_lines) {
 
 /* Where text goes at present; NULL for nowhere. */
 static prose *target_of(reader *r) {
-    if (r->in_aside) return NULL;
-    if (r->in_title) return r->has_title ? NULL : &r->title;
-    return r->in_form ? &r->forms : &r->body;
+    if (r->open[ESP_TAG_ASIDE]) return NULL;
+    if (r->open[ESP_TAG_TITLE]) return r->has_title ? NULL : &r->title;
+    return r->open[ESP_TAG_FORM] ? &r->forms : &r->body;
 }
 
 static void on_text(void *object, const xmlChar *bytes, int len) {
@@ -60,19 +60,15 @@ static void on_text(void *object, const xmlChar *bytes, int len) {
         int32_t code;
         step = utf8proc_iterate(bytes + at, len - at, &code);
         if (step < 1) return;
-        add_character(target, esp_windows_1252(code), r->in_pre && !r->in_title);
+        add_character(target, esp_windows_1252(code),
+                      r->open[ESP_TAG_PRE] && !r->open[ESP_TAG_TITLE]);
     }
 }
 
 static void on_tag(reader *r, const char *name, bool opens) {
     const esp_tag_kind kind = esp_tag_kind_of(name);
-    size_t *count = kind == ESP_TAG_TITLE   ? &r->in_title
-                    : kind == ESP_TAG_ASIDE ? &r->in_aside
-                    : kind == ESP_TAG_FORM  ? &r->in_form
-                    : kind == ESP_TAG_PRE   ? &r->in_pre
-                                            : NULL;
-    if (count && opens) ++*count;
-    if (count && !opens && *count) --*count;
+    if (opens) r->open[kind]++;
+    if (!opens && r->open[kind]) r->open[kind]--;
     if (kind == ESP_TAG_TITLE && !opens) r->has_title = r->title.text.len > 0;
 
     prose *target = target_of(r);

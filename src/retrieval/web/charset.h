@@ -16,8 +16,8 @@ typedef struct {
 esp_status esp_charset_decode(esp_arena *arena, esp_str bytes, esp_charset_rule rule, esp_str *out,
                               esp_error *err);
 
-/* Copies out the name in "text/html; charset=NAME" or in a <meta> tag; false if there is none. */
 enum { ESP_CHARSET_NAME = 40 };
+/* Copies out the name in "text/html; charset=NAME" or in a <meta> tag; false if there is none. */
 bool esp_charset_named_in(esp_str text, char name[ESP_CHARSET_NAME]);
 
 /* The character that windows-1252 gives to a code from 128 to 159; any other code is itself. */

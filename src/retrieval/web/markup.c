@@ -98,25 +98,34 @@ static bool take_numbered_reference(rewriter *r) {
     return true;
 }
 
+/* Those of Latin-1, which have 2 to 6 letters. */
+static bool needs_no_semicolon(const char *name) {
+    static const char *const capitals[] = {"AMP", "COPY", "GT", "LT", "QUOT", "REG"};
+    for (size_t i = 0; i < ESP_COUNT(capitals); i++)
+        if (!strcmp(name, capitals[i])) return true;
+    const htmlEntityDesc *entity = htmlEntityLookup((const xmlChar *)name);
+    return entity && entity->value <= 0xFF;
+}
+
+static bool put_named(rewriter *r, const char *name) {
+    if (esp_entity_add(&r->out, name)) return true;
+    if (!htmlEntityLookup((const xmlChar *)name)) return false;
+    esp_buf_printf(&r->out, "&%s;", name);
+    return true;
+}
+
 static bool take_named_reference(rewriter *r) {
     char name[MAX_NAME] = {0};
     size_t len = 0;
     for (; len + 1 < sizeof name && isalnum(peek(r, 1 + len)); len++)
         name[len] = (char)peek(r, 1 + len);
-    if (peek(r, 1 + len) == ';') {
-        const bool is_new = esp_entity_add(&r->out, name);
-        if (is_new || htmlEntityLookup((const xmlChar *)name)) {
-            if (!is_new) esp_buf_printf(&r->out, "&%s;", name);
-            r->at += len + 2;
-            return true;
-        }
+    if (peek(r, 1 + len) == ';' && put_named(r, name)) {
+        r->at += len + 2;
+        return true;
     }
-    /* The names of Latin-1, which have 2 to 6 letters, need no semicolon. */
     for (len = ESP_MIN(len, 6); len >= 2; len--) {
         name[len] = '\0';
-        const htmlEntityDesc *entity = htmlEntityLookup((const xmlChar *)name);
-        if (!entity || entity->value > 0xFF) continue;
-        esp_buf_printf(&r->out, "&%s;", name);
+        if (!needs_no_semicolon(name) || !put_named(r, name)) continue;
         r->at += len + 1;
         return true;
     }

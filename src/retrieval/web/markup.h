@@ -14,6 +14,7 @@ typedef enum {
     ESP_TAG_ASIDE, /* its content is not what the page is about */
     ESP_TAG_FORM,
     ESP_TAG_CODE, /* its content is not markup, and not for reading */
+    ESP_TAG_KINDS,
 } esp_tag_kind;
 
 /* `name` is in lower case. */
