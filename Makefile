@@ -29,7 +29,7 @@ demo: all
 	build/espalier run recipes/demo.yaml --out runs/demo
 
 test:
-	@scripts/packages.sh build test python $(if $(filter-out 0,$(REFERENCES)),java)
+	@scripts/packages.sh build test python $(if $(filter-out 0,$(REFERENCES)),java servers)
 	@scripts/venv.sh "$(VENV)" $(PYTHON_SETS)
 	@$(CONFIGURE) -DESP_TESTS=ON
 	@ninja -C build

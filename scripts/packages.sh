@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh GROUP...   (build, test, python, java, lint, neon, bench, cuda, ci)
+# Usage: packages.sh GROUP...   (build, test, python, java, servers, lint, neon, bench, cuda, ci)
 # Installs the system packages that these groups lack. Without apt, lists them and fails.
 set -eu
 
@@ -31,6 +31,13 @@ test iproute2 command -v ip
 test bubblewrap command -v bwrap
 python python3-venv python3 -c import\ ensurepip
 java default-jre-headless command -v java
+servers php-cli command -v php
+servers php-sqlite3 has_php pdo_sqlite
+servers php-intl has_php intl
+servers php-mbstring has_php mbstring
+servers php-xml has_php dom
+servers searx command -v searx-run
+servers mediawiki has_mediawiki
 lint clang-format command -v clang-format
 lint clang-tidy command -v clang-tidy
 neon gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
@@ -45,6 +52,23 @@ ci make command -v make
 has_apt() { command -v apt-get >/dev/null; }
 has_header() { echo "#include <$1>" | cc -E -; }
 has_certificates() { ! has_apt || [ -e /etc/ssl/certs/ca-certificates.crt ]; }
+has_php() { php -r "exit(extension_loaded('$1') ? 0 : 1);"; }
+
+# MediaWiki's package depends on a web server, and each of those starts a service. So it is only
+# unpacked, where tests/support/servers.py looks for it.
+wiki=${XDG_CACHE_HOME:-${HOME:-}/.cache}/espalier/mediawiki
+has_mediawiki() { [ -e /usr/share/mediawiki/api.php ] || [ -d "$wiki" ]; }
+unpack_mediawiki() {
+    echo "Unpacking the package mediawiki into $wiki" >&2
+    rm -rf "$wiki.partial"
+    mkdir -p "$wiki.partial"
+    (cd "$wiki.partial" && apt-get download -qq mediawiki mediawiki-classes)
+    for deb in "$wiki.partial"/*.deb; do
+        dpkg-deb -x "$deb" "$wiki.partial"
+        rm "$deb"
+    done
+    mv "$wiki.partial" "$wiki"
+}
 
 missing=
 while read -r group package probe; do
@@ -60,6 +84,14 @@ if ! has_apt; then
     echo "Install your system's versions of these Debian packages, then try again:$missing" >&2
     exit 1
 fi
+case "$missing " in
+*" mediawiki "*)
+    unpack=unpack_mediawiki
+    missing=${missing%% mediawiki*}${missing#* mediawiki}
+    [ -n "$missing" ] || { $unpack; exit; }
+    ;;
+*) unpack=: ;;
+esac
 sudo=
 if [ "$(id -u)" != 0 ]; then
     if ! command -v sudo >/dev/null; then
@@ -74,3 +106,4 @@ $sudo apt-get update -qq || true
 # shellcheck disable=SC2086 # one word for each package
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
     -o DPkg::Lock::Timeout=120 $missing
+$unpack
