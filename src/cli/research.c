@@ -180,7 +180,13 @@ static esp_status settle_conduct(cli_research *r, esp_error *err) {
         return esp_fail(
             err, ESP_ERR_INPUT,
             "--policy trained needs --researcher with a run of train --method research");
-    unsigned used = c->deeds = a->deeds;
+    unsigned used = c->deeds = esp_researcher_deeds(a) & (policy == TRAINED ? a->learned : ~0U);
+    for (esp_deed d = 0; policy == TRAINED && d < ESP_DEEDS; d++)
+        if ((esp_researcher_deeds(a) & ~used) >> d & 1 && d != ESP_DO_REWRITE &&
+            d != ESP_DO_CROSS_ENCODE)
+            esp_warn(r->call->monitor,
+                     "the policy was trained without --research.%s, so it cannot use that",
+                     esp_deed_names[d]);
     if (policy == PIPELINE) {
         c->deeds = UINT16_MAX;
         used = 0;

@@ -26,7 +26,8 @@ const esp_method *const cli_methods[] = {
     &esp_method_madpo,       &esp_method_marlhf,
     &esp_method_lm,          &esp_method_mlm,
     &esp_method_draft,       &esp_method_text_world_model,
-    &esp_method_world_model, NULL,
+    &esp_method_world_model, &esp_method_ranker,
+    &esp_method_research,    NULL,
 };
 
 const esp_strategy *const cli_strategies[] = {

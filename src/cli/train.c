@@ -106,8 +106,10 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (t.method->networks && !t.method->networks->model_is_optional)
         ESP_TRY(cli_require(cli_has_model(call) ? call : NULL, "--model", err));
     learner.seed = c->seed;
-    learner.samples = env || t.eval_env || t.method->either_source;
-    learner.only_reads = t.method->either_source && !env;
+    const bool writes =
+        t.method->either_source || (t.method->networks && t.method->networks->model_writes);
+    learner.samples = env || t.eval_env || writes;
+    learner.only_reads = writes && !env;
     learner.as_a_team = t.method->for_teams;
     ESP_TRY(cli_make_agent(call, learner, &t.agent, &t.lm, err));
     t.agent.env = env;

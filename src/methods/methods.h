@@ -13,4 +13,5 @@ extern const esp_method esp_method_glider_bc, esp_method_glider, esp_method_glid
 extern const esp_method esp_method_magrpo, esp_method_mareinforce, esp_method_marloo,
     esp_method_maremax;
 extern const esp_method esp_method_draft, esp_method_text_world_model, esp_method_world_model;
+extern const esp_method esp_method_ranker, esp_method_research;
 extern const esp_method esp_method_iac, esp_method_maac, esp_method_madpo, esp_method_marlhf;

@@ -47,6 +47,8 @@ void esp_tape_begin(esp_tape *t, bool learns) {
     t->failed = false;
 }
 
+void esp_tape_learn(esp_tape *t, bool learns) { t->learns = learns; }
+
 esp_status esp_tape_check(esp_tape *t, esp_error *err) {
     ESP_TRY(esp_device_check(t->dev, err));
     return t->failed ? esp_no_memory(err) : ESP_OK;

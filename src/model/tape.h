@@ -17,6 +17,8 @@ typedef struct {
 esp_status esp_tape_new(esp_arena *arena, esp_device *dev, esp_tape **out, esp_error *err);
 /* Forgets every matrix, and keeps the memory. Unless it `learns`, nothing gets a gradient. */
 void esp_tape_begin(esp_tape *tape, bool learns);
+/* Changes that for the operations that follow, as for a target network. */
+void esp_tape_learn(esp_tape *tape, bool learns);
 esp_status esp_tape_check(esp_tape *tape, esp_error *err);
 /* Zeroed host memory until the next beginning, or NULL. */
 void *esp_tape_alloc(esp_tape *tape, size_t count, size_t size);

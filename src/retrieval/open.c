@@ -9,7 +9,7 @@ enum { AUTO, LOCAL, MEDIAWIKI, SEARXNG };
 static const esp_option options[] = {
     {FIELD(backend), .initial = "auto", .choices = "auto|local|mediawiki|searxng",
      .help = "What is searched; auto is local, and needs --corpus."},
-    {FIELD(corpus), .value = "DIR", .input = true,
+    {FIELD(corpus), .value = "DIR", .input = true, .incidental = true,
      .help = "A folder of text, Markdown and HTML files, or a corpus in BEIR's layout."},
     {FIELD(backend_url), .value = "URL", .incidental = true,
      .help = "The wiki, or the search server."},

@@ -1,6 +1,8 @@
 #include "retrieval/summary.h"
 
-#define LEAST_SHARE_OF_BEST 0.5 /* of the relevance of a note in an extract */
+#include <math.h>
+
+#define LEAST_SHARE_OF_BEST 0.4 /* of the weight of a note in an extract */
 
 /* The length of a mark such as [1] or [1, 3] at the start of a text, or 0. Bit n of *numbers is set
  * for each n in it, and bit 0 for one that no note can have. */
@@ -65,6 +67,13 @@ static esp_status cite(esp_buf *b, esp_str sentence, const esp_notes *notes, uns
     return ESP_OK;
 }
 
+/* "It is 300 metres tall" looks relevant wherever it stands, so its document counts too. */
+static double weight_of(const esp_quote *note) {
+    const float *of = note->source->features.of;
+    return note->relevance *
+           fmax(of[note->sentence.vector ? ESP_RANK_COSINE : ESP_RANK_COVERAGE], 0.01);
+}
+
 esp_status esp_summary_extract(const esp_findings *f, const esp_notes *notes, esp_summary *out,
                                esp_error *err) {
     esp_buf b = {f->arena};
@@ -72,7 +81,7 @@ esp_status esp_summary_extract(const esp_findings *f, const esp_notes *notes, es
     double best = 0;
     *out = (esp_summary){0};
     for (size_t i = 0; i < notes->len; i++) {
-        best = fmax(best, notes->items[i].relevance);
+        best = fmax(best, weight_of(&notes->items[i]));
         /* Two from one read go in the document's order. */
         if (i && notes->items[i].source == ordered.items[i - 1].source &&
             notes->items[i].sentence.text.ptr < ordered.items[i - 1].sentence.text.ptr) {
@@ -81,7 +90,7 @@ esp_status esp_summary_extract(const esp_findings *f, const esp_notes *notes, es
         }
     }
     for (size_t i = 0; i < ordered.len; i++)
-        if (ordered.items[i].relevance >= LEAST_SHARE_OF_BEST * best)
+        if (weight_of(&ordered.items[i]) >= LEAST_SHARE_OF_BEST * best)
             ESP_TRY(cite(&b, ordered.items[i].sentence.text, &ordered, 2U << i, out, err));
     return esp_buf_finish(&b, &out->text, err);
 }

@@ -4,6 +4,7 @@
 #include "agent/evaluate.h"
 #include "data/records.h"
 #include "model/optimizer.h"
+#include "role/company.h"
 #include "train/learner.h"
 #include "train/run.h"
 
@@ -38,6 +39,7 @@ typedef struct {
     /* Optional. The files of a checkpoint, for state that is too large for `save`. */
     esp_status (*write)(const void *state, const char *folder, esp_error *err);
     esp_status (*read)(void *state, const char *folder, esp_error *err);
+    bool model_writes; /* text for the method, with or without a chat template */
 } esp_networks;
 
 /* A method says where a batch comes from, what each token weighs, and what the loss is. It learns
@@ -171,6 +173,12 @@ struct esp_trainer {
 
 static inline esp_role *esp_trainer_role(esp_trainer *t) {
     return esp_agent_role(&t->agent, t->agent.traced);
+}
+
+/* For casting further roles beside the run's model. */
+static inline esp_company esp_company_of(const esp_trainer *t) {
+    const esp_machine_config *machine = esp_options_get(t->options, &esp_machine_options);
+    return (esp_company){t->arena, *machine, t->monitor, t->lm};
 }
 
 static inline bool esp_trainer_plays(const esp_trainer *t) { return t->agent.env; }

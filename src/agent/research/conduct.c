@@ -42,12 +42,6 @@ typedef struct {
     esp_goal goal;
 } player;
 
-static int draw(esp_rng *rng, unsigned set) {
-    for (uint64_t skip = esp_rng_below(rng, (uint64_t)__builtin_popcount(set)); skip--;)
-        set &= set - 1;
-    return __builtin_ctz(set);
-}
-
 /* A script that has found nothing turns to the knowledge base, and one that runs out concludes. */
 static esp_deed next_in_script(player *p, unsigned possible) {
     const esp_inquiry *q = &p->quest->inquiry;
@@ -62,7 +56,7 @@ static esp_status decide(player *p, esp_net_kind level, unsigned set, unsigned p
                          esp_error *err) {
     esp_inquiry *q = &p->quest->inquiry;
     if (esp_rng_uniform(&q->rng) < p->conduct->exploration || !(set & (set - 1))) {
-        *out = draw(&q->rng, set);
+        *out = esp_draw_from(set, &q->rng);
         return ESP_OK;
     }
     return esp_policy_choose(p->conduct->policy, q->desk->library.tape, &p->quest->trail, level,

@@ -1,9 +1,9 @@
 /* What the research agent can do and see. Trained policies depend on these numbers. */
 #pragma once
 
+#include "base/rng.h"
+
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
 typedef enum {
     ESP_DO_SEARCH,
@@ -37,6 +37,11 @@ static inline esp_goal esp_goal_of(esp_deed deed) {
     return deed < ESP_DO_RETURN   ? ESP_TO_SEARCH
            : deed < ESP_DO_ANSWER ? ESP_TO_SUMMARIZE
                                   : ESP_TO_GENERATE;
+}
+static inline int esp_draw_from(unsigned set, esp_rng *rng) {
+    for (uint64_t skip = esp_rng_below(rng, (uint64_t)__builtin_popcount(set)); skip; skip--)
+        set &= set - 1;
+    return __builtin_ctz(set);
 }
 
 enum { ESP_MOST_STEPS = 12, ESP_STEPS_IN_AN_OPTION = 4 };

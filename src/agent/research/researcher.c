@@ -103,7 +103,7 @@ static esp_status load_weights(esp_params *params, const char *folder, const cha
 static esp_status load(esp_arena *arena, esp_researcher *r, card c, esp_error *err) {
     const json_object *ranker = esp_json_get(c.json, "ranker"),
                       *policy = esp_json_get(c.json, "policy");
-    int64_t learned = r->deeds;
+    int64_t learned = 0;
     if (ranker) {
         ESP_TRY(esp_ranker_new(arena, r->dev, (esp_rng){0}, &r->ranker, err));
         ESP_TRY_AT(esp_ranker_get(r->ranker, ranker, err), err, "%s", c.path);
@@ -111,7 +111,7 @@ static esp_status load(esp_arena *arena, esp_researcher *r, card c, esp_error *e
         r->desk.library.ranker = r->ranker;
     }
     ESP_TRY_AT(esp_json_int(policy, "actions", 0, UINT16_MAX, &learned, err), err, "%s", c.path);
-    r->deeds &= (unsigned)learned | 1U << ESP_DO_ABSTAIN;
+    r->learned = (unsigned)learned | 1U << ESP_DO_ABSTAIN;
     for (esp_net_kind k = 0; policy && k < ESP_RESEARCH_NETS; k++) {
         bool is_there = k == ESP_WORKER;
         if (!is_there)
@@ -170,8 +170,6 @@ esp_status esp_researcher_open(esp_arena *arena, const esp_options *given, const
     ESP_TRY(esp_tape_new(arena, r->dev, &l->tape, err));
     ESP_TRY(esp_encoders_open(arena, given, monitor, &l->encoders, err));
     if (r->desk.scribe) r->desk.scribe->cache = l->encoders->cache;
-    r->deeds = UINT16_MAX & ~(!t->refine << ESP_DO_REFINE | !t->think << ESP_DO_THINK |
-                              !t->recall << ESP_DO_RECALL | !r->desk.scribe << ESP_DO_REWRITE);
     if (c.json && fits(r, c)) ESP_TRY(load(arena, r, c, err));
     ESP_TRY(esp_backend_open(arena, given, l->encoders, &l->backend, err));
     esp_kb *index = l->backend->index;
@@ -179,6 +177,12 @@ esp_status esp_researcher_open(esp_arena *arena, const esp_options *given, const
     if (!index) return esp_analyser_new(arena, ESP_TERMS_UNICODE, &l->analyser, err);
     l->analyser = esp_kb_analyser(index);
     return ESP_OK;
+}
+
+unsigned esp_researcher_deeds(const esp_researcher *r) {
+    const esp_tactics_config *t = esp_options_get(r->options, &esp_tactics_options);
+    return UINT16_MAX & ~(!t->refine << ESP_DO_REFINE | !t->think << ESP_DO_THINK |
+                          !t->recall << ESP_DO_RECALL | !r->desk.scribe << ESP_DO_REWRITE);
 }
 
 static void put_options(const esp_researcher *r, esp_buf *b) {
@@ -200,7 +204,7 @@ static void put_options(const esp_researcher *r, esp_buf *b) {
 static esp_status describe(esp_arena *arena, const esp_researcher *r, const char *folder,
                            esp_error *err) {
     const char *path = esp_path(arena, folder, CARD),
-               *weights = esp_path(arena, folder, ESP_RANKER_FILE);
+               *weights = esp_path(arena, folder, "ranker.safetensors");
     esp_buf b = {arena};
     ESP_NEED(path && weights);
     esp_put_open(&b, NULL, '{');
@@ -215,7 +219,7 @@ static esp_status describe(esp_arena *arena, const esp_researcher *r, const char
     }
     if (r->policy.nets[ESP_WORKER]) {
         esp_put_open(&b, "policy", '{');
-        esp_put_int(&b, "actions", r->deeds);
+        esp_put_int(&b, "actions", r->learned);
         for (esp_net_kind k = ESP_MANAGER; k < ESP_RESEARCH_NETS; k++)
             esp_put_bool(&b, esp_net_names[k], r->policy.nets[k] != NULL);
         esp_put_close(&b, '}');

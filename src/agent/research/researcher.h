@@ -6,7 +6,6 @@
 
 /* A folder of this name in a run holds NAME.json and the networks' weights. */
 #define ESP_RESEARCHER_NAME "researcher"
-#define ESP_RANKER_FILE "ranker.safetensors"
 
 typedef struct {
     const char *researcher, *authority;
@@ -32,7 +31,7 @@ typedef struct {
     esp_desk desk;
     esp_ranker *ranker;         /* NULL if there is none */
     esp_research_policy policy; /* with no networks if there is none */
-    unsigned deeds;             /* those that are switched on, and that the policy has learned */
+    unsigned learned;           /* the actions that it had in training */
 } esp_researcher;
 
 /* *folder has the trained agent that a run, a checkpoint or its own folder holds; or is NULL. */
@@ -43,6 +42,8 @@ esp_status esp_researcher_inherit(esp_options *options, esp_error *err);
 /* `writer` is optional. The cross-encoder is not yet opened. */
 esp_status esp_researcher_open(esp_arena *arena, const esp_options *options, const esp_role *writer,
                                const esp_monitor *monitor, esp_researcher **out, esp_error *err);
+/* The actions that the options switch on. */
+unsigned esp_researcher_deeds(const esp_researcher *researcher);
 /* Writes NAME.json and the ranker's weights. */
 esp_status esp_researcher_describe(const esp_researcher *researcher, const char *folder,
                                    esp_error *err);

@@ -246,3 +246,9 @@ esp_status esp_topics_get(esp_topics *topics, esp_split split, int64_t index, co
     *out = &topics->all.items[place];
     return ESP_OK;
 }
+
+bool esp_topics_are_judged(const esp_topics *topics) {
+    for (size_t i = 0; i < topics->all.len; i++)
+        if (topics->all.items[i].relevant.len) return true;
+    return false;
+}

@@ -35,5 +35,7 @@ esp_status esp_topics_open(esp_arena *arena, const char *path, const esp_monitor
 esp_status esp_topics_hold_out(esp_arena *arena, esp_topics *topics, esp_error *err);
 esp_status esp_topics_get(esp_topics *topics, esp_split split, int64_t index, const esp_topic **out,
                           esp_error *err);
+/* Whether any question has a relevant document. */
+bool esp_topics_are_judged(const esp_topics *topics);
 /* The document's place in `relevant`, or ESP_NOT_FOUND. */
 size_t esp_topic_find(const esp_topic *topic, esp_str document);

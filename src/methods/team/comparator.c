@@ -88,11 +88,6 @@ esp_status esp_comparator_settle(esp_options *o, esp_error *err) {
                     "a centralized actor is compared with another; give " MODE "centralized");
 }
 
-esp_company esp_company_of(const esp_trainer *t) {
-    const esp_machine_config *machine = esp_options_get(t->options, &esp_machine_options);
-    return (esp_company){t->arena, *machine, t->monitor, t->lm};
-}
-
 esp_status esp_crew_twins(const esp_crew *crew, const char *name, esp_policy *out, esp_error *err) {
     esp_trainer *t = crew->trainer;
     for (size_t i = 0; i < crew->size; i++) {

@@ -23,9 +23,6 @@ typedef struct {
     esp_policy *history; /* for each of the last k rounds, of each member */
 } esp_comparator;
 
-/* For roles that a method casts: they share the learner's device and memory. */
-esp_company esp_company_of(const esp_trainer *trainer);
-
 /* Fails for a key that the chosen source or mode has no use for. */
 esp_status esp_comparator_settle(esp_options *options, esp_error *err);
 esp_status esp_comparator_open(const esp_crew *crew, esp_comparator *out, esp_error *err);

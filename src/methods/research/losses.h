@@ -1,0 +1,29 @@
+/* The research agent's losses. Each starts the tape anew, and leaves it ready to go backward. */
+#pragma once
+
+#include "agent/research/networks.h"
+
+/* A choice to learn from: the worker's at a step, or the manager's at one that begins an option. */
+typedef struct {
+    const esp_trail *trail;
+    uint32_t step;
+    double weight;
+    double error; /* set by the loss: the value less its target */
+} esp_choice;
+
+/* The discounted rewards that a choice brought, up to the next one whose value its target includes.
+ * *next is that one's step, or 0 if there is none; *discount is what that value counts for. */
+double esp_choice_rewards(const esp_choice *choice, esp_net_kind level, uint32_t *next,
+                          double *discount);
+
+/* Double Q-learning: the mean of weight * Huber(error). */
+esp_status esp_value_loss(const esp_net *online, const esp_net *target, esp_tape *tape,
+                          esp_choice *choices, size_t count, double *out, esp_error *err);
+
+/* One forecast's loss: squared errors, and the end's cross-entropy. `next` is NULL at the episode's
+ * end. Adds `weight` times its gradient to `grad`, which is optional. */
+double esp_forecast_loss(const float *forecast, const float *next, double reward, double value,
+                         double weight, float *grad);
+/* Its mean over the trails' steps. `reward_error` is the mean square of that part. */
+esp_status esp_world_loss(const esp_net *forecaster, esp_tape *tape, const esp_trail *const *trails,
+                          size_t count, double *out, double *reward_error, esp_error *err);

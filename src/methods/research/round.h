@@ -1,0 +1,26 @@
+/* Playing a batch of questions, for training or validation. */
+#pragma once
+
+#include "methods/research/study.h"
+
+typedef struct {
+    const esp_study *study;
+    esp_conduct conduct;
+    esp_split split;
+    esp_indices tasks;
+    esp_rng rng;
+    bool preloads; /* every second episode starts with a knowledge base */
+} esp_round;
+
+typedef struct {
+    esp_trail trail;
+    double reward, ndcg, answer_score, searches;
+    bool failed, is_worth_keeping;
+    /* Members of a JSON object: the query, content, sources and episode_reward, and then the trace.
+     * Or the failure's message. */
+    size_t data_len, len;
+    char text[];
+} esp_played;
+
+/* (*out)[i].ptr is an esp_played. Fails if they all did. */
+esp_status esp_round_play(const esp_round *round, esp_arena *arena, esp_str **out, esp_error *err);
