@@ -1,5 +1,7 @@
 #include "cli/bulb_parts.h"
 
+#include "agent/research/researcher.h"
+
 #include <inttypes.h>
 
 static esp_status find_part(const cli_call *call, const char *folder, const char *name,
@@ -27,7 +29,11 @@ esp_status cli_bulb_find(const cli_call *call, const char *folder, bool or_run, 
     ESP_TRY(find_part(call, folder, "draft", &out->draft, &any, err));
     ESP_TRY(find_part(call, folder, "text_world_model", &out->text_world_model, &any, err));
     ESP_TRY(find_part(call, folder, "world_model", &out->world_model, &any, err));
+    ESP_TRY(find_part(call, folder, "ranker", &out->ranker, &any, err));
+    ESP_TRY(find_part(call, folder, "agent", &out->agent, &any, err));
     if (any || !or_run) return ESP_OK;
+    ESP_TRY(esp_researcher_find(call->arena, folder, &out->agent, err));
+    if (out->agent) return ESP_OK;
     ESP_TRY(esp_wm_card_read(call->arena, folder, &card, err));
     *(card.folder ? &out->world_model : &out->language_model) = folder;
     return ESP_OK;

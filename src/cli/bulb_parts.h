@@ -5,10 +5,10 @@
 
 /* Each is NULL unless there is a finished run of that name. */
 typedef struct {
-    const char *language_model, *draft, *text_world_model, *world_model;
+    const char *language_model, *draft, *text_world_model, *world_model, *ranker, *agent;
 } cli_bulb_parts;
 
-/* With `or_run`, a folder that has none of them is taken as one model or world model. */
+/* With `or_run`, a folder that has none of them is taken as one model, world model or agent. */
 esp_status cli_bulb_find(const cli_call *call, const char *folder, bool or_run, cli_bulb_parts *out,
                          esp_error *err);
 /* Leaves out the drafters that were made for other weights. */

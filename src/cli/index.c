@@ -72,6 +72,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     esp_put_text(&call->result, "file", path);
     esp_put_int(&call->result, "records", size.records);
     esp_put_int(&call->result, "terms", size.terms);
+    esp_put_int(&call->result, "embedded", esp_kb_encoders(kb)->computed);
     esp_put_close(&call->result, '}');
     ESP_NEED(!call->result.failed);
     if (c->json)

@@ -1,13 +1,11 @@
 /* LightBulb's command line. Each of its tasks is one or more of our commands, which it shows and
  * runs. */
-#include "base/process.h"
+#include "agent/research/researcher.h"
+#include "cli/bulb_line.h"
 #include "cli/bulb_parts.h"
-#include "cli/cli.h"
 #include "env/game24/puzzles.h"
 #include "methods/world/unroll.h"
 #include "role/encoder.h"
-
-#include <inttypes.h>
 
 enum {
     NO_TASK,
@@ -15,36 +13,25 @@ enum {
     INFERENCE_LLM,
     TRAIN_WORLD_MODEL,
     INFERENCE_WORLD_MODEL,
-    ADVANCED_INFERENCE
+    ADVANCED_INFERENCE,
+    TRAIN_AGENT,
+    TEST_AGENT
 };
 enum { BOTH_PARTS, LANGUAGE_MODEL, WORLD_MODEL };
 enum { WITHOUT_WORLD_MODEL, WITH_WORLD_MODEL, WITH_TREE_OF_THOUGHT };
 enum { AUTO, GREEDY, SAMPLE, MULTI_TOKEN, BEAM, MCTS };
 enum { GAMES_IN_A_STEP = 64, STATES_FOR_A_STEP = 256, MOST_STATES = 65536 };
 
-typedef struct {
-    int task, mode, train_mode, inference_mode, decode;
-    const char *model_name, *dataset_name, *dataset_config, *query, *save_dir, *load_model, *env,
-        *additional_args;
-    esp_names custom_data_paths;
-    int64_t batch_size, num_epochs, max_length, accumulation_steps, beam_size, n_tokens_predict,
-        mcts_iterations;
-    int64_t steps, episodes, seed;
-    double learning_rate, weight_decay, max_grad_norm, temperature, mcts_exploration_constant,
-        alpha, beta;
-    bool json;
-} bulb_config;
-
 #define FIELD(f) ESP_FIELD(bulb_config, f)
 static const esp_option options[] = {
     {FIELD(task), .initial = "none",
      .choices = "none|train_llm_world|inference_llm|train_world_model|inference_world_model|"
-                "advanced_inference",
+                "advanced_inference|train_agent|test_agent",
      .help = "What to do. It must be given."},
     {FIELD(mode), .initial = "train", .choices = "train|inference",
      .help = "inference turns a training task into its inference task."},
     {FIELD(model_name), .initial = "gpt2", .value = "X", .input = true,
-     .help = "The language model. train_world_model reads with it only if it is given."},
+     .help = "The language model. train_world_model and the agent use it only if it is given."},
     {FIELD(dataset_name), .initial = "wikitext", .value = "NAME", .input = true,
      .help = "A Hub data set, or a local file."},
     {FIELD(dataset_config), .initial = "wikitext-2-raw-v1", .value = "NAME",
@@ -68,7 +55,12 @@ static const esp_option options[] = {
      .help = "Larger gradients are scaled down to it."},
     {FIELD(env), .initial = "game24:all", .value = "E", .help = "What train_world_model plays."},
     {FIELD(episodes), .initial = "6400", .min = 1, .max = 1e9,
-     .help = "How many games it plays, 64 in a step."},
+     .help = "How many games it plays, 64 in a step. The agent learns from 5000 episodes unless "
+             "this is given."},
+    {FIELD(data), .value = "FILE", .input = true,
+     .help = "The agent's questions, unless --corpus is a BEIR folder that has them."},
+    {FIELD(split), .value = "S", .help = "test_agent is scored on these: train, dev or test."},
+    {FIELD(trace), .help = "It shows each action too."},
     {FIELD(save_dir), .initial = "models", .value = "DIR",
      .help = "Gets a run for each part. Repeating a command resumes them."},
     {FIELD(load_model), .value = "DIR", .input = true,
@@ -100,139 +92,44 @@ static const esp_option options[] = {
 };
 static const esp_option_group group = ESP_GROUP("LightBulb", NULL, bulb_config, options);
 
-/* A command line that is being put together. Running out of memory sets `failed`. */
-typedef struct {
-    cli_call *call;
-    const bulb_config *c;
-    const char *words[256];
-    size_t count;
-    bool failed;
-} line;
-
-static void add(line *l, const char *word) {
-    l->failed |= !word || l->count == ESP_COUNT(l->words);
-    if (!l->failed) l->words[l->count++] = word;
-}
-
-static void put(line *l, const char *flag, const char *value) {
-    if (value) add(l, esp_format(l->call->arena, "--%s=%s", flag, value));
-}
-
-static void put_number(line *l, const char *flag, int64_t value) {
-    add(l, esp_format(l->call->arena, "--%s=%" PRId64, flag, value));
-}
-
-static void put_setting(line *l, const char *flag, const esp_setting *s) {
-    esp_buf value = {l->call->arena};
-    esp_str text = {0};
-    esp_setting_value(s, &value);
-    l->failed |= esp_buf_finish(&value, &text, &(esp_error){""}) != ESP_OK;
-    if (text.len && *text.ptr == '"') text = esp_str_slice(text, 1, text.len - 1); /* a word */
-    add(l, esp_format(l->call->arena, "--%s=%.*s", flag, ESP_STR_ARG(text)));
-}
-
-/* Passes on numbers: our flag, LightBulb's, and so on. */
-static void pass(line *l, const char *const *names) {
-    for (; *names; names += 2)
-        put_setting(l, names[0], esp_options_find(&l->call->options, esp_cstr(names[1])));
-}
-#define PASS(l, ...) pass(l, (const char *const[]){__VA_ARGS__, NULL})
-
-static void pass_given(line *l, const esp_option_group *from) {
-    for (size_t i = 0; i < l->call->options.settings.len; i++) {
-        const esp_setting *s = &l->call->options.settings.items[i];
-        if (s->given && s->group == from) put_setting(l, s->key, s);
-    }
-}
-
-static esp_status perform(esp_arena *arena, const line *l, const cli_command *command,
-                          esp_error *err) {
-    cli_call inner;
-    esp_buf shown = {arena};
-    for (size_t i = 0; i < l->count; i++) {
-        const bool plain = !l->words[i][strcspn(l->words[i], " \t\n\"'\\$`&|;<>()*?#!{}[]")];
-        const char *word = plain ? l->words[i] : esp_shell_quote(arena, l->words[i]);
-        ESP_NEED(word);
-        esp_buf_printf(&shown, " %s", word);
-    }
-    esp_note(l->call->monitor, "espalier %s%.*s", command->name, ESP_STR_ARG(shown));
-    ESP_TRY(cli_call_init(&inner, arena, command, l->call->monitor, err));
-    ESP_TRY(esp_options_parse(&inner.options, (int)l->count, (char *const *)l->words, &inner.words,
-                              err));
-    if (inner.words.len)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "--additional-args has \"%.100s\", which belongs to no flag",
-                        inner.words.items[0]);
-    ESP_TRY(cli_perform(&inner, l->call->world, err));
-    l->call->result.len = 0;
-    esp_buf_add(&l->call->result, (esp_str){inner.result.ptr, inner.result.len});
-    return ESP_OK;
-}
-
-static esp_status finish(line *l, const cli_command *command, esp_error *err) {
-    char *extra = esp_strdup(l->call->arena, esp_cstr(l->c->additional_args)), *rest;
-    ESP_NEED(extra);
-    if (cli_given(l->call, "seed")) PASS(l, "seed", "seed");
-    if (command != &cli_train && l->c->json) add(l, "--json");
-    pass_given(l, &esp_machine_options);
-    for (char *word = strtok_r(extra, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-        add(l, word);
-    if (l->count == ESP_COUNT(l->words))
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "there are too many arguments; put the files in one folder, and name that");
-    ESP_NEED(!l->failed);
-    return ESP_WITH_ARENA(perform, l, command, err);
-}
-
 /* Without --load-model, `in_save_dir` says whether to look there. */
-static esp_status find_parts(const line *l, bool in_save_dir, cli_bulb_parts *out, esp_error *err) {
+static esp_status find_parts(const bulb_line *l, bool in_save_dir, cli_bulb_parts *out,
+                             esp_error *err) {
     *out = (cli_bulb_parts){0};
     if (!l->c->load_model && !in_save_dir) return ESP_OK;
     return cli_bulb_find(l->call, l->c->load_model ? l->c->load_model : l->c->save_dir,
                          l->c->load_model, out, err);
 }
 
-static line training(const line *base, const char *method, const char *part, const char *model) {
-    line l = *base;
-    put(&l, "method", method);
-    put(&l, "model", model);
-    add(&l, esp_format(l.call->arena, "--out=%s/%s", l.c->save_dir, part));
-    add(&l, "--resume");
-    PASS(&l, "weight-decay", "weight_decay", "max-grad-norm", "max_grad_norm");
-    if (!strcmp(part, "language_model") || cli_given(l.call, "learning_rate"))
-        PASS(&l, "lr", "learning_rate");
-    return l;
-}
-
-static void put_corpus(line *l) {
+static void put_corpus(bulb_line *l) {
     const bulb_config *c = l->c;
     const bool named = cli_given(l->call, "dataset_name") || !c->custom_data_paths.len;
     const char *first = named ? c->dataset_name : c->custom_data_paths.items[0];
-    put(l, "data", first);
+    bulb_put(l, "data", first);
     if (cli_given(l->call, "dataset_config")
             ? !esp_exists(first)
             : !strcmp(first, "wikitext") || !strcmp(first, "Salesforce/wikitext"))
-        put(l, "dataset-config", c->dataset_config);
+        bulb_put(l, "dataset-config", c->dataset_config);
     for (size_t i = !named; i < c->custom_data_paths.len; i++)
-        put(l, "more-data", c->custom_data_paths.items[i]);
+        bulb_put(l, "more-data", c->custom_data_paths.items[i]);
     PASS(l, "block-length", "max_length");
-    put_number(l, c->steps ? "steps" : "epochs", c->steps ? c->steps : c->num_epochs);
+    bulb_put_number(l, c->steps ? "steps" : "epochs", c->steps ? c->steps : c->num_epochs);
 }
 
-static esp_status train_drafter(const line *base, const char *method, const char *part,
+static esp_status train_drafter(const bulb_line *base, const char *method, const char *part,
                                 const char *model, esp_error *err) {
-    line l = training(base, method, part, model);
+    bulb_line l = bulb_training(base, method, part, model);
     put_corpus(&l);
     PASS(&l, "draft.depth", "n_tokens_predict", "temperature", "temperature");
     const int64_t states =
         l.c->steps ? ESP_MIN(l.c->steps * STATES_FOR_A_STEP, MOST_STATES) : MOST_STATES;
-    put_number(&l, "draft.tokens", states);
+    bulb_put_number(&l, "draft.tokens", states);
     ESP_TRY(cli_bulb_prepare(l.call, l.c->save_dir, part, model, states, err));
-    if (strcmp(method, "draft") != 0) pass_given(&l, &esp_losses_options);
-    return finish(&l, &cli_train, err);
+    if (strcmp(method, "draft") != 0) bulb_pass_given(&l, &esp_losses_options);
+    return bulb_finish(&l, &cli_train, err);
 }
 
-static esp_status train_llm_world(const line *base, esp_error *err) {
+static esp_status train_llm_world(const bulb_line *base, esp_error *err) {
     const bulb_config *c = base->c;
     cli_bulb_parts had;
     esp_source source;
@@ -242,10 +139,10 @@ static esp_status train_llm_world(const line *base, esp_error *err) {
     ESP_TRY(esp_source_find(base->call->arena, model, NULL, base->call->monitor, &source, err));
     ESP_TRY(esp_is_encoder(source.folder, &encoder, err));
     if (c->train_mode != WORLD_MODEL) {
-        line l = training(base, encoder ? "mlm" : "lm", "language_model", model);
+        bulb_line l = bulb_training(base, encoder ? "mlm" : "lm", "language_model", model);
         put_corpus(&l);
         PASS(&l, "batch-size", "batch_size", "accumulation-steps", "accumulation_steps");
-        ESP_TRY(finish(&l, &cli_train, err));
+        ESP_TRY(bulb_finish(&l, &cli_train, err));
         ESP_NEED(model = esp_path(base->call->arena, c->save_dir, "language_model"));
     }
     if (encoder && c->train_mode == BOTH_PARTS)
@@ -257,50 +154,50 @@ static esp_status train_llm_world(const line *base, esp_error *err) {
     return train_drafter(base, "text-world-model", "text_world_model", model, err);
 }
 
-static void put_search(line *l) {
+static void put_search(bulb_line *l) {
     PASS(l, "search.simulations", "mcts_iterations", "search.exploration",
          "mcts_exploration_constant");
 }
 
-static esp_status train_world_model(const line *base, esp_error *err) {
+static esp_status train_world_model(const bulb_line *base, esp_error *err) {
     const bulb_config *c = base->c;
     const bool batched = cli_given(base->call, "batch_size");
     cli_bulb_parts had;
     ESP_TRY(find_parts(base, false, &had, err));
-    line l = training(base, "world-model", "world_model",
-                      cli_given(base->call, "model_name") ? c->model_name : NULL);
+    bulb_line l = bulb_training(base, "world-model", "world_model",
+                                cli_given(base->call, "model_name") ? c->model_name : NULL);
     const char *own = esp_path(l.call->arena, c->save_dir, "world_model");
     ESP_NEED(own);
     if (!had.world_model || strcmp(had.world_model, own) != 0)
-        put(&l, "world-model", had.world_model);
-    put(&l, "env", c->env);
+        bulb_put(&l, "world-model", had.world_model);
+    bulb_put(&l, "env", c->env);
     if (batched) PASS(&l, "batch-size", "batch_size");
-    put_number(&l, "steps",
-               c->steps ? c->steps
-                        : esp_ceil_div(c->episodes, batched ? c->batch_size : GAMES_IN_A_STEP));
+    bulb_put_number(
+        &l, "steps",
+        c->steps ? c->steps : esp_ceil_div(c->episodes, batched ? c->batch_size : GAMES_IN_A_STEP));
     put_search(&l);
-    pass_given(&l, &esp_losses_options);
-    return finish(&l, &cli_train, err);
+    bulb_pass_given(&l, &esp_losses_options);
+    return bulb_finish(&l, &cli_train, err);
 }
 
-static esp_status generate(line *l, const cli_bulb_parts *had, int decode, esp_error *err) {
+static esp_status generate(bulb_line *l, const cli_bulb_parts *had, int decode, esp_error *err) {
     static const char *const names[] = {
         [GREEDY] = "greedy", "sample", "multi-token", "beam", "mcts"};
     if (decode == AUTO) decode = had->draft ? MULTI_TOKEN : SAMPLE;
-    put(l, "decode", names[decode]);
-    if (decode < BEAM) put(l, "draft", had->draft);
+    bulb_put(l, "decode", names[decode]);
+    if (decode < BEAM) bulb_put(l, "draft", had->draft);
     if (decode == SAMPLE || decode == MULTI_TOKEN) PASS(l, "temperature", "temperature");
     if (decode >= BEAM) PASS(l, "search.beam", "beam_size");
     if (decode == MCTS) PASS(l, "search.extension", "n_tokens_predict");
     if (decode == MCTS) put_search(l);
     if (*l->c->query)
-        put(l, "prompt", l->c->query);
+        bulb_put(l, "prompt", l->c->query);
     else
-        add(l, "--lines");
-    return finish(l, &cli_generate, err);
+        bulb_add(l, "--lines");
+    return bulb_finish(l, &cli_generate, err);
 }
 
-static esp_status infer(line *l, int task, esp_error *err) {
+static esp_status infer(bulb_line *l, int task, esp_error *err) {
     const bulb_config *c = l->c;
     cli_bulb_parts had;
     ESP_TRY(find_parts(l, cli_given(l->call, "save_dir") || !cli_given(l->call, "model_name"), &had,
@@ -309,33 +206,33 @@ static esp_status infer(line *l, int task, esp_error *err) {
     const bool puzzle = esp_game24_read_hand(esp_cstr(c->query), &(game24_hand){0});
     if (task == INFERENCE_LLM || !puzzle) ESP_TRY(cli_bulb_drop_stale(l->call, model, &had, err));
     if (*c->query && !puzzle) had.world_model = NULL;
-    put(l, "model", model);
+    bulb_put(l, "model", model);
     PASS(l, "max-new-tokens", "max_length");
     if (task == INFERENCE_LLM) return generate(l, &had, c->decode, err);
     if (task == INFERENCE_WORLD_MODEL && c->inference_mode == WITHOUT_WORLD_MODEL)
         return generate(l, &had, BEAM, err);
-    put(l, "world-model", had.world_model);
-    if (!puzzle) put(l, "thoughts.world-model", had.text_world_model);
-    put(l, "query", *c->query ? c->query : NULL);
+    bulb_put(l, "world-model", had.world_model);
+    if (!puzzle) bulb_put(l, "thoughts.world-model", had.text_world_model);
+    bulb_put(l, "query", *c->query ? c->query : NULL);
     PASS(l, "temperature", "temperature");
     if (task == ADVANCED_INFERENCE || c->inference_mode == WITH_WORLD_MODEL) {
-        put(l, "search.algorithm", "beam");
+        bulb_put(l, "search.algorithm", "beam");
         PASS(l, "search.beam", "beam_size", "search.alpha", "alpha", "search.beta", "beta");
     }
     if (task == ADVANCED_INFERENCE) PASS(l, "search.extension", "n_tokens_predict");
     if (task == ADVANCED_INFERENCE || c->inference_mode == WITH_TREE_OF_THOUGHT) {
         put_search(l);
     } else {
-        put_number(l, "search.simulations", 0);
-        put_number(l, "search.extension", 1);
-        if (had.world_model) add(l, "--latent");
+        bulb_put_number(l, "search.simulations", 0);
+        bulb_put_number(l, "search.extension", 1);
+        if (had.world_model) bulb_add(l, "--latent");
     }
-    return finish(l, &cli_plan, err);
+    return bulb_finish(l, &cli_plan, err);
 }
 
 static esp_status run(cli_call *call, esp_error *err) {
     bulb_config *c = CLI_CONFIG(call, group);
-    line l = {call, c};
+    bulb_line l = {call, c};
     if (call->words.len && !c->custom_data_paths.len)
         return esp_fail(err, ESP_ERR_INPUT, "unexpected \"%.100s\"; put a query in quotes",
                         call->words.items[0]);
@@ -343,6 +240,8 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (c->task == NO_TASK)
         return esp_fail(err, ESP_ERR_INPUT, "--task is missing; use one of %s",
                         strchr(options->choices, '|') + 1);
+    if (c->task == TRAIN_AGENT && !c->mode) return bulb_train_agent(&l, err);
+    if (c->task >= TRAIN_AGENT) return bulb_test_agent(&l, err);
     if (c->task == TRAIN_LLM_WORLD)
         return c->mode ? infer(&l, INFERENCE_LLM, err) : train_llm_world(&l, err);
     if (c->task == TRAIN_WORLD_MODEL)
@@ -355,7 +254,8 @@ const cli_command cli_lightbulb = {
     .usage = "--task T [--model_name X] [--dataset_name D] [--query Q]",
     .summary = "Runs one of LightBulb's tasks, with its arguments and defaults.",
     .options =
-        (const esp_option_group *const[]){&group, &esp_losses_options, &esp_machine_options, NULL},
+        (const esp_option_group *const[]){&group, &esp_losses_options, &cli_knowledge_options,
+                                          ESP_RESEARCHER_OPTIONS, &esp_machine_options, NULL},
     .on_all_ranks = true,
     .word_count = SIZE_MAX,
     .run = run,

@@ -1,6 +1,6 @@
 /* plan: searches before it answers, over a puzzle's moves or over thoughts. */
 #include "agent/search/thoughts.h"
-#include "cli/cli.h"
+#include "cli/research.h"
 #include "env/game24/puzzles.h"
 
 typedef struct {
@@ -30,9 +30,11 @@ typedef struct {
     esp_lookahead lookahead;
     esp_search_config of_moves, of_thoughts;
     esp_ponderer ponderer;
+    esp_kb *knowledge;
 
     esp_arena *arena; /* of one query */
     esp_str query;
+    esp_summary notes;
     esp_conclusion conclusion;
 } planner;
 
@@ -106,6 +108,7 @@ static esp_status open_ponderer(planner *p, esp_error *err) {
             err, ESP_ERR_INPUT,
             "the query is not four numbers up to 1000, so a language model must write its "
             "thoughts; give --model");
+    ESP_TRY(cli_open_knowledge(call, &p->knowledge, err));
     ESP_TRY(cli_open_lm(call, true, &company.host, err));
     ESP_TRY(esp_voice_require(&company.host->voice, false, err));
     if (world_model)
@@ -132,6 +135,8 @@ static esp_status open_ponderer(planner *p, esp_error *err) {
 static esp_status ponder(void *context, size_t unused, esp_error *err) {
     planner *p = context;
     (void)unused;
+    if (p->knowledge) ESP_TRY(esp_kb_consult(p->knowledge, p->arena, p->query, &p->notes, err));
+    p->ponderer.notes = p->notes.text;
     return esp_ponder(&p->ponderer, p->arena, p->query, esp_rng_seed((uint64_t)p->config->seed),
                       &p->conclusion, err);
 }
@@ -140,6 +145,10 @@ static void put_json(esp_buf *b, const planner *p) {
     const esp_conclusion *c = &p->conclusion;
     esp_put_open(b, NULL, '{');
     if (p->query.len) esp_put_str(b, "query", p->query);
+    if (p->knowledge) {
+        esp_put_str(b, "notes", p->notes.text);
+        esp_summary_put_sources(&p->notes, b);
+    }
     esp_put_open(b, "thoughts", '[');
     for (size_t i = 0; i < c->thoughts.len; i++) esp_put_str(b, NULL, c->thoughts.items[i]);
     esp_put_close(b, ']');
@@ -151,7 +160,12 @@ static void put_json(esp_buf *b, const planner *p) {
     esp_put_close(b, '}');
 }
 
-static void put_plain(esp_buf *b, const esp_conclusion *c) {
+static void put_plain(esp_buf *b, const esp_summary *notes, const esp_conclusion *c) {
+    if (notes->text.len) {
+        esp_buf_text(b, "Notes: ");
+        cli_put_cited(b, notes->text, notes->sources);
+        esp_buf_char(b, '\n');
+    }
     esp_buf_text(b, "Thoughts:\n");
     for (size_t i = 0; i < c->thoughts.len; i++) {
         esp_buf_printf(b, "%3zu. ", i + 1);
@@ -174,7 +188,7 @@ static esp_status show(planner *p, esp_error *err) {
     if (p->config->json)
         put_json(&out, p);
     else
-        put_plain(&out, &p->conclusion);
+        put_plain(&out, &p->notes, &p->conclusion);
     esp_buf_char(&out, '\n');
     return cli_print(&out, err);
 }
@@ -184,6 +198,7 @@ static esp_status answer(void *context, esp_arena *arena, esp_str query, esp_err
     cli_call *call = p->call;
     p->arena = arena;
     p->query = query;
+    p->notes = (esp_summary){0};
     if (esp_game24_read_hand(query, &(game24_hand){0})) {
         const char *spec = esp_format(arena, "game24:%.*s", ESP_STR_ARG(query));
         esp_env *env;
@@ -207,6 +222,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     const char *query = p.config->query && *p.config->query ? p.config->query : NULL;
     if (!spec) return cli_each_query(call, query, "--query", answer, &p, err);
     if (query) return esp_fail(err, ESP_ERR_INPUT, "give either --query or --env");
+    ESP_TRY(esp_options_refuse(&call->options, "knowledge", "a --query in free text", err));
     ESP_TRY(cli_open_env(call, spec, &env, err));
     ESP_TRY(plan_moves(&p, env, err));
     return show(&p, err);
@@ -217,8 +233,9 @@ const cli_command cli_plan = {
     .usage = "(--query Q | --env E [--task N]) [--model X] [--world-model DIR] [--json]",
     .summary = "Searches a tree of thoughts or moves, and shows them and then the answer.",
     .options = (const esp_option_group *const[]){&group, &esp_thoughts_options, &esp_search_options,
-                                                 &esp_lookahead_options, CLI_ACTOR_OPTIONS,
-                                                 ESP_JUDGE_OPTIONS, &esp_machine_options, NULL},
+                                                 &esp_lookahead_options, &cli_knowledge_options,
+                                                 CLI_ACTOR_OPTIONS, ESP_JUDGE_OPTIONS,
+                                                 &esp_machine_options, NULL},
     .defaults =
         (const char *const[]){
             "judge.instruction",

@@ -46,7 +46,7 @@ void cli_put_quest(esp_buf *b, const esp_quest *quest, bool with_trace) {
     b->failed |= answer.failed;
     esp_put_str(b, "query", q->findings.question.text);
     esp_put_str(b, "answer", (esp_str){answer.ptr, answer.len});
-    esp_quest_put_sources(quest, b);
+    esp_summary_put_sources(&q->answer, b);
     esp_put_bool(b, "abstained", q->abstained);
     esp_put_bool(b, "generated", q->answer.is_generated);
     esp_put_open(b, "cost", '{');
@@ -65,6 +65,19 @@ static void add_line(esp_buf *b, esp_str text) {
     cli_add_harmless(b, (esp_str){spaced.ptr, spaced.len});
 }
 
+void cli_put_cited(esp_buf *b, esp_str text, esp_candidates sources) {
+    add_line(b, text);
+    esp_buf_text(b, sources.len ? "\n\nSources:\n" : "\n");
+    for (size_t i = 0; i < sources.len; i++) {
+        const esp_hit *hit = &sources.items[i]->hit;
+        esp_buf_printf(b, "[%zu] ", i + 1);
+        add_line(b, hit->title);
+        esp_buf_text(b, hit->title.len ? " (" : "(");
+        add_line(b, hit->url.len ? hit->url : esp_cited_id(hit));
+        esp_buf_text(b, ")\n");
+    }
+}
+
 static void put_plain(esp_buf *b, const esp_quest *quest, bool with_trace) {
     const esp_inquiry *q = &quest->inquiry;
     esp_buf answer = {b->arena};
@@ -77,16 +90,7 @@ static void put_plain(esp_buf *b, const esp_quest *quest, bool with_trace) {
     }
     put_answer(&answer, q);
     b->failed |= answer.failed;
-    add_line(b, (esp_str){answer.ptr, answer.len});
-    esp_buf_text(b, q->answer.sources.len ? "\n\nSources:\n" : "\n");
-    for (size_t i = 0; i < q->answer.sources.len; i++) {
-        const esp_hit *hit = &q->answer.sources.items[i]->hit;
-        esp_buf_printf(b, "[%zu] ", i + 1);
-        add_line(b, hit->title);
-        esp_buf_text(b, hit->title.len ? " (" : "(");
-        add_line(b, hit->url.len ? hit->url : esp_cited_id(hit));
-        esp_buf_text(b, ")\n");
-    }
+    cli_put_cited(b, (esp_str){answer.ptr, answer.len}, q->answer.sources);
     esp_buf_printf(
         b, "\nCost %.3f: searches %" PRId64 ", reads %" PRId64 ", model calls %" PRId64 "\n",
         q->cost, q->bill.searches, q->bill.reads, q->bill.model_calls);
@@ -166,8 +170,8 @@ static esp_status settle_options(cli_call *call, cli_research_config *c, esp_err
     if (c->policy != AUTO && c->policy != PIPELINE)
         ESP_TRY(esp_options_refuse(&call->options, "pipeline", "--policy pipeline", err));
     ESP_TRY(esp_backend_prefer(&call->options, c->data, err));
-    ESP_TRY(esp_backend_check(CLI_CONFIG(call, esp_backend_options), err));
-    return esp_researcher_inherit(&call->options, err);
+    ESP_TRY(esp_researcher_inherit(&call->options, err));
+    return esp_backend_check(CLI_CONFIG(call, esp_backend_options), err);
 }
 
 static esp_status settle_conduct(cli_research *r, esp_error *err) {

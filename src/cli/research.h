@@ -29,6 +29,9 @@ esp_status cli_research_play(cli_research *research, const esp_topic *topic, uin
 /* Members of an open JSON object. */
 void cli_put_quest(esp_buf *out, const esp_quest *quest, bool with_trace);
 
+/* A text with marks, and then its numbered sources, for a terminal. */
+void cli_put_cited(esp_buf *out, esp_str text, esp_candidates sources);
+
 /* research_scores.c */
 esp_status cli_research_score(cli_research *research, esp_topics *topics, esp_split split,
                               esp_error *err);

@@ -3,7 +3,7 @@
 #include "base/file.h"
 
 #include <libgen.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #define LOCK_PAUSE 0.01
 enum { LOCK_TRIES = 6000 };
@@ -26,7 +26,7 @@ struct esp_db {
 const char *esp_db_name(const esp_db *db) { return db->name; }
 
 static esp_status fail(const esp_db *db, int code, esp_error *err) {
-    const char *why = sqlite3_errmsg(db->handle);
+    const char *why = sqlite3_errstr(code);
     ESP_TRY(esp_check_stop(db->monitor, err));
     switch (code & 0xFF) {
     case SQLITE_NOMEM: return esp_no_memory(err);
@@ -169,6 +169,7 @@ static esp_status place_file(esp_arena *arena, const char **path, esp_error *err
 
 esp_status esp_db_open(esp_arena *arena, const char *path, const esp_db_format *format,
                        const esp_monitor *monitor, esp_db **out, esp_error *err) {
+    struct stat info;
     bool is_new;
     ESP_ALLOC(arena, *out, 1);
     esp_db *db = *out;
@@ -181,6 +182,8 @@ esp_status esp_db_open(esp_arena *arena, const char *path, const esp_db_format *
                         SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, NULL);
     ESP_TRY(esp_arena_defer(db->arena, close_handle, db->handle, err));
     if (code) return fail(db, code, err);
+    /* SQLite would take a file of one byte for an empty one, and overwrite it. */
+    if (path && !stat(path, &info) && info.st_size == 1) return fail(db, SQLITE_NOTADB, err);
     sqlite3_busy_handler(db->handle, wait_for_lock, db);
     ESP_TRY(check_format(db, &is_new, err));
     ESP_TRY(execute(db, "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536", err));

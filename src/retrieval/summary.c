@@ -201,3 +201,16 @@ esp_status esp_summary_contradicts(const esp_findings *f, const esp_notes *notes
     *out = esp_str_equal(word, esp_cstr(words[1]));
     return ESP_OK;
 }
+
+void esp_summary_put_sources(const esp_summary *summary, esp_buf *out) {
+    const esp_candidates sources = summary->sources;
+    esp_put_open(out, "sources", '[');
+    for (size_t i = 0; i < sources.len; i++) {
+        esp_put_open(out, NULL, '{');
+        esp_put_str(out, "id", esp_cited_id(&sources.items[i]->hit));
+        esp_put_str(out, "title", sources.items[i]->hit.title);
+        esp_put_str(out, "url", sources.items[i]->hit.url);
+        esp_put_close(out, '}');
+    }
+    esp_put_close(out, ']');
+}

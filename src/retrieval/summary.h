@@ -25,3 +25,5 @@ esp_status esp_summary_contradicts(const esp_findings *findings, const esp_notes
                                    esp_scribe *scribe, bool *out, esp_error *err);
 /* Appends a text without its marks. */
 void esp_buf_add_unmarked(esp_buf *out, esp_str text);
+/* The member "sources" of an open JSON object. */
+void esp_summary_put_sources(const esp_summary *summary, esp_buf *out);

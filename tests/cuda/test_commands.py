@@ -46,7 +46,9 @@ def test_every_method_takes_the_step_of_the_cpu(method, tiny, tmp_path):
         cpu, gpu = tmp_path / f"cpu{seed}", tmp_path / f"gpu{seed}"
         harness.run(*flags, "--seed", seed, "--out", cpu)
         said = shim(*flags, "--seed", seed, "--out", gpu).stderr
-        assert ("on cpu" if method == "world-model" else "on cuda (shim 0)") in said
+        assert (
+            "on cpu" if method in ("world-model", *methods.RESEARCH) else "on cuda (shim 0)"
+        ) in said
         (want,), (got,) = harness.metrics(cpu), harness.metrics(gpu)
         same = (gpu / "episodes.jsonl").read_text() == (cpu / "episodes.jsonl").read_text()
         if same and want.get("reward_grad_norm", want["grad_norm"]):

@@ -1,8 +1,10 @@
 """The web back ends against real MediaWiki and searx."""
 
+import json
+
 import pytest
-from support import servers
-from support.mock_web import drive
+from support import harness, servers
+from support.mock_web import NO_PROXY, drive
 
 PAGES = {
     "Quince": "The quince is a hard yellow fruit.\n\nIt ripens in October & keeps for months.",
@@ -83,3 +85,11 @@ def test_a_wiki_without_extracts_gives_its_rendered_pages():
         page, missing = drive("mediawiki", hit["url"], [{"fetch": hit["id"]}, {"fetch": "999"}])
     assert page == {"title": "Sloe", "text": "The sloe is a plum.\n\nUses\n\nIt flavours gin."}
     assert "has no page 999" in missing["error"]
+
+
+def test_the_agent_answers_from_the_pages(server):
+    flags = [*server.flags, "--embedder", "none", "--cache", "none", "--json"]
+    question = "In which month does the quince ripen?"
+    got = json.loads(harness.run("research", *flags, "--query", question, env=NO_PROXY).stdout)
+    assert "It ripens in October & keeps for months. [1]" in got["answer"]
+    assert [(s["title"], s["url"]) for s in got["sources"]] == [("Quince", server.urls["Quince"])]

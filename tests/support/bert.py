@@ -16,6 +16,7 @@ HEADS = {
         "cls.predictions.transform.LayerNorm": (DIM,),
     },
     "pairs": {"bert.pooler.dense": (DIM, DIM), "classifier": (3, DIM)},
+    "score": {"bert.pooler.dense": (DIM, DIM), "classifier": (1, DIM)},
     None: {},
 }
 

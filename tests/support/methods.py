@@ -3,7 +3,7 @@
 import functools
 import random
 
-from support import bert, harness, levels, teams
+from support import bert, harness, levels, orchard, teams
 
 WORDS = ["go", "to", "the", "red", "ball", "turn", "left", "drop", "a", "grey", "key"]
 TEXTS = [{"text": " ".join(WORDS[i:])} for i in range(7)]
@@ -35,6 +35,11 @@ METHODS = {
     "draft": TEXTS,
     "text-world-model": TEXTS,
     "world-model": ["--env", "game24:all", "--world.solver-steps", 0, "--search.simulations", 6],
+    "ranker": ["--epochs", 1],
+    "research": [
+        *["--research.warm-episodes", 3, "--research.steps-per-update", 99, "--research.think"],
+        *["--research.lookahead", 0.3, "--research.check-every", 2, "--max-new-tokens", 2],
+    ],
     # These have a team's task added.
     "magrpo": ["--group-size", 2, "--joint-mode", "cross"],
     "mareinforce": ["--reference-kl-enabled"],
@@ -46,6 +51,7 @@ METHODS = {
     "marlhf": teams.PAIRS,
 }
 DRAFTERS = ["draft", "text-world-model"]
+RESEARCH = ["ranker", "research"]
 REWARDED_TEAMS = ["magrpo", "mareinforce", "marloo", "maremax", "iac", "maac"]
 
 
@@ -118,6 +124,8 @@ def flags(method, model, folder):
         row = [*row, "--block-length", 8, "--no-draft.own-text"]
     if method == "world-model":  # one update, with the model as the encoder
         row = [*row, "--world.moves-per-update", 100]
+    if method in RESEARCH:
+        row = [*row, "--data", orchard.save(folder / "orchard"), *orchard.flags(folder)]
     if method == "mlm":
         model = bert.save(folder / "bert")
     if method in REWARDED_TEAMS:

@@ -16,7 +16,7 @@ RL_METHODS = ["grpo", "dr-grpo", "dapo", "gspo", "rloo", "reinforce", "gigpo"]
 CRITICS = ["ppo", "treepo", "atpo"]
 METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore", *CRITICS, "glider-bc", "glider", "glider-online"]
 METHODS += methods.REWARDED_TEAMS
-METHODS += ["lm", "mlm", *methods.DRAFTERS, "world-model"]
+METHODS += ["lm", "mlm", *methods.DRAFTERS, "world-model", *methods.RESEARCH]
 PAIRS = [
     {"prompt": f"go to the {colour} ball", "chosen": " turn left", "rejected": " drop"}
     for colour in ("red", "green", "blue", "grey", "purple")
@@ -39,6 +39,10 @@ def flags_of(tiny, demonstrations, tmp_path):
             flags = ["--env", "game24:all", "--world.solver-steps", 2, "--world.replay", 20]
             flags += ["--loss.off", "exploration", "--world.correction", 1, "--batch-size", 2]
             return ["train", "--method", method, *flags, "--world.positions", 8]
+        if method in methods.RESEARCH:  # the replay wraps
+            steady = ["--research.replay", 16, "--research.exploring-steps", 4]
+            steady += ["--research.steps-per-update", 9, "--research.target-every", 3]
+            return [*methods.flags(method, tiny, tmp_path), *steady * (method == "research")]
         if method == "dpo":
             return [*common, "--data", harness.write_records(tmp_path / "pairs.jsonl", PAIRS)]
         if method.startswith("glider"):
@@ -84,7 +88,8 @@ def flags_of(tiny, demonstrations, tmp_path):
 def outcome(run):
     """All that must repeat: weights, episodes, and every figure but times."""
     folders = ["adapter", "model", "draft", "world_model"]
-    (weights,) = [path for folder in folders for path in run.glob(f"{folder}/*.safetensors")]
+    found = [path for folder in folders for path in run.glob(f"{folder}/*.safetensors")]
+    (weights,) = found or sorted(run.glob("researcher/*.safetensors"))[-1:]
     figures = [
         {key: value for key, value in line.items() if "seconds" not in key}
         for line in harness.metrics(run)
@@ -95,6 +100,7 @@ def outcome(run):
             *run.glob("agent_*/*.safetensors"),
             *run.glob("trees.jsonl"),
             *run.glob("heads.safetensors"),
+            *run.glob("researcher/*"),
         ]
     )
     others = [path.read_bytes() for path in others]
@@ -131,7 +137,9 @@ def wait_for_steps(process, run, count):
         time.sleep(0.001)
 
 
-@pytest.mark.parametrize("method", ["sft", "reinforce", "ttexplore", "atpo", "world-model"])
+@pytest.mark.parametrize(
+    "method", ["sft", "reinforce", "ttexplore", "atpo", "world-model", "research"]
+)
 def test_a_run_killed_at_random_moments_ends_with_the_same_bytes(method, flags_of, tmp_path):
     steps = 60
     flags = [*flags_of(method), "--steps", steps, "--schedule", "cosine", "--save-every", 2]

@@ -129,19 +129,6 @@ esp_status esp_quest_play(const esp_desk *desk, const esp_conduct *conduct, cons
     return esp_fail(err, ESP_ERR_IO, "%s", q->trouble);
 }
 
-void esp_quest_put_sources(const esp_quest *quest, esp_buf *out) {
-    const esp_candidates sources = quest->inquiry.answer.sources;
-    esp_put_open(out, "sources", '[');
-    for (size_t i = 0; i < sources.len; i++) {
-        esp_put_open(out, NULL, '{');
-        esp_put_str(out, "id", esp_cited_id(&sources.items[i]->hit));
-        esp_put_str(out, "title", sources.items[i]->hit.title);
-        esp_put_str(out, "url", sources.items[i]->hit.url);
-        esp_put_close(out, '}');
-    }
-    esp_put_close(out, ']');
-}
-
 void esp_quest_put_trace(const esp_quest *quest, esp_buf *out) {
     esp_put_open(out, "trace", '[');
     for (const esp_footprint *f = quest->trace.items; f < quest->trace.items + quest->trace.len;

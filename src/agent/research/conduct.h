@@ -39,6 +39,5 @@ typedef struct {
 esp_status esp_quest_play(const esp_desk *desk, const esp_conduct *conduct, const esp_topic *topic,
                           esp_rng rng, esp_arena *arena, esp_quest *out, esp_error *err);
 
-/* Members of an open JSON object. */
-void esp_quest_put_sources(const esp_quest *quest, esp_buf *out);
+/* The member "trace" of an open JSON object. */
 void esp_quest_put_trace(const esp_quest *quest, esp_buf *out);

@@ -92,3 +92,7 @@ esp_status esp_inquiry_think(esp_inquiry *q, esp_error *err);
 esp_status esp_inquiry_recall(esp_inquiry *q, esp_hits *out, esp_error *err);
 /* Adds what was read, and the answer. */
 esp_status esp_inquiry_remember(const esp_inquiry *q, esp_error *err);
+/* For other agents: a few sentences on the question from a knowledge base alone, with their
+ * sources. */
+esp_status esp_kb_consult(esp_kb *kb, esp_arena *arena, esp_str question, esp_summary *out,
+                          esp_error *err);

@@ -68,3 +68,21 @@ esp_status esp_inquiry_remember(const esp_inquiry *q, esp_error *err) {
     ESP_TRY(esp_db_end(esp_kb_database(kb), add_all(q, err), err));
     return esp_kb_embed(kb, false, err);
 }
+
+esp_status esp_kb_consult(esp_kb *kb, esp_arena *arena, esp_str question, esp_summary *out,
+                          esp_error *err) {
+    static const esp_deed deeds[] = {ESP_DO_RECALL, ESP_DO_READ,     ESP_DO_READ,
+                                     ESP_DO_READ,   ESP_DO_CONDENSE, ESP_DO_ANSWER};
+    esp_backend none = {0};
+    const esp_desk desk = {{&none, esp_kb_encoders(kb), esp_kb_analyser(kb), .memory = kb},
+                           .results = 10};
+    esp_inquiry q;
+    ESP_TRY(esp_inquiry_begin(&desk, arena, question, (esp_rng){0}, &q, err));
+    for (size_t i = 0; i < ESP_COUNT(deeds); i++) {
+        unsigned possible;
+        ESP_TRY(esp_inquiry_possible(&q, 1U << deeds[i], &possible, err));
+        if (possible) ESP_TRY(esp_inquiry_act(&q, deeds[i], err));
+    }
+    *out = q.answer;
+    return ESP_OK;
+}

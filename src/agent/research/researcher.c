@@ -37,11 +37,12 @@ static const esp_option tactics[] = {
 const esp_option_group esp_tactics_options =
     ESP_GROUP("The research agent's actions", "research", esp_tactics_config, tactics);
 
-/* What a trained agent brings along. The first few matter to a ranker too. */
-static const char *const remembered[] = {
-    "retriever",       "research.rerank", "authority",       "research.results",
-    "research.refine", "research.think",  "research.recall", "research.refine_calls"};
-enum { OF_A_RANKER = 3 };
+/* The options that a trained agent brings along: a ranker's, a policy's, and where it searched. */
+static const char *const of_ranker[] = {"retriever", "research.rerank", "authority", NULL};
+static const char *const of_policy[] = {"research.results",      "research.refine",
+                                        "research.think",        "research.recall",
+                                        "research.refine_calls", NULL};
+static const char *const of_place[] = {"backend", "corpus", "backend_url", NULL};
 
 esp_status esp_researcher_find(esp_arena *arena, const char *name, const char **folder,
                                esp_error *err) {
@@ -78,16 +79,21 @@ static esp_status read_card(esp_arena *arena, const esp_options *given, card *ou
                     out->path, (int)version);
 }
 
-esp_status esp_researcher_inherit(esp_options *given, esp_error *err) {
-    card c;
-    ESP_TRY(read_card(given->arena, given, &c, err));
-    json_object *saved = esp_json_get(c.json, "options");
+static esp_status prefer_all(esp_options *given, json_object *saved, esp_error *err) {
     if (!json_object_is_type(saved, json_type_object)) return ESP_OK;
     json_object_object_foreach(saved, key, value) {
-        if (value)
-            ESP_TRY_AT(esp_options_prefer(given, key, json_object_get_string(value), err), err,
-                       "%s", c.path);
+        if (value) ESP_TRY(esp_options_prefer(given, key, json_object_get_string(value), err));
     }
+    return ESP_OK;
+}
+
+esp_status esp_researcher_inherit(esp_options *given, esp_error *err) {
+    const esp_backend_config *place = esp_options_get(given, &esp_backend_options);
+    card c;
+    ESP_TRY(read_card(given->arena, given, &c, err));
+    ESP_TRY_AT(prefer_all(given, esp_json_get(c.json, "options"), err), err, "%s", c.path);
+    if (place->backend || place->corpus || place->backend_url) return ESP_OK;
+    ESP_TRY_AT(prefer_all(given, esp_json_get(c.json, "searched"), err), err, "%s", c.path);
     return ESP_OK;
 }
 
@@ -185,19 +191,28 @@ unsigned esp_researcher_deeds(const esp_researcher *r) {
                           !t->recall << ESP_DO_RECALL | !r->desk.scribe << ESP_DO_REWRITE);
 }
 
+static void put_settings(const esp_researcher *r, const char *const *keys, esp_buf *b) {
+    for (; *keys; keys++) {
+        esp_buf value = {b->arena};
+        esp_setting_value(esp_options_find(r->options, esp_cstr(*keys)), &value);
+        b->failed |= value.failed;
+        esp_put_raw(b, *keys, (esp_str){value.ptr, value.len});
+    }
+}
+
 static void put_options(const esp_researcher *r, esp_buf *b) {
     const esp_encoders *e = r->desk.library.encoders;
-    const bool has_policy = r->policy.nets[ESP_WORKER] != NULL;
     esp_put_open(b, "options", '{');
     esp_put_text(b, "embedder", e->embedder.name);
     esp_put_text(b, "cross_encoder", e->cross.name);
-    if (has_policy) esp_put_real(b, "research.lookahead", r->policy.lookahead);
-    for (size_t i = 0; i < (has_policy ? ESP_COUNT(remembered) : OF_A_RANKER); i++) {
-        esp_buf value = {b->arena};
-        esp_setting_value(esp_options_find(r->options, esp_cstr(remembered[i])), &value);
-        b->failed |= value.failed;
-        esp_put_raw(b, remembered[i], (esp_str){value.ptr, value.len});
+    put_settings(r, of_ranker, b);
+    if (r->policy.nets[ESP_WORKER]) {
+        esp_put_real(b, "research.lookahead", r->policy.lookahead);
+        put_settings(r, of_policy, b);
     }
+    esp_put_close(b, '}');
+    esp_put_open(b, "searched", '{');
+    put_settings(r, of_place, b);
     esp_put_close(b, '}');
 }
 

@@ -124,6 +124,7 @@ static esp_status open_query(pondering *w, esp_error *err) {
     const esp_voice *voice = &w->p->writer.lm->voice;
     esp_buf b = {w->search.arena};
     esp_utterance user = {{"user"}};
+    if (w->p->notes.len) esp_buf_printf(&b, "Notes: %.*s\n\n", ESP_STR_ARG(w->p->notes));
     esp_buf_printf(&b, "%s%.*s\n" REQUEST "%s",
                    voice->template ? "" : "Question: ", ESP_STR_ARG(w->query),
                    voice->template ? "" : "\n");

@@ -23,6 +23,7 @@ typedef struct {
     const esp_drafter *world; /* a world model of text, which gives the priors */
     esp_process *verifier;
     const esp_judge *judge;
+    esp_str notes; /* what is known already, which the model reads before the question */
 } esp_ponderer;
 
 /* Reads the outline and starts the verifier, if the configuration names them. */

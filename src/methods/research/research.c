@@ -10,7 +10,7 @@ enum { CHOICES_IN_AN_UPDATE = 32, RECENT_EPISODES = 1000 /* that the world model
 
 typedef struct {
     bool flat;
-    int64_t warm_episodes, replay, steps_per_update, target_every, check_every;
+    int64_t warm_episodes, exploring_steps, replay, steps_per_update, target_every, check_every;
     double priority;
 } research_config;
 
@@ -19,6 +19,8 @@ static const esp_option options[] = {
     {FIELD(flat), .help = "One network chooses among all actions, with no manager."},
     {FIELD(warm_episodes), .initial = "200", .max = 1e6,
      .help = "Episodes of the fixed pipeline that the replay starts with."},
+    {FIELD(exploring_steps), .initial = "0", .max = 1e9,
+     .help = "Over these, random choices fall from all to one in twenty; 0 is half of the run."},
     {FIELD(replay), .initial = "32768", .min = 16, .max = 1 << 24,
      .help = "The choices that the worker remembers, and the manager too."},
     {FIELD(steps_per_update), .initial = "4", .min = 1, .max = 1e9,
@@ -161,8 +163,11 @@ static esp_status warm_up(esp_trainer *t, research_learner *r, esp_arena *arena,
     return play(r, round, arena, &(outcome){0}, err);
 }
 
-static double share_done(const esp_trainer *t) {
-    return (double)t->step / (double)esp_trainer_last_step(t);
+/* Of the time in which exploration falls. */
+static double share_done(const esp_trainer *t, const research_config *c) {
+    const double steps =
+        c->exploring_steps ? (double)c->exploring_steps : (double)esp_trainer_last_step(t) / 2;
+    return (double)t->step / steps;
 }
 
 static esp_status gather(esp_trainer *t, void *state, esp_batch *log, esp_error *err) {
@@ -170,7 +175,7 @@ static esp_status gather(esp_trainer *t, void *state, esp_batch *log, esp_error 
     esp_round round = {.conduct = r->conduct};
     outcome o;
     round.conduct.exploration =
-        fmax(LEAST_EXPLORATION, 1 - (1 - LEAST_EXPLORATION) * 2 * share_done(t));
+        fmax(LEAST_EXPLORATION, 1 - (1 - LEAST_EXPLORATION) * share_done(t, r->config));
     ESP_TRY(esp_trainer_draw(t, log->arena, &round.tasks, &round.rng, err));
     r->rng = esp_rng_named(round.rng, "updates");
     if (!t->step) ESP_TRY(warm_up(t, r, log->arena, err));
@@ -189,7 +194,8 @@ static esp_status replay(esp_trainer *t, research_learner *r, esp_net_kind level
                          esp_error *err) {
     const esp_researcher *a = r->study.agent;
     esp_choice_ring *ring = &r->experience->rings[level];
-    const double correction = FIRST_CORRECTION + (1 - FIRST_CORRECTION) * share_done(t);
+    const double correction =
+        FIRST_CORRECTION + (1 - FIRST_CORRECTION) * fmin(1, share_done(t, r->config) / 2);
     esp_choice choices[CHOICES_IN_AN_UPDATE];
     size_t slots[CHOICES_IN_AN_UPDATE];
     if (t->groups.items[0].optimizer.updates % r->config->target_every == 0)

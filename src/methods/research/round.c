@@ -62,7 +62,7 @@ static void describe(const esp_quest *quest, esp_played *p, esp_buf *text) {
     p->is_worth_keeping = !q->abstained && quest->answer_score >= GOOD_ANSWER;
     esp_put_str(text, "query", q->findings.question.text);
     esp_put_str(text, "content", q->answer.text);
-    esp_quest_put_sources(quest, text);
+    esp_summary_put_sources(&q->answer, text);
     esp_put_real(text, "episode_reward", quest->reward);
     p->data_len = text->len;
     esp_put_real(text, "answer_score", quest->answer_score);

@@ -25,6 +25,7 @@ static const esp_db_format format = {
 static const char *const kinds[] = {"document", "source", "summary"};
 
 esp_db *esp_kb_database(const esp_kb *kb) { return kb->db; }
+esp_encoders *esp_kb_encoders(const esp_kb *kb) { return kb->encoders; }
 esp_analyser *esp_kb_analyser(const esp_kb *kb) { return kb->analyser; }
 esp_alphabet esp_kb_alphabet(const esp_kb *kb) { return kb->alphabet; }
 

@@ -28,6 +28,7 @@ typedef struct esp_kb esp_kb;
 esp_status esp_kb_open(esp_arena *arena, const char *path, esp_alphabet alphabet,
                        esp_encoders *encoders, esp_kb **out, esp_error *err);
 esp_db *esp_kb_database(const esp_kb *kb); /* for transactions over many changes */
+esp_encoders *esp_kb_encoders(const esp_kb *kb);
 esp_analyser *esp_kb_analyser(const esp_kb *kb);
 esp_alphabet esp_kb_alphabet(const esp_kb *kb);
 
