@@ -35,6 +35,13 @@ esp_str esp_str_trim(esp_str s) {
     return s;
 }
 
+esp_str esp_str_take(esp_str *s, char end) {
+    const size_t at = ESP_MIN(esp_str_find(*s, (esp_str){&end, 1}, 0), s->len);
+    const esp_str part = esp_str_slice(*s, 0, at);
+    *s = esp_str_from(*s, ESP_MIN(at + 1, s->len));
+    return esp_str_trim(part);
+}
+
 const char *esp_variable(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;

@@ -34,6 +34,8 @@ bool esp_str_ends(esp_str s, esp_str suffix);
 size_t esp_str_find(esp_str s, esp_str needle, size_t from); /* or ESP_NOT_FOUND */
 size_t esp_str_find_last(esp_str s, esp_str needle);         /* or ESP_NOT_FOUND */
 esp_str esp_str_trim(esp_str s);                             /* ASCII white space */
+/* Takes off what comes before the first `end`, and that byte too. Gives the part, trimmed. */
+esp_str esp_str_take(esp_str *s, char end);
 /* An environment variable; NULL if it is unset or empty. */
 const char *esp_variable(const char *name);
 /* The number of single-byte edits between two short names, for "did you mean". */

@@ -79,13 +79,6 @@ esp_status esp_list_documents(esp_arena *arena, const char *folder, const esp_mo
     return ESP_OK;
 }
 
-static esp_str take_line(esp_str *text) {
-    const size_t end = ESP_MIN(esp_str_find(*text, ESP_STR("\n"), 0), text->len);
-    const esp_str line = esp_str_trim(esp_str_slice(*text, 0, end));
-    *text = esp_str_from(*text, ESP_MIN(end + 1, text->len));
-    return line;
-}
-
 static bool is_made_of(esp_str line, const char *characters) {
     for (size_t i = 0; i < line.len; i++)
         if (!strchr(characters, line.ptr[i])) return false;
@@ -113,12 +106,22 @@ static void add_inline(esp_buf *out, esp_str line) {
     }
 }
 
+static void add_row(esp_buf *out, esp_str row) {
+    for (const char *gap = ""; row.len;) {
+        const esp_str cell = esp_str_take(&row, '|');
+        if (!cell.len) continue;
+        esp_buf_text(out, gap);
+        add_inline(out, cell);
+        gap = "; ";
+    }
+}
+
 /* Takes the title from YAML front matter, and gives what follows that. */
 static esp_str after_front_matter(esp_str text, esp_str *title) {
     esp_str rest = text, found = {0};
-    if (!esp_str_equal(take_line(&rest), ESP_STR("---"))) return text;
+    if (!esp_str_equal(esp_str_take(&rest, '\n'), ESP_STR("---"))) return text;
     while (rest.len) {
-        const esp_str line = take_line(&rest);
+        const esp_str line = esp_str_take(&rest, '\n');
         if (esp_str_starts(line, ESP_STR("title:"))) found = esp_str_trim(esp_str_from(line, 6));
         if (!esp_str_equal(line, ESP_STR("---"))) continue;
         const bool quoted = found.len > 1 && (*found.ptr == '"' || *found.ptr == '\'');
@@ -133,7 +136,7 @@ static esp_status read_markdown(esp_arena *arena, esp_str text, esp_document *ou
     esp_buf b = {arena};
     bool in_code = false;
     for (text = after_front_matter(text, &out->title); text.len;) {
-        esp_str line = take_line(&text);
+        esp_str line = esp_str_take(&text, '\n');
         const bool fence =
             esp_str_starts(line, ESP_STR("```")) || esp_str_starts(line, ESP_STR("~~~"));
         in_code ^= fence;
@@ -149,6 +152,8 @@ static esp_status read_markdown(esp_arena *arena, esp_str text, esp_document *ou
             out->title = line;
         else if (in_code)
             esp_buf_add(&b, line);
+        else if (esp_str_starts(line, ESP_STR("|")))
+            add_row(&b, line);
         else
             add_inline(&b, line);
         esp_buf_text(&b, heading ? "\n\n" : "\n");

@@ -100,10 +100,9 @@ static esp_status list_quotes(const esp_findings *f, const esp_aim *aim,
         ESP_TRY(esp_findings_coverage(f, &aim->bag, bags, 1, &coverage, err));
         ESP_TRY(esp_findings_coverage(f, &aim->bag, bags, 2, &with_title, err));
         q->sentence.vector = vectors ? vectors + i * l->encoders->dim : NULL;
-        q->relevance = vectors        ? likeness(f, &q->sentence, aim)
-                       : coverage > 0 ? coverage
-                                      : with_title / 4;
-        if (with_title == 0 && q->relevance < LEAST_COSINE) q->relevance = 0;
+        const double cosine = vectors ? likeness(f, &q->sentence, aim) : 0;
+        q->relevance = vectors ? (cosine + coverage) / 2 : coverage > 0 ? coverage : with_title / 4;
+        if (with_title == 0 && cosine < LEAST_COSINE) q->relevance = 0;
     }
     return ESP_OK;
 }

@@ -7,7 +7,8 @@
 typedef struct {
     esp_aim sentence;
     const esp_candidate *source;
-    double relevance; /* its cosine with the question; with no embedder, its coverage of it */
+    double relevance; /* its coverage of the question; with vectors, the mean of that and their
+                         cosine */
 } esp_quote;
 
 enum { ESP_MOST_NOTES = 8, ESP_NOTES_IN_A_READ = 2, ESP_CONDENSED_NOTES = 3 };

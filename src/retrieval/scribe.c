@@ -120,9 +120,7 @@ static esp_status commission(esp_scribe *s, job j, esp_commission c, esp_str *ou
         esp_rng_fork(esp_rng_seed(esp_fingerprint(j.request.message.content)), (uint64_t)c.variant);
     ESP_TRY(j.words ? choose_word(&j, out, err) : write_text(&j, out, err));
     if (!out->ptr) return ESP_OK;
-    if (c.is_a_line)
-        *out = esp_str_trim(
-            esp_str_slice(*out, 0, ESP_MIN(esp_str_find(*out, ESP_STR("\n"), 0), out->len)));
+    if (c.is_a_line) *out = esp_str_take(&(esp_str){out->ptr, out->len}, '\n');
     s->computed++;
     esp_lru_put(s->cache, shelf, &key, 1, out);
     return ESP_OK;

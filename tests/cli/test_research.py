@@ -16,7 +16,7 @@ from support import bert, harness, mock_endpoint, mock_web, orchard
 
 FILES = {
     "tower.md": "---\ntags: x\n---\n# Iron Tower\n\nThe **tower** is 330 metres tall. See the "
-    "[lift guide](http://a.test/x).\n\n## Tower height\n\n- Guests climb 674 steps\n- Pets stay out\n",
+    "[lift guide](http://a.test/x).\n\n## Tower height\n\n- Guests climb 674 steps\n- Pets stay out\n\n| Day | Fee |\n|--|--|\n| Monday | | `9` euros |",
     "bees.TXT": "\ufeffHoney bees live in colonies.\r\nA queen lays 2000 eggs a day.\r\n",
     "deep/étna page.html": "<title>Volcano</title><nav>queen eggs</nav><p>Etna is a volcano in Sicily.",
     "мир": "Москва стоит на реке.",
@@ -60,6 +60,7 @@ def embedder(tmp_path_factory):
     [
         ("How many eggs does a queen lay?", "A queen lays 2000 eggs a day.", "bees.TXT", "bees"),
         ("tower height in metres", "The tower is 330 metres tall.", "tower.md", "Iron Tower"),
+        ("monday", "Monday; 9 euros", "tower.md", "Iron Tower"),
         ("lift", "See the lift guide.", "tower.md", "Iron Tower"),
         ("steps", "Guests climb 674 steps", "tower.md", "Iron Tower"),
         ("Where is ÉTNA?", "Etna is a volcano in Sicily.", "deep/étna page.html", "Volcano"),

@@ -2,6 +2,7 @@
 #include "support/check.h"
 
 #include <unistd.h>
+#include <zlib.h>
 
 static esp_records *open_records(const char *path) {
     esp_records *records;
@@ -53,6 +54,20 @@ TEST(failures_name_the_line_counting_blank_ones) {
     assert_int_equal(esp_records_blame(records, 0, ESP_OK, &test_err), ESP_OK);
     assert_fails(esp_records_blame(records, 0, ESP_ERR_UNSUPPORTED, &test_err), ESP_ERR_UNSUPPORTED,
                  "data.jsonl, line 1: too long");
+}
+
+TEST(gzip_is_unpacked_member_by_member) {
+    esp_records *records;
+    for (int i = 0; i < 2; i++) {
+        gzFile file = gzopen(test_path("data.gz"), "ab");
+        for (int line = 0; line < 5000; line++) gzputs(file, "{\"text\": \"a\"}\n");
+        gzclose(file);
+    }
+    assert_ok(esp_records_open(test_arena, test_path("data.gz"), NULL, &records, &test_err));
+    assert_int_equal(esp_records_count(records), 10000);
+    assert_int_equal(truncate(test_path("data.gz"), 60), 0);
+    assert_fails(esp_records_open(test_arena, test_path("data.gz"), NULL, &records, &test_err),
+                 ESP_ERR_INPUT, "cut short");
 }
 
 TEST(other_formats_are_named) {
@@ -113,7 +128,7 @@ TEST(emptying_the_file_does_not_disturb_a_reader) {
 }
 
 TEST_MAIN(CASE(reads_a_bom_crlf_blank_lines_and_no_last_newline),
-          CASE(failures_name_the_line_counting_blank_ones), CASE(other_formats_are_named),
-          CASE(a_missing_file_or_a_folder_is_bad_input), CASE(the_limit_is_64_mib_exactly),
-          CASE(an_endless_line_is_refused), CASE(a_dash_reads_standard_input),
-          CASE(emptying_the_file_does_not_disturb_a_reader))
+          CASE(failures_name_the_line_counting_blank_ones), CASE(gzip_is_unpacked_member_by_member),
+          CASE(other_formats_are_named), CASE(a_missing_file_or_a_folder_is_bad_input),
+          CASE(the_limit_is_64_mib_exactly), CASE(an_endless_line_is_refused),
+          CASE(a_dash_reads_standard_input), CASE(emptying_the_file_does_not_disturb_a_reader))

@@ -143,17 +143,9 @@ static esp_status read_records(esp_arena *scratch, reader *r, const char *path, 
     return esp_records_hash(records, r->hash, monitor, err);
 }
 
-static esp_str take_until(esp_str *text, esp_str end) {
-    const size_t at = ESP_MIN(esp_str_find(*text, end, 0), text->len);
-    const esp_str part = esp_str_trim(esp_str_slice(*text, 0, at));
-    *text = esp_str_from(*text, ESP_MIN(at + 1, text->len));
-    return part;
-}
-
 static esp_status read_judgement(reader *r, esp_str line, bool may_be_header, esp_split split,
                                  bool *listed, esp_error *err) {
-    const esp_str query = take_until(&line, ESP_STR("\t")),
-                  document = take_until(&line, ESP_STR("\t"));
+    const esp_str query = esp_str_take(&line, '\t'), document = esp_str_take(&line, '\t');
     char digits[32] = "", *end;
     if (line.len && line.len < sizeof digits) memcpy(digits, line.ptr, line.len);
     const double grade = strtod(digits, &end);
@@ -184,7 +176,7 @@ static esp_status read_qrels(esp_arena *scratch, reader *r, esp_split split, esp
     esp_hash_add(r->hash, esp_cstr(esp_split_name(split)));
     esp_hash_add(r->hash, text);
     for (size_t number = 1; text.len; number++) {
-        const esp_str line = take_until(&text, ESP_STR("\n"));
+        const esp_str line = esp_str_take(&text, '\n');
         if (line.len)
             ESP_TRY_AT(read_judgement(r, line, number == 1, split, listed, err), err,
                        "%s, line %zu", path, number);

@@ -1,0 +1,112 @@
+"""Times embedding against sentence-transformers, a question over SciFact, and indexing's growth."""
+
+import argparse
+import gzip
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import commands
+from commands import row
+
+ROOT = Path(__file__).resolve().parent.parent
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def timed(*words: object) -> float:
+    began = time.perf_counter()
+    commands.run(*words)
+    return time.perf_counter() - began
+
+
+def index(args: argparse.Namespace, lines: list[str], *flags: object) -> float:
+    """The whole command, into a new index."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "corpus.jsonl").write_text("".join(lines))
+        where = ["--corpus", folder, "--index", f"{folder}/index", "--cache", "none"]
+        return timed(args.program, "index", *where, "--threads", args.threads, *flags)
+
+
+def embedding(args: argparse.Namespace, lines: list[str]) -> None:
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    torch.set_num_threads(args.threads)
+    model, lines = SentenceTransformer(MODEL, device="cpu"), lines[:500]
+    texts = [f"{record['title']} {record['text']}" for record in map(json.loads, lines)]
+    model.encode(texts[:32])
+    for batch in 8, 32, 8, 32:
+        began = time.perf_counter()
+        model.encode(texts, batch_size=batch)
+        theirs, ours = time.perf_counter() - began, index(args, lines)
+        row(
+            f"500 abstracts; batches of {batch}",
+            f"{ours:.1f} s",
+            f"{theirs:.1f} s",
+            f"{theirs / ours:.2f}x",
+        )
+
+
+def question(args: argparse.Namespace, _: list[str]) -> None:
+    corpus = args.data / "scifact"
+    commands.run(args.program, "index", "--corpus", corpus)
+    claims = (corpus / "queries.jsonl").read_text().splitlines()[:20]
+    ask = [
+        args.program,
+        "research",
+        "--corpus",
+        corpus,
+        "--cache",
+        "none",
+        "--threads",
+        args.threads,
+    ]
+    agents = {"Untrained": [], **{str(run): ["--researcher", run] for run in args.researchers}}
+    for title, flags in agents.items():
+        times = [timed(*ask, *flags, "--query", json.loads(claim)["text"]) for claim in claims]
+        row(title, f"median {statistics.median(times):.2f} s", f"longest {max(times):.2f} s")
+
+
+def growth(args: argparse.Namespace, lines: list[str]) -> None:
+    """Copies get ids and a word of their own, so that nothing is shared."""
+    many = [
+        json.dumps(
+            {"_id": f"{n}-{r['_id']}", "title": r["title"], "text": f"{r['text']} c{n}x{r['_id']}"}
+        )
+        + "\n"
+        for n in range(10)
+        for r in map(json.loads, lines)
+    ]
+    for title, some, flags in (
+        ("With vectors", many[:2000], []),
+        ("BM25 alone", many, ["--embedder", "none"]),
+    ):
+        small = statistics.median(index(args, some[: len(some) // 10], *flags) for _ in range(3))
+        large = index(args, some, *flags)
+        row(
+            title,
+            f"{len(some) // 10}: {small:.2f} s",
+            f"{len(some)}: {large:.2f} s",
+            f"{large / small:.1f}x",
+        )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (embedding, question, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=list(parts))
+    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
+    parser.add_argument("--program", type=Path, default=ROOT / "build" / "espalier")
+    parser.add_argument("--researchers", type=Path, nargs="*", default=[])
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    with gzip.open(args.data / "scifact" / "corpus.jsonl.gz", "rt") as file:
+        lines = list(file)
+    for name in args.parts:
+        parts[name](args, lines)
+
+
+if __name__ == "__main__":
+    main()
