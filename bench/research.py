@@ -172,21 +172,9 @@ def policy(lab: Lab) -> None:
     scores = {title: lab.score(name, runs[title], "") for title, (name, _) in variants.items()}
     scores["Fixed pipeline"] = lab.score("pipeline", lab.ranker(), "")
     scores["Random policy"] = lab.score("random", runs["Manager and worker"], "--policy random")
-    levels = [
-        summary["return"] for summary in lab.score("pipeline", lab.ranker(), "", "dev").summaries
-    ]
-    header(
-        "Policy",
-        "Return",
-        "The first's lead",
-        "nDCG@10",
-        "Answers",
-        "Searches",
-        "Episodes to the pipeline's return",
-    )
+    header("Policy", "Return", "The first's lead", "nDCG@10", "Answers", "Searches", "Reads")
     for title, score in scores.items():
         lead = scores["Manager and worker"].gain(score, "return") * (title != "Manager and worker")
-        speed = ", ".join(map(episodes_to_reach, runs.get(title, []), levels))
         row(
             title,
             score.seeds("return"),
@@ -194,8 +182,19 @@ def policy(lab: Lab) -> None:
             score.mean("ndcg_at_10"),
             score.mean("answer_score"),
             score.mean("searches", 2),
-            speed,
+            score.mean("reads", 2),
         )
+
+
+def replay(lab: Lab) -> None:
+    """The start of the same runs, validated often."""
+    pipeline = lab.score("pipeline", lab.ranker(), "", "dev")
+    levels = [summary["return"] for summary in pipeline.summaries]
+    early = "--steps 40 --research.exploring-steps 250 --research.check-every 2"
+    header("Priority", "Episodes to the pipeline's return on dev")
+    for alpha in 0.6, 0:
+        runs = lab.agent(f"early-{alpha}", f"{early} --research.priority {alpha}")
+        row(alpha, ", ".join(map(episodes_to_reach, runs, levels)))
 
 
 def answers(lab: Lab) -> None:
@@ -258,6 +257,7 @@ TABLES: list[Callable[[Lab], None]] = [
     ranker,
     refinement,
     policy,
+    replay,
     answers,
     thoughts,
     knowledge,

@@ -33,9 +33,10 @@ static const esp_option_group group = ESP_GROUP("Research", NULL, cli_research_c
 
 static void put_answer(esp_buf *b, const esp_inquiry *q) {
     if (q->abstained)
-        esp_buf_text(b, q->answer.text.len
-                            ? "The sources may not settle this. The nearest passages: "
-                            : "Nothing was found that bears on this.");
+        esp_buf_text(
+            b, q->answer.text.len ? "The sources may not settle this. The nearest passages: "
+               : q->bill.reads && !q->readings.len ? "There were results, but none could be read."
+                                                   : "Nothing was found that bears on this.");
     esp_buf_add(b, q->answer.text);
 }
 
@@ -48,6 +49,7 @@ void cli_put_quest(esp_buf *b, const esp_quest *quest, bool with_trace) {
     esp_put_str(b, "answer", (esp_str){answer.ptr, answer.len});
     esp_summary_put_sources(&q->answer, b);
     esp_put_bool(b, "abstained", q->abstained);
+    esp_put_text(b, "last_failure", q->trouble);
     esp_put_bool(b, "generated", q->answer.is_generated);
     esp_put_open(b, "cost", '{');
     esp_put_float(b, "total", (float)q->cost);
@@ -164,7 +166,7 @@ static esp_status settle_options(cli_call *call, cli_research_config *c, esp_err
     for (const char *const *key = (const char *const[]){"episodes", "out", NULL}; !c->split && *key;
          key++)
         ESP_TRY(esp_options_refuse(&call->options, *key, "scoring, with --split", err));
-    if (c->data && !c->split && !c->query)
+    if (c->data && !c->split && !(c->query && esp_is_folder(c->data)))
         return esp_fail(err, ESP_ERR_INPUT,
                         "--data has questions to be scored on; give --split too");
     if (c->policy != AUTO && c->policy != PIPELINE)
@@ -195,6 +197,8 @@ static esp_status settle_conduct(cli_research *r, esp_error *err) {
         c->deeds = UINT16_MAX;
         used = 0;
         for (size_t i = 0; i < c->script.len; i++) used |= 1U << c->script.items[i];
+        if (used >> ESP_DO_REWRITE & 1 && !a->desk.scribe)
+            return esp_fail(err, ESP_ERR_INPUT, "--pipeline has rewrite, which needs --model");
         for (const char *const *key = (const char *const[]){"research.refine", "research.think",
                                                             "research.recall", NULL};
              *key; key++)
@@ -204,6 +208,7 @@ static esp_status settle_conduct(cli_research *r, esp_error *err) {
     } else {
         c->script.len = 0;
         c->policy = &a->policy;
+        c->serves_a_person = !r->config->split;
         c->exploration = policy == RANDOM;
         c->is_flat = is_trained && !a->policy.nets[ESP_MANAGER];
     }

@@ -28,6 +28,7 @@ typedef struct {
     total totals[MEASURES];
     int64_t played, failed, abstained, computed, deeds[ESP_DEEDS];
     esp_bill bill;
+    bool reached_100;  /* results, for some question */
     const char *basis; /* of the answers' scores */
     esp_error first_failure;
 } scorer;
@@ -82,6 +83,7 @@ static esp_status record(scorer *s, const esp_topic *t, const esp_quest *quest, 
     esp_buf_text(&line, "}\n");
     ESP_NEED(!line.failed);
     s->abstained += q->abstained;
+    s->reached_100 |= ranked.len >= 100;
     s->bill = (esp_bill){s->bill.searches + q->bill.searches, s->bill.reads + q->bill.reads,
                          s->bill.model_calls + q->bill.model_calls};
     for (size_t i = 0; i < quest->trace.len; i++) s->deeds[quest->trace.items[i].deed]++;
@@ -140,6 +142,7 @@ static void put_json(const scorer *s, double seconds, esp_buf *b) {
 static void put_table(const scorer *s, esp_buf *b) {
     const double count = (double)(s->played - s->failed);
     esp_buf_printf(b, "%-24s %" PRId64 "\n", "Questions", s->played);
+    if (s->failed) esp_buf_printf(b, "%-24s %" PRId64 "\n", "Failed, and left out", s->failed);
     for (int m = 0; m < MEASURES; m++) {
         if (!s->totals[m].count) continue;
         const esp_interval range = interval_of(s->totals[m], m);
@@ -177,6 +180,7 @@ esp_status cli_research_score(cli_research *r, esp_topics *topics, esp_split spl
         esp_warn(call->monitor, "%" PRId64 " questions failed, and are left out; the first: %s",
                  s.failed, s.first_failure.message);
     if (s.out) ESP_TRY(esp_writer_commit(s.out, err));
+    if (!s.reached_100) s.totals[RECALL].count = 0;
     put_json(&s, esp_now() - began, &call->result);
     ESP_NEED(!call->result.failed);
     if (r->config->json)

@@ -1,6 +1,7 @@
 #include "retrieval/files.h"
 
 #include "retrieval/html.h"
+#include "retrieval/markdown.h"
 #include "retrieval/sentences.h"
 
 #include <strings.h>
@@ -79,88 +80,6 @@ esp_status esp_list_documents(esp_arena *arena, const char *folder, const esp_mo
     return ESP_OK;
 }
 
-static bool is_made_of(esp_str line, const char *characters) {
-    for (size_t i = 0; i < line.len; i++)
-        if (!strchr(characters, line.ptr[i])) return false;
-    return line.len >= 3;
-}
-
-/* Without the targets of links, and the marks of strong text and code. */
-static void add_inline(esp_buf *out, esp_str line) {
-    enum { LONGEST_TARGET = 512 };
-    for (size_t i = 0; i < line.len; i++) {
-        const esp_str rest = esp_str_slice(line, i, ESP_MIN(line.len, i + LONGEST_TARGET));
-        const size_t close = *rest.ptr == '[' ? esp_str_find(rest, ESP_STR("]"), 0) : ESP_NOT_FOUND;
-        const size_t end =
-            close != ESP_NOT_FOUND && esp_str_starts(esp_str_from(rest, close), ESP_STR("]("))
-                ? esp_str_find(rest, ESP_STR(")"), close)
-                : ESP_NOT_FOUND;
-        if (end != ESP_NOT_FOUND) {
-            add_inline(out, esp_str_slice(rest, 1, close));
-            i += end;
-        } else if (esp_str_starts(rest, ESP_STR("**"))) {
-            i++;
-        } else if (*rest.ptr != '`' && !esp_str_starts(rest, ESP_STR("!["))) {
-            esp_buf_char(out, *rest.ptr);
-        }
-    }
-}
-
-static void add_row(esp_buf *out, esp_str row) {
-    for (const char *gap = ""; row.len;) {
-        const esp_str cell = esp_str_take(&row, '|');
-        if (!cell.len) continue;
-        esp_buf_text(out, gap);
-        add_inline(out, cell);
-        gap = "; ";
-    }
-}
-
-/* Takes the title from YAML front matter, and gives what follows that. */
-static esp_str after_front_matter(esp_str text, esp_str *title) {
-    esp_str rest = text, found = {0};
-    if (!esp_str_equal(esp_str_take(&rest, '\n'), ESP_STR("---"))) return text;
-    while (rest.len) {
-        const esp_str line = esp_str_take(&rest, '\n');
-        if (esp_str_starts(line, ESP_STR("title:"))) found = esp_str_trim(esp_str_from(line, 6));
-        if (!esp_str_equal(line, ESP_STR("---"))) continue;
-        const bool quoted = found.len > 1 && (*found.ptr == '"' || *found.ptr == '\'');
-        *title = quoted ? esp_str_slice(found, 1, found.len - 1) : found;
-        return rest;
-    }
-    return text;
-}
-
-/* Headings, items and a table's rows each become a paragraph. A first heading is the title. */
-static esp_status read_markdown(esp_arena *arena, esp_str text, esp_document *out, esp_error *err) {
-    esp_buf b = {arena};
-    bool in_code = false;
-    for (text = after_front_matter(text, &out->title); text.len;) {
-        esp_str line = esp_str_take(&text, '\n');
-        const bool fence =
-            esp_str_starts(line, ESP_STR("```")) || esp_str_starts(line, ESP_STR("~~~"));
-        in_code ^= fence;
-        if (fence || is_made_of(line, "-=*_|: ")) line.len = 0;
-        size_t marks = 0;
-        while (!in_code && marks < line.len && strchr("#>-*+", line.ptr[marks])) marks++;
-        if (marks == line.len || line.ptr[marks] != ' ') marks = 0;
-        const bool heading = marks && *line.ptr == '#';
-        if ((marks && *line.ptr != '>') || esp_str_starts(line, ESP_STR("|")))
-            esp_buf_char(&b, '\n');
-        line = esp_str_trim(esp_str_from(line, marks));
-        if (heading && !out->title.len && !esp_str_trim((esp_str){b.ptr, b.len}).len)
-            out->title = line;
-        else if (in_code)
-            esp_buf_add(&b, line);
-        else if (esp_str_starts(line, ESP_STR("|")))
-            add_row(&b, line);
-        else
-            add_inline(&b, line);
-        esp_buf_text(&b, heading ? "\n\n" : "\n");
-    }
-    return esp_buf_finish(&b, &out->text, err);
-}
-
 static esp_status read_plain(esp_str bytes, esp_str *out, esp_error *err) {
     *out = esp_str_from(bytes, esp_str_starts(bytes, ESP_STR("\xEF\xBB\xBF")) ? 3 : 0);
     if (esp_str_starts(bytes, ESP_STR("\xFF\xFE")) || esp_str_starts(bytes, ESP_STR("\xFE\xFF")))
@@ -182,7 +101,7 @@ esp_status esp_read_document(esp_arena *arena, const char *path, esp_document *o
     ESP_TRY(esp_file_read(arena, path, LARGEST_FILE, &bytes, err));
     ESP_TRY(kind == HTML ? esp_html_read(arena, bytes, NULL, out, err)
                          : read_plain(bytes, &out->text, err));
-    if (kind == MARKDOWN) ESP_TRY(read_markdown(arena, out->text, out, err));
+    if (kind == MARKDOWN) ESP_TRY(esp_markdown_read(arena, out->text, out, err));
     esp_buf title = {arena};
     const char *name = name_of(path), *ending = strrchr(name, '.');
     esp_buf_add_lossy(

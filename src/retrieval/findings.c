@@ -229,6 +229,7 @@ static esp_status recall(esp_findings *f, esp_candidate *c, esp_error *err) {
     esp_buf text = {f->arena};
     ESP_TRY(esp_kb_get(f->library->memory, f->arena, c->hit.id, &parts, err));
     for (size_t i = 0; i < parts.len; i++) {
+        if (!esp_str_equal(parts.items[i].url, c->hit.url)) continue;
         esp_buf_add(&text, parts.items[i].text);
         esp_buf_text(&text, "\n\n");
     }
@@ -239,11 +240,15 @@ static esp_status recall(esp_findings *f, esp_candidate *c, esp_error *err) {
 esp_status esp_findings_fetch(esp_findings *f, esp_candidate *c, esp_error *err) {
     esp_backend *backend = f->library->backend;
     if (c->document.text.ptr) return ESP_OK;
-    if (c->is_recalled && !backend->index) return recall(f, c, err);
+    if (c->is_recalled && backend->index) { /* an id may mean something else in another corpus */
+        esp_kb_records now = {0};
+        ESP_TRY(esp_kb_get(backend->index, f->arena, c->hit.id, &now, err));
+        c->is_recalled = !now.len || !esp_str_equal(now.items[0].url, c->hit.url) ||
+                         !esp_str_equal(now.items[0].title, c->hit.title);
+    }
+    if (c->is_recalled) return recall(f, c, err);
     esp_document document = {0};
-    const esp_status status = backend->fetch(backend, f->arena, c->hit.id, &document, err);
-    if (status == ESP_ERR_IO && c->is_recalled) return recall(f, c, err);
-    ESP_TRY(status);
+    ESP_TRY(backend->fetch(backend, f->arena, c->hit.id, &document, err));
     c->document = document;
     if (c->hit.text.len || !document.text.len) return ESP_OK;
     if (!c->hit.title.len) c->hit.title = document.title;

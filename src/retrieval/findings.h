@@ -40,7 +40,7 @@ typedef struct {
     esp_rank_features features;
     double bm25, fusion; /* the second summed over the lists */
     double score, chance;
-    bool is_recalled; /* it came from the knowledge base */
+    bool is_recalled; /* it came from the knowledge base, and is read from there */
     bool is_read;
     esp_document document;
 } esp_candidate;

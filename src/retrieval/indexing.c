@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#define READER "1" /* in each stamp; raise it when files would give other passages */
 enum { PASSAGE_BYTES = 1500, RECORDS_IN_A_COMMIT = 1000 };
 
 typedef ESP_VEC(int64_t) row_list;
@@ -104,10 +105,10 @@ static esp_status check_stamp(indexer *x, const char *path, bool *is_known, esp_
     struct stat info = {0};
     int64_t known;
     stat(path, &info); /* reading it will report a failure */
-    x->stamp = esp_cstr(esp_format(x->arena, "%s %" PRId64 " %" PRId64 ".%ld %" PRId64 ".%ld", path,
-                                   (int64_t)info.st_size, (int64_t)info.st_mtim.tv_sec,
-                                   info.st_mtim.tv_nsec, (int64_t)info.st_ctim.tv_sec,
-                                   info.st_ctim.tv_nsec));
+    x->stamp = esp_cstr(
+        esp_format(x->arena, READER " %s %" PRId64 " %" PRId64 ".%ld %" PRId64 ".%ld", path,
+                   (int64_t)info.st_size, (int64_t)info.st_mtim.tv_sec, info.st_mtim.tv_nsec,
+                   (int64_t)info.st_ctim.tv_sec, info.st_ctim.tv_nsec));
     ESP_NEED(x->stamp.ptr);
     ESP_TRY(esp_db_number(x->db, "SELECT 1 FROM files WHERE origin = ? AND stamp = ?",
                           ESP_DB_VALUES(ESP_DB_TEXT(x->origin), ESP_DB_TEXT(x->stamp)), &known,
@@ -249,6 +250,14 @@ static esp_status take_origin(void *context, sqlite3_stmt *row, esp_error *err) 
     return esp_set_add(&c->origins, c->arena, esp_db_bytes(row, 0), &(int32_t){0}, err);
 }
 
+esp_status esp_refuse_empty_corpus(const char *corpus, esp_error *err) {
+    return esp_fail(
+        err, ESP_ERR_INPUT,
+        "%s has no text to search; name a folder with .txt, .md or .html files, or with "
+        "BEIR's corpus.jsonl",
+        corpus);
+}
+
 static esp_status update(esp_arena *arena, indexer *x, const char *corpus, esp_error *err) {
     census c = {arena};
     const char *records;
@@ -257,6 +266,7 @@ static esp_status update(esp_arena *arena, indexer *x, const char *corpus, esp_e
                     : index_files(arena, x, corpus, &c.origins, err));
     if (records) ESP_TRY(esp_set_add(&c.origins, arena, ESP_STR("/"), &(int32_t){0}, err));
     const size_t present = c.origins.keys.len;
+    if (!present) return esp_refuse_empty_corpus(corpus, err); /* as an unmounted disk looks */
     ESP_TRY(esp_db_query(x->db, "SELECT origin FROM files", NULL, take_origin, &c, err));
     for (size_t gone = present; gone < c.origins.keys.len; gone++) {
         begin_file(x, arena, c.origins.keys.items[gone]);

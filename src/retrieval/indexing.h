@@ -10,3 +10,4 @@ esp_status esp_beir_corpus(esp_arena *arena, const char *path, const char **out,
  * Files that have not changed are not read. It makes no vectors. */
 esp_status esp_index_corpus(esp_kb *kb, const char *corpus, const esp_monitor *monitor,
                             esp_error *err);
+esp_status esp_refuse_empty_corpus(const char *corpus, esp_error *err);

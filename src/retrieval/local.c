@@ -92,10 +92,6 @@ esp_status esp_local_open(esp_arena *arena, const esp_backend_config *c, esp_enc
                         path);
     ESP_TRY(esp_index_corpus(l->base.index, corpus, encoders->monitor, err));
     ESP_TRY(esp_kb_measure(l->base.index, &size, err));
-    if (!size.records)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "%s has no text to search; name a folder with .txt, .md or .html files, or "
-                        "with BEIR's corpus.jsonl",
-                        c->corpus);
+    if (!size.records) return esp_refuse_empty_corpus(c->corpus, err);
     return esp_kb_embed(l->base.index, true, err);
 }

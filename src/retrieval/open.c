@@ -1,5 +1,6 @@
 #include "retrieval/open.h"
 
+#include "data/http.h"
 #include "retrieval/indexing.h"
 #include "retrieval/measures.h"
 
@@ -35,15 +36,36 @@ esp_status esp_backend_search(esp_backend *backend, esp_arena *arena, esp_str qu
     return ESP_OK;
 }
 
+#define LOGIN "ESPALIER_SEARCH_LOGIN"
+
+/* Where the host starts. */
+static size_t after_scheme(const char *url) {
+    const char *mark = strstr(url, "://");
+    return mark ? (size_t)(mark - url) + 3 : 0;
+}
+
+static esp_status log_in(esp_arena *arena, const char **url, esp_error *err) {
+    esp_buf b = {arena};
+    esp_str whole;
+    if (!*url || !esp_variable(LOGIN)) return ESP_OK;
+    esp_buf_add(&b, (esp_str){*url, after_scheme(*url)});
+    esp_http_escape(&b, esp_variable(LOGIN), ":");
+    esp_buf_printf(&b, "@%s", *url + after_scheme(*url));
+    ESP_TRY(esp_buf_finish(&b, &whole, err));
+    *url = whole.ptr;
+    return ESP_OK;
+}
+
 static esp_status open_web(esp_arena *arena, const esp_options *given, const esp_monitor *monitor,
                            esp_backend **out, esp_error *err) {
     const esp_backend_config *c = esp_options_get(given, &esp_backend_options);
     const void *web = esp_options_get(given, &esp_web_options);
     if (c->corpus || c->index)
         return esp_fail(err, ESP_ERR_INPUT, "--corpus and --index are for --backend local");
-    if (c->backend == SEARXNG)
-        return esp_searxng_open(arena, c->backend_url, web, monitor, out, err);
-    if (c->backend_url) return esp_mediawiki_open(arena, c->backend_url, web, monitor, out, err);
+    const char *url = c->backend_url;
+    ESP_TRY(log_in(arena, &url, err));
+    if (c->backend == SEARXNG) return esp_searxng_open(arena, url, web, monitor, out, err);
+    if (url) return esp_mediawiki_open(arena, url, web, monitor, out, err);
     return esp_fail(err, ESP_ERR_INPUT,
                     "--backend mediawiki needs --backend-url, such as https://HOST/w/api.php");
 }
@@ -57,6 +79,12 @@ esp_status esp_backend_open(esp_arena *arena, const esp_options *given, esp_enco
 }
 
 esp_status esp_backend_check(const esp_backend_config *c, esp_error *err) {
+    const char *host = c->backend_url ? c->backend_url + after_scheme(c->backend_url) : "";
+    if (host[strcspn(host, "@/?#")] == '@')
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "a run would store the password in --backend-url; put USER:PASSWORD in " LOGIN
+            " instead");
     if (c->backend > LOCAL) return ESP_OK;
     if (c->backend_url)
         return esp_fail(err, ESP_ERR_INPUT, "--backend-url needs --backend mediawiki or searxng");

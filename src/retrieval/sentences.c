@@ -33,6 +33,18 @@ static bool may_start(esp_str rest) {
            kind == UTF8PROC_CATEGORY_ND;
 }
 
+/* Whether a text ends with an initial or a title, which a name usually follows. */
+static bool ends_abbreviated(esp_str text) {
+    static const char *const known[] = {"Dr.", "Mr.",  "Mrs.", "Ms.", "Prof.", "St.",
+                                        "Mt.", "Fig.", "No.",  "vs.", "e.g.",  "i.e."};
+    size_t start = text.len;
+    while (start && !is_space(text.ptr[start - 1]) && text.ptr[start - 1] != '(') start--;
+    const esp_str word = esp_str_from(text, start);
+    bool found = word.len == 2 && *word.ptr >= 'A' && *word.ptr <= 'Z' && word.ptr[1] == '.';
+    for (size_t i = 0; i < ESP_COUNT(known); i++) found |= esp_str_equal(word, esp_cstr(known[i]));
+    return found;
+}
+
 /* The length of the first sentence of a trimmed text, or of more than `limit` bytes of it. */
 static size_t first_sentence(esp_str text, size_t limit) {
     size_t at = 1;
@@ -44,7 +56,7 @@ static size_t first_sentence(esp_str text, size_t limit) {
             newlines += text.ptr[next] == '\n';
         const char last = text.ptr[at - 1];
         if (newlines > 1 || (next > at && (last == '.' || last == '!' || last == '?') &&
-                             may_start(esp_str_from(text, next))))
+                             may_start(esp_str_from(text, next)) && !ends_abbreviated(before)))
             return at;
         at = next + 1;
     }

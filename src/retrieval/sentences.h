@@ -5,8 +5,9 @@
 
 typedef ESP_VEC(esp_str) esp_sentences;
 
-/* A sentence ends at . ! or ? before a space and a capital or a digit, and at a blank line; or else
- * where `starts` says, if it is not empty. Without those, one over `limit` bytes is cut at a space.
+/* A sentence ends at . ! or ? before a space and a capital or a digit (but not after "Dr." and its
+ * like), and at a blank line; or else where `starts` says, if it is not empty. Without those, one
+ * over `limit` bytes is cut at a space.
  */
 esp_status esp_split_sentences(esp_arena *arena, esp_str text, esp_ids starts, size_t limit,
                                esp_sentences *out, esp_error *err);

@@ -23,26 +23,36 @@ static size_t read_mark(esp_str text, unsigned *numbers) {
     }
 }
 
-/* One that follows a letter directly is left alone, as in "argv[1]". */
-static size_t mark_at(esp_str text, size_t at, unsigned *numbers) {
-    const char before = at ? text.ptr[at - 1] : ' ';
-    const bool indexes = before == '_' || ((before | 0x20) >= 'a' && (before | 0x20) <= 'z');
-    return indexes ? 0 : read_mark(esp_str_from(text, at), numbers);
-}
-
 static void drop_spaces(esp_buf *out) {
     while (out->len && out->ptr[out->len - 1] == ' ') out->len--;
 }
 
 void esp_buf_add_unmarked(esp_buf *out, esp_str text) {
     for (size_t at = 0; at < text.len; at++) {
-        const size_t mark = mark_at(text, at, &(unsigned){0});
-        const char c = (unsigned char)text.ptr[at] < ' ' ? ' ' : text.ptr[at];
-        if (mark || c == ' ') drop_spaces(out);
-        if (mark)
-            at += mark - 1;
-        else
-            esp_buf_char(out, c);
+        const size_t mark = read_mark(esp_str_from(text, at), &(unsigned){0});
+        if (!mark || memchr(text.ptr + at, ',', mark)) {
+            esp_buf_char(out, text.ptr[at]);
+            continue;
+        }
+        drop_spaces(out);
+        at += mark - 1;
+    }
+}
+
+/* A page's own [3] would pass for one of our marks, and to a model so would [1, 2]. One right after
+ * a stop is a footnote's, and goes. The rest may be facts, and get other brackets. */
+void esp_buf_add_quoted(esp_buf *out, esp_str text, bool for_a_model) {
+    for (size_t at = 0; at < text.len; at++) {
+        const size_t mark = read_mark(esp_str_from(text, at), &(unsigned){0});
+        const bool is_list = mark && memchr(text.ptr + at, ',', mark);
+        if (!mark || (is_list && !for_a_model)) {
+            if ((unsigned char)text.ptr[at] <= ' ') drop_spaces(out);
+            esp_buf_char(out, (char)ESP_MAX((unsigned char)text.ptr[at], ' '));
+            continue;
+        }
+        if (is_list || !out->len || !strchr(".,;:!?", out->ptr[out->len - 1]))
+            esp_buf_printf(out, "⟦%.*s⟧", (int)mark - 2, text.ptr + at + 1);
+        at += mark - 1;
     }
 }
 
@@ -51,7 +61,7 @@ static esp_status cite(esp_buf *b, esp_str sentence, const esp_notes *notes, uns
                        esp_summary *out, esp_error *err) {
     unsigned shown = 0;
     if (b->len) esp_buf_char(b, ' ');
-    esp_buf_add_unmarked(b, sentence); /* a page's own marks would pass for ours */
+    esp_buf_add_quoted(b, sentence, false);
     esp_buf_char(b, ' ');
     for (size_t i = 0; i < notes->len; i++) {
         const esp_candidate *source = notes->items[i].source;
@@ -164,7 +174,7 @@ static esp_status consult(const esp_findings *f, esp_notes *notes, esp_scribe *s
         esp_buf b = {f->arena};
         for (size_t i = 0; i < notes->len; i++) {
             esp_buf_printf(&b, "[%zu] ", i + 1);
-            esp_buf_add_unmarked(&b, notes->items[i].sentence.text);
+            esp_buf_add_quoted(&b, notes->items[i].sentence.text, true);
             esp_buf_char(&b, '\n');
         }
         ESP_TRY(esp_buf_finish(&b, &c.content, err));

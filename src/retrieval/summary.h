@@ -23,7 +23,9 @@ esp_status esp_summary_generate(const esp_findings *findings, const esp_notes *n
 /* Whether the scribe finds that the notes contradict the question, taken as a claim. */
 esp_status esp_summary_contradicts(const esp_findings *findings, const esp_notes *notes,
                                    esp_scribe *scribe, bool *out, esp_error *err);
-/* Appends a text without its marks. */
+/* Appends a sentence of a page on one line, with nothing in it that looks like a mark. */
+void esp_buf_add_quoted(esp_buf *out, esp_str text, bool for_a_model);
+/* Appends an answer without its marks. */
 void esp_buf_add_unmarked(esp_buf *out, esp_str text);
 /* The member "sources" of an open JSON object. */
 void esp_summary_put_sources(const esp_summary *summary, esp_buf *out);

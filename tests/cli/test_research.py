@@ -16,7 +16,8 @@ from support import bert, harness, mock_endpoint, mock_web, orchard
 
 FILES = {
     "tower.md": "---\ntags: x\n---\n# Iron Tower\n\nThe **tower** is 330 metres tall. See the "
-    "[lift guide](http://a.test/x).\n\n## Tower height\n\n- Guests climb 674 steps\n- Pets stay out\n\n| Day | Fee |\n|--|--|\n| Monday | | `9` euros |",
+    "[lift guide](http://a.test/x).\n\n## Tower height\n\n- Guests climb 674 steps\n- Pets stay out\n\n| Day | Bus | Fee |\n|--|--|--|\n| Monday | | `3**2` euros |\n\n"
+    "1. Buy 2**5 tickets\n2. Go up",
     "bees.TXT": "\ufeffHoney bees live in colonies.\r\nA queen lays 2000 eggs a day.\r\n",
     "deep/étna page.html": "<title>Volcano</title><nav>queen eggs</nav><p>Etna is a volcano in Sicily.",
     "мир": "Москва стоит на реке.",
@@ -60,7 +61,8 @@ def embedder(tmp_path_factory):
     [
         ("How many eggs does a queen lay?", "A queen lays 2000 eggs a day.", "bees.TXT", "bees"),
         ("tower height in metres", "The tower is 330 metres tall.", "tower.md", "Iron Tower"),
-        ("monday", "Monday; 9 euros", "tower.md", "Iron Tower"),
+        ("monday", "Day: Monday; Fee: 3**2 euros", "tower.md", "Iron Tower"),
+        ("tickets", "Buy 2**5 tickets", "tower.md", "Iron Tower"),
         ("lift", "See the lift guide.", "tower.md", "Iron Tower"),
         ("steps", "Guests climb 674 steps", "tower.md", "Iron Tower"),
         ("Where is ÉTNA?", "Etna is a volcano in Sicily.", "deep/étna page.html", "Volcano"),
@@ -272,6 +274,50 @@ def test_the_knowledge_base_keeps_sources_and_summaries_for_plan(desk, tiny):
     )
 
 
+def test_a_page_that_changes_retires_its_old_text_and_a_namesake_is_not_cited_for_it(desk):
+    knowledge = ["--knowledge", desk.folder / "kb", "--embedder", "none", "--cache", "none"]
+    for eggs in 111, 222:
+        desk.write("bees.TXT", f"A queen lays {eggs} eggs.".encode())
+        desk.ask("queen", *knowledge)
+    assert desk.rows("SELECT text FROM records", "kb") == [("A queen lays 222 eggs.",)] * 2
+    url = (desk.corpus / "bees.TXT").as_uri()
+    desk.corpus = desk.folder / "other"
+    desk.write("bees.TXT", b"Drones do nothing.")
+    got = desk.ask("queen", *knowledge, "--corpus", desk.corpus)
+    assert (got["answer"], got["sources"][0]["url"]) == ("A queen lays 222 eggs. [1]", url)
+    harness.run("index", *knowledge, "--remove", "bees.TXT")
+    assert b"queen" not in (desk.folder / "kb").read_bytes()
+
+
+def test_an_emptied_folder_leaves_its_index_alone(desk):
+    desk.ask("queen")
+    shutil.rmtree(desk.corpus)
+    desk.corpus.mkdir()
+    assert "no text to search" in desk.run("--query", "queen", status=2).stderr
+    assert desk.rows("SELECT count(*) FROM records") == [(4,)]
+
+
+def test_pages_that_cannot_be_read_make_way_for_others_and_a_login_stays_out_of_sight(desk):
+    routes = {"/4": mock_web.reply("<p>A walrus swims.")}
+    with mock_web.site(routes) as site:
+        results = [{"url": f"{site.url}/{n}", "title": "Walrus"} for n in range(5)]
+        site.routes["/search"] = mock_web.reply({"results": results})
+        desk.flags = ["--backend", "searxng", "--backend-url", site.url, "--web.pause", 0]
+        desk.flags += ["--web.allow-host", "127.0.0.1", "--embedder", "none", "--cache", "none"]
+        got = desk.ask("walrus", env=mock_web.NO_PROXY | {"ESPALIER_SEARCH_LOGIN": "me:p@ss"})
+        assert got["answer"] == "A walrus swims. [1]" and "404" in got["last_failure"]
+        logins = {(r.path == "/search", r.headers["Authorization"]) for r in site.requests}
+        assert logins == {(True, "Basic bWU6cEBzcw=="), (False, None)}
+        del site.routes["/4"]
+        assert "none could be read" in desk.ask("walrus", env=mock_web.NO_PROXY)["answer"]
+
+
+def test_a_policy_that_abstains_unread_still_shows_a_passage(desk):
+    tries = [desk.ask("queen", "--policy", "random", "--seed", n, "--trace") for n in range(8)]
+    assert any(got["trace"][0]["action"] == "abstain" for got in tries)
+    assert all("2000 eggs" in got["answer"] and got["sources"] for got in tries)
+
+
 def test_answers_are_scored_by_words_or_by_a_judge(desk):
     questions = [
         {
@@ -324,6 +370,8 @@ def test_a_bad_data_set_is_refused_at_its_line(tmp_path, file, text, words):
         (["--answer", "generative"], "needs --model"),
         (["--backend", "mediawiki"], "for --backend local"),
         (["--backend-url", "http://127.0.0.1:1"], "needs --backend"),
+        (["--backend-url", "http://me:x@127.0.0.1:1"], "ESPALIER_SEARCH_LOGIN"),
+        (["--pipeline", "rewrite"], "needs --model"),
         (["--retriever", "vectors"], "needs an --embedder"),
         (["--split", "test"], "either --query or --split"),
     ],

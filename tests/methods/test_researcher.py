@@ -153,7 +153,7 @@ def test_the_encoders_may_run_on_a_gpu(flags, tmp_path):
     if not shim.exists():
         pytest.skip("CUDA was not built")
     on_gpu = score(flags, "--device", "cuda", "--episodes", 2, program=shim)
-    assert on_gpu["recall_at_100"] == 1 and on_gpu["cost"]["uncached_inputs"] > 10
+    assert on_gpu["recall_of_pool"] == 1 and on_gpu["cost"]["uncached_inputs"] > 10
 
 
 def test_a_changed_corpus_is_no_run_to_resume_and_another_embedder_no_fit(flags, tmp_path):

@@ -21,7 +21,8 @@ TEST(sentences_end_before_a_capital_a_digit_or_a_blank_line) {
     assert_str(joined(split("東京です。はい", (esp_ids){0}, 99)), "東京です。|はい|");
     assert_str(joined(split("aaa bbb ccc ééééé", (esp_ids){0}, 7)), "aaa bbb|ccc é|ééé|é|");
     assert_str(joined(split("A. B c", (esp_ids){(int32_t[]){0, 5}, 2}, 99)), "A. B|c|");
-    assert_str(joined(split("A. B c", (esp_ids){(int32_t[]){0, 50}, 2}, 99)), "A.|B c|");
+    assert_str(joined(split("a. Dr. J. Bo c", (esp_ids){(int32_t[]){0, 50}, 2}, 99)),
+               "a.|Dr. J. Bo c|");
 }
 
 TEST(chunks_overlap_by_a_sentence_where_there_is_room) {
@@ -53,7 +54,7 @@ static esp_findings read_all(const char *const *texts, const char *question, esp
 }
 
 static const char *const orchard[] = {
-    "Quince trees flower in May.[7] Bees are busy. Quince fruit ripens in argv[1] October.",
+    "Quince trees flower in May.[7] Bees are busy. Quince fruit ripens in argv[1] [0, 1] October.",
     "Medlar fruit ripens after frost. Owls hunt.", "Nothing here.", NULL};
 
 TEST(an_extract_cites_each_sentence_and_drops_the_pages_own_marks) {
@@ -62,8 +63,7 @@ TEST(an_extract_cites_each_sentence_and_drops_the_pages_own_marks) {
     const esp_findings f = read_all(orchard, "quince medlar", &notes);
     assert_ok(esp_summary_extract(&f, &notes, &s, &test_err));
     assert_str(s.text, "Quince trees flower in May. Bees are busy. [1] Quince fruit ripens in "
-                       "argv[1] October. [1] "
-                       "Medlar fruit ripens after frost. [2]");
+                       "argv⟦1⟧ [0, 1] October. [1] Medlar fruit ripens after frost. [2]");
     assert_int_equal(s.sources.len, 2);
     assert_str(s.sources.items[1]->hit.id, "1");
 }

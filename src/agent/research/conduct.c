@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_REPEATS = 1000 };
+enum { MOST_REPEATS = 1000, SPARE_READS = 5 /* that a script may make for ones that failed */ };
 
 static esp_status refuse_deed(esp_str name, esp_error *err) {
     esp_error known = {""};
@@ -40,6 +40,7 @@ typedef struct {
     size_t done;   /* of the script */
     int in_option; /* steps so far; 0 between options */
     esp_goal goal;
+    int spare_reads;
 } player;
 
 /* A script that has found nothing turns to the knowledge base, and one that runs out concludes. */
@@ -91,12 +92,23 @@ static esp_status choose(player *p, esp_stride *step, esp_error *err) {
     return ESP_OK;
 }
 
+static esp_status act(esp_quest *quest, esp_deed deed, esp_error *err) {
+    esp_inquiry *q = &quest->inquiry;
+    const double before = q->cost;
+    ESP_TRY(esp_inquiry_act(q, deed, err));
+    ESP_PUSH(q->arena, quest->trace,
+             (esp_footprint){deed, q->query, q->cost - before, q->failed ? q->trouble : NULL});
+    return ESP_OK;
+}
+
 static esp_status take_step(player *p, esp_stride *step, esp_error *err) {
     esp_quest *quest = p->quest;
     esp_inquiry *q = &quest->inquiry;
     const double cost = q->cost, before = p->potential;
     ESP_TRY(choose(p, step, err));
-    ESP_TRY(esp_inquiry_act(q, step->deed, err));
+    ESP_TRY(act(quest, step->deed, err));
+    if (p->done && step->deed == ESP_DO_READ && q->failed && p->spare_reads++ < SPARE_READS)
+        p->done--;
     if (q->is_over) ESP_TRY(esp_mark_answer(&p->marker, q, &quest->answer_score, err));
     p->potential = esp_mark_potential(&p->marker, q);
     const double reward = p->potential - before - (q->cost - cost) + quest->answer_score;
@@ -107,9 +119,19 @@ static esp_status take_step(player *p, esp_stride *step, esp_error *err) {
                                                          p->in_option == ESP_STEPS_IN_AN_OPTION ||
                                                          q->steps == ESP_MOST_STEPS - 1));
     if (step->ends) p->in_option = 0;
-    ESP_PUSH(q->arena, quest->trace,
-             (esp_footprint){step->deed, q->query, q->cost - cost, q->failed ? q->trouble : NULL});
     return ESP_OK;
+}
+
+/* A policy may abstain without reading, and a person would still like to see what there is. */
+static esp_status look_anyway(esp_quest *quest, esp_error *err) {
+    static const esp_deed deeds[] = {ESP_DO_SEARCH, ESP_DO_READ, ESP_DO_READ, ESP_DO_READ};
+    esp_inquiry *q = &quest->inquiry;
+    for (size_t i = 0; i < ESP_COUNT(deeds) && !q->notes.len; i++) {
+        unsigned possible;
+        ESP_TRY(esp_inquiry_possible(q, 1U << deeds[i], &possible, err));
+        if (possible) ESP_TRY(act(quest, deeds[i], err));
+    }
+    return esp_summary_extract(&q->findings, &q->notes, &q->answer, err);
 }
 
 esp_status esp_quest_play(const esp_desk *desk, const esp_conduct *conduct, const esp_topic *topic,
@@ -125,6 +147,8 @@ esp_status esp_quest_play(const esp_desk *desk, const esp_conduct *conduct, cons
         ESP_TRY(
             take_step(&p, trail->len < ESP_MOST_STEPS ? &trail->steps[trail->len++] : &spare, err));
     }
+    if (conduct->serves_a_person && !conduct->script.len && !q->notes.len)
+        ESP_TRY(look_anyway(out, err));
     if (!q->failed_searches || q->failed_searches < q->bill.searches || q->notes.len) return ESP_OK;
     return esp_fail(err, ESP_ERR_IO, "%s", q->trouble);
 }

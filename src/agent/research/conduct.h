@@ -18,6 +18,7 @@ typedef struct {
     unsigned deeds; /* that it may choose from */
     bool is_flat;
     const esp_judge *judge; /* optional */
+    bool serves_a_person;   /* so a policy that abstains must have something to show */
 } esp_conduct;
 
 typedef struct {

@@ -51,10 +51,12 @@ static esp_status add_all(const esp_inquiry *q, esp_error *err) {
         const esp_reading *reading = &q->readings.items[r];
         const esp_hit *hit = &reading->source->hit;
         if (reading->source->is_recalled) continue;
+        esp_kb_record record = {
+            ESP_KB_SOURCE, hit->id, hit->url, hit->title, reading->source->document.text,
+            hit->whole};
+        ESP_TRY(esp_kb_retire(q->desk->library.memory, &record, err));
         for (size_t i = 0; i < reading->chunks.len; i++) {
-            const esp_kb_record record = {
-                ESP_KB_SOURCE, hit->id, hit->url, hit->title, reading->chunks.items[i].text,
-                hit->whole};
+            record.text = reading->chunks.items[i].text;
             ESP_TRY(esp_kb_add(q->desk->library.memory, &record, &(int64_t){0}, err));
         }
     }

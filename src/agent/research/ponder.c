@@ -100,7 +100,7 @@ static esp_status propose(esp_inquiry *q, const thought *before, size_t action, 
     esp_buf b = {q->arena};
     for (size_t i = 0; i < before->notes.len; i++) {
         esp_buf_text(&b, "Note: ");
-        esp_buf_add_unmarked(&b, before->notes.items[i].sentence.text);
+        esp_buf_add_quoted(&b, before->notes.items[i].sentence.text, true);
         esp_buf_char(&b, '\n');
     }
     ESP_TRY(esp_buf_finish(&b, &c.content, err));

@@ -207,23 +207,54 @@ esp_status esp_kb_remove_row(esp_kb *kb, int64_t row, esp_error *err) {
     return esp_db_end(kb->db, remove_row(kb, row, err), err);
 }
 
-static esp_status remove_id(esp_kb *kb, esp_str id, int64_t *removed, esp_error *err) {
+/* Until `sql` finds no more. */
+static esp_status remove_all(esp_kb *kb, const char *sql, const esp_db_value *values,
+                             int64_t *removed, esp_error *err) {
     for (int64_t row;; ++*removed) {
-        ESP_TRY(esp_db_number(kb->db,
-                              "SELECT number FROM records WHERE id = ?1 OR origin = ?1 OR"
-                              "  (kind = 'summary' AND json_valid(details) AND ?1 IN"
-                              "  (SELECT value FROM json_each(details, '$.sources'))) LIMIT 1",
-                              ESP_DB_VALUES(ESP_DB_TEXT(id)), &row, err));
-        if (!row) return esp_kb_tidy(kb, err);
+        ESP_TRY(esp_db_number(kb->db, sql, values, &row, err));
+        if (!row) return ESP_OK;
         ESP_TRY(remove_row(kb, row, err));
     }
+}
+
+#define CITES(condition)                                                                           \
+    "SELECT number FROM records WHERE kind = 'summary' AND json_valid(details) AND EXISTS"         \
+    "(SELECT 1 FROM json_each(details, '$.sources') WHERE " condition ") LIMIT 1"
+
+/* Merging the full-text index drops the stems that it still holds of deleted rows. */
+static esp_status remove_id(esp_kb *kb, esp_str id, int64_t *removed, esp_error *err) {
+    const esp_db_value *values = ESP_DB_VALUES(ESP_DB_TEXT(id));
+    ESP_TRY(remove_all(kb, CITES("value IN (SELECT id FROM records WHERE id = ?1 OR origin = ?1)"),
+                       values, removed, err));
+    ESP_TRY(remove_all(kb, "SELECT number FROM records WHERE id = ?1 OR origin = ?1 LIMIT 1",
+                       values, removed, err));
+    ESP_TRY(esp_db_run(kb->db, "INSERT INTO words(words) VALUES('optimize')", NULL, err));
+    return esp_kb_tidy(kb, err);
 }
 
 esp_status esp_kb_remove(esp_kb *kb, esp_str id, int64_t *removed, esp_error *err) {
     *removed = 0;
     if (!id.len) return ESP_OK;
+    ESP_TRY(esp_db_run(kb->db, "PRAGMA secure_delete = ON", NULL, err));
     ESP_TRY(esp_db_begin(kb->db, err));
     return esp_db_end(kb->db, remove_id(kb, id, removed, err), err);
+}
+
+static esp_status retire(esp_kb *kb, const esp_kb_record *page, esp_error *err) {
+    int64_t removed = 0;
+    ESP_TRY(remove_all(
+        kb, "SELECT number FROM records WHERE id = ? AND url = ? AND NOT instr(?, text) LIMIT 1",
+        ESP_DB_VALUES(ESP_DB_TEXT(page->id), ESP_DB_TEXT(page->url), ESP_DB_TEXT(page->text)),
+        &removed, err));
+    if (!removed) return ESP_OK;
+    ESP_TRY(
+        remove_all(kb, CITES("value = ?"), ESP_DB_VALUES(ESP_DB_TEXT(page->id)), &removed, err));
+    return esp_kb_tidy(kb, err);
+}
+
+esp_status esp_kb_retire(esp_kb *kb, const esp_kb_record *page, esp_error *err) {
+    ESP_TRY(esp_db_begin(kb->db, err));
+    return esp_db_end(kb->db, retire(kb, page, err), err);
 }
 
 esp_status esp_kb_tidy(esp_kb *kb, esp_error *err) {

@@ -45,6 +45,9 @@ esp_status esp_kb_embed(esp_kb *kb, bool shows_progress, esp_error *err);
 esp_status esp_kb_remove_row(esp_kb *kb, int64_t row, esp_error *err);
 /* Removes the records of that id, and the summaries that cite them. */
 esp_status esp_kb_remove(esp_kb *kb, esp_str id, int64_t *removed, esp_error *err);
+/* For a page as it now is: removes the parts that it no longer has, and if there were any, the
+ * summaries that cite it. */
+esp_status esp_kb_retire(esp_kb *kb, const esp_kb_record *page, esp_error *err);
 /* Frees the vectors of records that are gone. Until then, text that comes back finds its vector. */
 esp_status esp_kb_tidy(esp_kb *kb, esp_error *err);
 
