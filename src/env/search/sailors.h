@@ -1,0 +1,31 @@
+/* search:generated, an invented world. Each sailor has a town, a trade, a pet and a ship, and each
+ * ship a cargo, a port and a flag. A document states one such fact. All facts are drawn at random,
+ * and the splits share no sailor or ship, so a held-out answer can only be looked up. */
+#pragma once
+
+#include "env/search/topics.h"
+#include "retrieval/backend.h"
+
+/* The questions, and BM25 over a knowledge base in memory. */
+esp_status esp_sailors_open(esp_arena *arena, const esp_monitor *monitor, esp_topics **topics,
+                            esp_backend **backend, esp_error *err);
+
+/* Below, `question` is a place among all the topics. */
+
+/* Whether the ship must be found first. */
+bool esp_sailors_takes_two(size_t question);
+
+/* The latest documents that an episode was shown. All zeros is none. */
+typedef struct {
+    int32_t facts[32];
+    size_t count;
+} esp_sailors_seen;
+void esp_sailors_see(esp_sailors_seen *seen, esp_str id);
+
+/* The best reply for one who knows only the question and what was seen. */
+void esp_sailors_expert(size_t question, const esp_sailors_seen *seen, bool may_search, esp_rng rng,
+                        esp_buf *out);
+/* Each search about the question's sailor or a ship that was seen, and each answer that was seen.
+ * They take no notice of what is asked. */
+esp_status esp_sailors_replies(esp_arena *arena, size_t question, const esp_sailors_seen *seen,
+                               bool may_search, esp_names *out, esp_error *err);
