@@ -1,5 +1,6 @@
-# A new tiny model copies a player who searches and answers at random, then learns by GRPO what to
-# search for and what to read. The documents are invented, and nothing is downloaded.
+# A new tiny model copies a player who can look one fact up, but searches at random when a question
+# takes two. GRPO then teaches it to chain searches. The documents are invented, and nothing is
+# downloaded.
 version: 1
 
 variables:
@@ -14,9 +15,9 @@ defaults:
   schedule: linear
 
 stages:
-  start: {command: init, dim: 64, layers: 2, heads: 4, max_context: 256}
+  play: {command: collect, expert: true, lookup.expert: aimless, episodes: 80000}
 
-  play: {command: collect, expert: true, noise: 1, episodes: 32000}
+  start: {command: init, data: "${play}", dim: 64, layers: 2, heads: 4, max_context: 256}
 
   clone:
     command: train

@@ -13,11 +13,12 @@
 enum { LEAST_PASSAGE_BYTES = 40 };
 enum { REWARD_EXACT, REWARD_F1 };
 enum { RESULTS_REAL, RESULTS_UNRELATED, RESULTS_NONE };
+enum { EXPERT_CAREFUL, EXPERT_AIMLESS };
 
 typedef struct {
     int64_t searches, passages, bytes;
     bool fetch;
-    int reward, results;
+    int reward, results, expert;
 } lookup_config;
 
 #define FIELD(f) ESP_FIELD(lookup_config, f)
@@ -35,6 +36,9 @@ static const esp_option options[] = {
      .help = "An answer earns 1 for an exact match, or the F1 of its words."},
     {FIELD(results), .initial = "real", .choices = "real|unrelated|none",
      .help = "For controls: every search finds what another question would, or nothing."},
+    {FIELD(expert), .initial = "careful", .choices = "careful|aimless",
+     .help = "For generated questions of two hops: the expert searches for what it needs, or at "
+             "random."},
 };
 static const esp_option_group group = ESP_GROUP("search", "lookup", lookup_config, options);
 
@@ -65,7 +69,8 @@ typedef struct {
 static size_t place_of(const episode *e) { return (size_t)(e->topic - e->env->topics->all.items); }
 
 static esp_rng rng_of(const episode *e, const char *use) {
-    return esp_rng_named(esp_rng_fork(esp_rng_seed((uint64_t)e->task.seed), place_of(e)), use);
+    const esp_rng rng = esp_rng_fork(esp_rng_seed((uint64_t)e->task.seed), place_of(e));
+    return esp_rng_named(esp_rng_fork(rng, (uint64_t)e->turns), use);
 }
 
 /* The last turn is kept for the answer. */
@@ -109,7 +114,7 @@ static esp_str query_sent(const episode *e, esp_str query) {
     const esp_topics *topics = e->env->topics;
     if (e->env->config.results == RESULTS_REAL) return query;
     if (e->env->config.results == RESULTS_NONE || topics->all.len < 2) return ESP_STR("");
-    esp_rng rng = esp_rng_fork(rng_of(e, "unrelated"), (uint64_t)e->searches);
+    esp_rng rng = rng_of(e, "unrelated");
     const size_t other = esp_rng_below(&rng, topics->all.len - 1);
     return topics->all.items[other + (other >= place_of(e))].text;
 }
@@ -180,7 +185,8 @@ static esp_status expert(void *state, esp_arena *arena, esp_str *action, esp_err
     const episode *e = state;
     esp_buf b = {arena};
     if (e->env->is_generated)
-        esp_sailors_expert(place_of(e), &e->seen, may_search(e), rng_of(e, "expert"), &b);
+        esp_sailors_expert(place_of(e), &e->seen, may_search(e),
+                           e->env->config.expert == EXPERT_AIMLESS, rng_of(e, "expert"), &b);
     else if (!e->turns && may_search(e))
         esp_buf_printf(&b, ESP_SEARCH_REPLY("%.*s"), ESP_STR_ARG(e->topic->text));
     else

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum { WORDS = 32, SAILORS = WORDS * WORDS, HELD_OUT = SAILORS / 8, VALUES = 16 };
-enum { TOWN, TRADE, PET, SHIP, CARGO, PORT, FLAG, RELATIONS, ASKED = RELATIONS - 1 };
+enum { TOWN, TRADE, PET, SHIP, CARGO, PORT, FLAG, RELATIONS };
 
 /* Two words make a name, so a held-out name is new though a tiny model knows each of its tokens. */
 static const char *const names[2][2][WORDS] = {
@@ -57,12 +57,20 @@ static size_t ship_fact(size_t fact) { return fact_of(fact / RELATIONS, SHIP); }
 static bool is_of_ship(size_t fact) { return fact % RELATIONS > SHIP; }
 static const char *word_of(size_t fact) { return relations[fact % RELATIONS].word; }
 
+/* The questions about each sailor. The last three name the sailor in place of the ship. */
+static const size_t asked_for[] = {TOWN, TRADE, PET, CARGO, PORT, FLAG, CARGO, PORT, FLAG};
+enum { ASKED = ESP_COUNT(asked_for), DIRECT = 6 };
+
 static size_t fact_asked(size_t question) {
-    const size_t kind = question % ASKED;
-    return fact_of(question / ASKED, kind + (kind >= SHIP));
+    return fact_of(question / ASKED, asked_for[question % ASKED]);
 }
 
-bool esp_sailors_takes_two(size_t question) { return is_of_ship(fact_asked(question)); }
+bool esp_sailors_takes_two(size_t question) { return question % ASKED >= DIRECT; }
+
+/* The first that it takes to answer. */
+static size_t first_fact(size_t question) {
+    return esp_sailors_takes_two(question) ? ship_fact(fact_asked(question)) : fact_asked(question);
+}
 
 typedef struct {
     char text[24];
@@ -102,10 +110,10 @@ static esp_status add_question(esp_arena *arena, esp_topics *topics, size_t ques
                                esp_error *err) {
     const size_t fact = fact_asked(question), eighth = question / ASKED / HELD_OUT;
     const esp_split split = eighth > 1 ? ESP_SPLIT_TRAIN : eighth ? ESP_SPLIT_DEV : ESP_SPLIT_TEST;
-    esp_topic t = {
-        esp_cstr(esp_format(arena, "%zu", question)),
-        esp_cstr(esp_format(arena, "What is the %s of %s%s?", word_of(fact),
-                            is_of_ship(fact) ? "the ship of " : "", name_of(fact, false).text))};
+    esp_topic t = {esp_cstr(esp_format(arena, "%zu", question)),
+                   esp_cstr(esp_format(arena, "What is the %s of %s%s?", word_of(fact),
+                                       esp_sailors_takes_two(question) ? "the ship of " : "",
+                                       subject_of(first_fact(question)).text))};
     ESP_NEED(t.id.ptr && t.text.ptr);
     ESP_PUSH(arena, t.answers, esp_cstr(value_of(fact)));
     ESP_PUSH(arena, topics->all, t);
@@ -159,29 +167,51 @@ static void add_search(esp_buf *out, size_t fact) {
     esp_buf_printf(out, ESP_SEARCH_REPLY("%s %s"), subject_of(fact).text, word_of(fact));
 }
 
-void esp_sailors_expert(size_t question, const esp_sailors_seen *seen, bool may_search, esp_rng rng,
-                        esp_buf *out) {
-    const size_t fact = fact_asked(question);
-    const size_t next =
-        is_of_ship(fact) && !has_seen(seen, ship_fact(fact)) ? ship_fact(fact) : fact;
-    if (next == fact && has_seen(seen, fact))
-        esp_buf_printf(out, ESP_ANSWER_REPLY("%s"), value_of(fact));
-    else if (may_search)
-        add_search(out, next);
-    else
-        esp_buf_printf(out, ESP_ANSWER_REPLY("%s"),
-                       relations[fact % RELATIONS].values[esp_rng_below(&rng, VALUES)]);
+/* The facts that a search might be for. */
+typedef struct {
+    size_t facts[SHIP + 1 + (RELATIONS - SHIP - 1) * ESP_SAILORS_KEPT], count;
+} leads;
+
+/* Adds all that have the subject of this one. */
+static void add_leads(leads *l, size_t fact) {
+    for (size_t r = 0; r < RELATIONS; r++)
+        if ((r > SHIP) == is_of_ship(fact)) l->facts[l->count++] = fact_of(fact / RELATIONS, r);
 }
 
-static esp_status list_searches(esp_arena *arena, size_t first, size_t end, esp_names *out,
-                                esp_error *err) {
-    for (size_t fact = first; fact < end; fact++) {
-        esp_buf b = {arena};
-        esp_str reply;
-        add_search(&b, fact);
-        ESP_TRY(esp_buf_finish(&b, &reply, err));
-        ESP_PUSH(arena, *out, reply.ptr);
+static leads leads_of(size_t question, const esp_sailors_seen *seen) {
+    const size_t first = first_fact(question);
+    leads l = {0};
+    add_leads(&l, first);
+    for (size_t i = 0; i < kept(seen); i++) {
+        const size_t fact = (size_t)seen->facts[i];
+        const bool is_named = is_of_ship(first) && fact == ship_fact(first);
+        if (fact == ship_fact(fact) && !is_named) add_leads(&l, fact + 1);
     }
+    return l;
+}
+
+void esp_sailors_expert(size_t question, const esp_sailors_seen *seen, bool may_search,
+                        bool aimless, esp_rng rng, esp_buf *out) {
+    const size_t fact = fact_asked(question);
+    const bool lacks_ship = esp_sailors_takes_two(question) && !has_seen(seen, ship_fact(fact));
+    const leads l = leads_of(question, seen);
+    if (!lacks_ship && has_seen(seen, fact))
+        esp_buf_printf(out, ESP_ANSWER_REPLY("%s"), value_of(fact));
+    else if (!may_search)
+        esp_buf_printf(out, ESP_ANSWER_REPLY("%s"),
+                       relations[fact % RELATIONS].values[esp_rng_below(&rng, VALUES)]);
+    else if (aimless && esp_sailors_takes_two(question))
+        add_search(out, l.facts[esp_rng_below(&rng, l.count)]);
+    else
+        add_search(out, lacks_ship ? ship_fact(fact) : fact);
+}
+
+static esp_status list_search(esp_arena *arena, size_t fact, esp_names *out, esp_error *err) {
+    esp_buf b = {arena};
+    esp_str reply;
+    add_search(&b, fact);
+    ESP_TRY(esp_buf_finish(&b, &reply, err));
+    ESP_PUSH(arena, *out, reply.ptr);
     return ESP_OK;
 }
 
@@ -196,15 +226,14 @@ static esp_status list_answer(esp_arena *arena, const char *value, esp_names *ou
 
 esp_status esp_sailors_replies(esp_arena *arena, size_t question, const esp_sailors_seen *seen,
                                bool may_search, esp_names *out, esp_error *err) {
-    const size_t asked = fact_asked(question), own = ship_fact(asked);
+    const size_t asked = fact_asked(question);
+    const leads l = leads_of(question, seen);
     *out = (esp_names){0};
-    if (may_search) ESP_TRY(list_searches(arena, own - SHIP, own + 1, out, err));
+    for (size_t i = 0; may_search && i < l.count; i++)
+        ESP_TRY(list_search(arena, l.facts[i], out, err));
     for (size_t i = 0; i < kept(seen); i++) {
         const size_t fact = (size_t)seen->facts[i];
-        if (fact != ship_fact(fact))
-            ESP_TRY(list_answer(arena, value_of(fact), out, err));
-        else if (may_search)
-            ESP_TRY(list_searches(arena, fact + 1, fact + RELATIONS - SHIP, out, err));
+        if (fact != ship_fact(fact)) ESP_TRY(list_answer(arena, value_of(fact), out, err));
     }
     if (out->len) return ESP_OK;
     for (size_t i = 0; i < VALUES; i++) /* all that is left is to guess */

@@ -16,16 +16,19 @@ esp_status esp_sailors_open(esp_arena *arena, const esp_monitor *monitor, esp_to
 bool esp_sailors_takes_two(size_t question);
 
 /* The latest documents that an episode was shown. All zeros is none. */
+enum { ESP_SAILORS_KEPT = 32 };
 typedef struct {
-    int32_t facts[32];
+    int32_t facts[ESP_SAILORS_KEPT];
     size_t count;
 } esp_sailors_seen;
 void esp_sailors_see(esp_sailors_seen *seen, esp_str id);
 
-/* The best reply for one who knows only the question and what was seen. */
-void esp_sailors_expert(size_t question, const esp_sailors_seen *seen, bool may_search, esp_rng rng,
-                        esp_buf *out);
-/* Each search about the question's sailor or a ship that was seen, and each answer that was seen.
+/* The reply of one who knows only the question and what was seen. It answers as soon as it can, and
+ * guesses when it must. If `aimless`, it draws the searches for a question of two hops from those
+ * that are listed below. */
+void esp_sailors_expert(size_t question, const esp_sailors_seen *seen, bool may_search,
+                        bool aimless, esp_rng rng, esp_buf *out);
+/* Each search about whom the question names or a ship that was seen, and each answer that was seen.
  * They take no notice of what is asked. */
 esp_status esp_sailors_replies(esp_arena *arena, size_t question, const esp_sailors_seen *seen,
                                bool may_search, esp_names *out, esp_error *err);
