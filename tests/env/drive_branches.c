@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 static const esp_env_kind *const kinds[] = {&esp_env_python, &esp_env_jericho, &esp_env_locks,
-                                            NULL};
+                                            &esp_env_search, NULL};
 
 static esp_status step(esp_arena *arena, const esp_env *env, void *episode, int index,
                        const char *action, esp_error *err) {

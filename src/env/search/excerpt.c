@@ -64,8 +64,10 @@ esp_status esp_excerpt(esp_arena *scratch, esp_analyser *analyser, const esp_bag
     const size_t start = out->len;
     ESP_TRY(disarm(scratch, title, &title, err));
     ESP_TRY(disarm(scratch, text, &text, err));
-    esp_buf_add(out, esp_text_head(title, text.len ? limit / 3 : limit));
-    if (title.len && text.len) esp_buf_text(out, ": ");
+    title = esp_text_head(title, text.len ? limit / 3 : limit);
+    esp_buf_add(out, title);
+    if (title.len && text.len)
+        esp_buf_text(out, strchr(".?!:", title.ptr[title.len - 1]) ? " " : ": ");
     limit -= out->len - start;
     if (text.len > limit) ESP_TRY(best_run(scratch, analyser, query, limit, &text, err));
     esp_buf_add(out, text);

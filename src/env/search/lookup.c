@@ -103,7 +103,11 @@ static esp_status begin(esp_env *base, esp_task task, esp_arena *arena, void **s
     ESP_TRY(esp_topics_get(e.env->topics, task.split, task.index, &e.topic, err));
     ESP_NEED(*state = esp_arena_copy(arena, &e, 1, sizeof e));
     *out = (esp_opening){.observation = e.topic->text};
-    if (esp_topic_is_claim(e.topic)) out->difficulty = esp_topic_key(e.topic);
+    if (esp_topic_is_claim(e.topic)) { /* a chat model would take a bare one for prose to edit */
+        out->observation = esp_cstr(esp_format(arena, "Claim: %.*s", ESP_STR_ARG(e.topic->text)));
+        ESP_NEED(out->observation.ptr);
+        out->difficulty = esp_topic_key(e.topic);
+    }
     if (e.env->is_generated)
         out->difficulty = esp_cstr(esp_sailors_takes_two(place_of(&e)) ? "two hops" : "one hop");
     return instruct(&e, arena, &out->instructions, err);
