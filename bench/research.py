@@ -4,6 +4,7 @@ Finished runs and scores are kept in --out.
 """
 
 import argparse
+import itertools
 import json
 import random
 import statistics
@@ -155,7 +156,7 @@ def refinement(lab: Lab) -> None:
 def episodes_to_reach(run: Path, level: float) -> str:
     """Validation is too noisy for its first crossing to mean much, so it must stay there twice."""
     checks = [line for line in read_lines(run / "metrics.jsonl") if "eval_score" in line]
-    for first, second in zip(checks, checks[1:], strict=False):
+    for first, second in itertools.pairwise(checks):
         if min(first["eval_score"], second["eval_score"]) >= level:
             return str(10 * first["step"])
     return "never"
