@@ -4,12 +4,21 @@
 
 enum { MOST_TERMS = 64 /* of a query, one for each bit */ };
 
+/* The length of the space or line break that `text` starts with; 0 if it does not. */
+static size_t blank_length(esp_str text) {
+    static const char *const breaks[] = {"\xC2\x85", "\xE2\x80\xA8", "\xE2\x80\xA9"};
+    for (size_t i = 0; i < ESP_COUNT(breaks); i++)
+        if (esp_str_starts(text, esp_cstr(breaks[i]))) return strlen(breaks[i]);
+    return (unsigned char)*text.ptr <= ' ';
+}
+
 /* With no "<" a page can open or close no tag, and with no line break it can start no result. */
 static esp_status disarm(esp_arena *arena, esp_str text, esp_str *out, esp_error *err) {
     esp_buf b = {arena};
     bool after_space = true;
     for (size_t i = 0; i < text.len; i++) {
-        const bool is_space = (unsigned char)text.ptr[i] <= ' ';
+        const size_t blank = blank_length(esp_str_from(text, i));
+        const bool is_space = blank > 0;
         if (text.ptr[i] == '<')
             esp_buf_text(&b, "&lt;");
         else if (!is_space)
@@ -17,6 +26,7 @@ static esp_status disarm(esp_arena *arena, esp_str text, esp_str *out, esp_error
         else if (!after_space)
             esp_buf_char(&b, ' ');
         after_space = is_space;
+        i += blank - is_space;
     }
     ESP_TRY(esp_buf_finish(&b, out, err));
     *out = esp_str_trim(*out);
