@@ -16,8 +16,8 @@ from support import bert, harness, mock_endpoint, mock_web, orchard
 
 FILES = {
     "tower.md": "---\ntags: x\n---\n# Iron Tower\n\nThe **tower** is 330 metres tall. See the "
-    "[lift guide](http://a.test/x).\n\n## Tower height\n\n- Guests climb 674 steps\n- Pets stay out\n\n"
-    "| Day | Bus | Fee |\n|--|--|--|\n| Monday | | `3**2` euros |\n\n"
+    "[lift guide](http://a.test/x).\n\n## Tower height\n\n- Guests climb 674 steps\n"
+    "- Pets stay out\n\n| Day | Bus | Fee |\n|--|--|--|\n| Monday | | `3**2` euros |\n\n"
     "1. Buy 2**5 tickets\n2. Go up",
     "bees.TXT": "\ufeffHoney bees live in colonies.\r\nA queen lays 2000 eggs a day.\r\n",
     "deep/étna page.html": "<title>Volcano</title><nav>queen eggs</nav>"
