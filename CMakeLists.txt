@@ -34,7 +34,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   json-c yaml-0.1 libpcre2-8 libutf8proc libcurl libcrypto liblzma zlib
-                  libzstd snappy sqlite3 libxml-2.0)
+                  libzstd snappy sqlite3 libxml-2.0 libmicrohttpd>=0.9.71)
 find_library(STEMMER stemmer REQUIRED) # it has no pkg-config file
 
 if(ESP_CUDA)

@@ -22,6 +22,7 @@ build libzstd-dev pkg-config --exists libzstd
 build libsnappy-dev pkg-config --exists snappy
 build libsqlite3-dev pkg-config --exists sqlite3
 build libxml2-dev pkg-config --exists libxml-2.0
+build libmicrohttpd-dev pkg-config --exists libmicrohttpd
 build libstemmer-dev has_header libstemmer.h
 build ca-certificates has_certificates
 test libcmocka-dev pkg-config --exists cmocka

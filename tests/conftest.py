@@ -4,7 +4,7 @@ import os
 import random
 
 import pytest
-from support import harness
+from support import harness, serving
 
 
 @pytest.hookimpl(wrapper=True)
@@ -107,3 +107,8 @@ def world_model(tmp_path_factory):
     flags = ["--env", "game24:all", "--steps", 20, "--world.moves-per-update", 6, "--out", run]
     harness.run("train", "--method", "world-model", *flags)
     return run
+
+
+@pytest.fixture(scope="session")
+def talker(tmp_path_factory):
+    return serving.train_talker(tmp_path_factory.mktemp("talker"))

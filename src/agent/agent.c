@@ -2,6 +2,7 @@
 
 #include "agent/branch.h"
 #include "agent/exchange.h"
+#include "agent/play.h"
 
 #include <pthread.h>
 
@@ -51,10 +52,12 @@ esp_status esp_agent_count_tasks(const esp_agent *agent, esp_split split, int64_
 static esp_status play_one(esp_arena *arena, const esp_agent *agent, esp_episode *e,
                            esp_error *err) {
     esp_play p = {agent, e};
+    p.delegates = agent->env->ops->delegate && !e->origin &&
+                  agent->strategy->play == esp_play_out && !agent->strategy->thinks;
     ESP_TRY(esp_arena_child(arena, &p.lease, err));
     ESP_TRY(esp_arena_child(arena, &p.scratch, err));
     ESP_TRY(e->origin ? esp_origin_restore(e->origin, &p, err) : esp_play_begin(&p, err));
-    if (!e->end) ESP_TRY(agent->strategy->play(&p, err));
+    if (!e->end) ESP_TRY(p.delegates ? esp_play_delegate(&p, err) : agent->strategy->play(&p, err));
     if (e->end == ESP_END_FAILED) return ESP_OK;
     const size_t first = e->origin ? e->origin->turns : 0;
     if (agent->oracle.score)

@@ -34,6 +34,7 @@ typedef struct esp_play {
     void *state;        /* the environment's */
     esp_arena *lease;   /* holds that state, and with it any worker */
     esp_arena *scratch; /* cleared after each turn */
+    bool delegates;     /* the environment's own program plays */
 } esp_play;
 
 typedef struct {

@@ -101,6 +101,11 @@ static esp_status add_view(esp_buf text, esp_str observation, const esp_thought 
 esp_status esp_episode_dialogue(const esp_episode *e, size_t turn, int64_t window, esp_arena *arena,
                                 esp_dialogue *out, esp_error *err) {
     *out = (esp_dialogue){0};
+    if (e->scattered)
+        return esp_fail(
+            err, ESP_ERR_UNSUPPORTED,
+            "this agent's calls were not one plain chat, so their contexts cannot be made again; "
+            "train on it with --method grpo, or give sft records of \"messages\"");
     if (e->system.len) ESP_PUSH(arena, *out, (esp_utterance){{"system", e->system}});
     const size_t first = esp_episode_first_seen(e, turn, window);
     esp_buf opening = {arena};

@@ -89,7 +89,9 @@ typedef struct esp_episode {
     bool dialogue;   /* its turns say which move each was */
     bool forfeited;  /* it ran out of context, which its environment's rules call a loss */
     bool planned; /* its legs were played, and not cut afterwards: the replies are an executor's */
-    bool headed;  /* its system message states the task, so no observation need stay in view */
+    bool scattered; /* a program of the user's played it, and its turns are not all that the model
+                       read */
+    bool headed;    /* its system message states the task, so no observation need stay in view */
 
     /* Where a strategy makes several attempts at a task, this is the best. */
     int64_t attempt;    /* from 1; 0 if there is just one */

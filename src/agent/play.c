@@ -56,6 +56,8 @@ static esp_status begin(esp_play *p, esp_error *err) {
 }
 
 esp_status esp_play_begin(esp_play *p, esp_error *err) {
+    if (p->agent->env->ops->delegate && !p->delegates)
+        return esp_fail(err, ESP_ERR_UNSUPPORTED, ESP_NO_STEPS);
     return esp_play_absorb(p, begin(p, err), err);
 }
 

@@ -34,6 +34,8 @@ esp_status esp_play_phrase(const esp_play *play, esp_str action, esp_arena *aren
 esp_status esp_play_act(esp_play *play, esp_error *err);
 /* A random one of the valid actions, as --noise asks. */
 esp_status esp_play_stray(esp_play *play, esp_names valid, esp_str *action, esp_error *err);
+/* The whole episode, where the environment plays it. */
+esp_status esp_play_delegate(esp_play *play, esp_error *err);
 /* Turns until the episode ends, with a thought before each that is due one. */
 esp_status esp_play_out(esp_play *play, esp_error *err);
 

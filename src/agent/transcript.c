@@ -115,6 +115,7 @@ void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const ch
     if (e->dialogue) esp_put_bool(b, "dialogue", true);
     if (e->forfeited) esp_put_bool(b, "forfeited", true);
     if (e->planned) esp_put_bool(b, "planned", true);
+    if (e->scattered) esp_put_bool(b, "scattered", true);
     put_if_some(b, "attempt", e->attempt);
     put_if_some(b, "misread", e->misread);
     put_if_some(b, "tokens_read", e->tokens_read);
@@ -280,6 +281,7 @@ esp_status esp_episode_read_any(esp_arena *arena, json_object *record, esp_episo
         .dialogue = flag_at(record, "dialogue"),
         .forfeited = flag_at(record, "forfeited"),
         .planned = flag_at(record, "planned"),
+        .scattered = flag_at(record, "scattered"),
         .attempt = int_at(record, "attempt"),
         .reflection = text_at(record, "reflection"),
         .misread = (int32_t)count_at(record, "misread", INT32_MAX),

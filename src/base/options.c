@@ -68,13 +68,29 @@ static bool parse_bytes(const char *text, uint64_t *out) {
     return true;
 }
 
-static bool parse_choice(const esp_option *option, const char *text, int *out) {
+static bool parse_choice(const esp_option *option, esp_str text, int *out) {
     for (int i = 0; choice_at(option->choices, i).ptr; i++) {
-        if (!esp_same_key(choice_at(option->choices, i), esp_cstr(text))) continue;
+        if (!esp_same_key(choice_at(option->choices, i), text)) continue;
         *out = i;
         return true;
     }
     return false;
+}
+
+static const char **numbers_of(const esp_setting *s) {
+    return (const char **)((char *)s->field - s->option->offset + s->option->numbers);
+}
+
+/* What follows "CHOICE:", if that is one or more small numbers with commas between. */
+static const char *find_numbers(const esp_option *option, const char *text) {
+    const size_t len = option->numbered ? strlen(option->numbered) : 0;
+    if (!len || strncmp(text, option->numbered, len) != 0 || text[len] != ':') return NULL;
+    for (const char *at = text + len + 1;; at++) {
+        const size_t digits = strspn(at, "0123456789");
+        at += digits;
+        if (!digits || digits > 4 || *at != ',')
+            return digits && digits <= 4 && !*at ? text + len + 1 : NULL;
+    }
 }
 
 static esp_status refuse_value(esp_arena *arena, const esp_setting *setting, const char *text,
@@ -89,6 +105,7 @@ static esp_status refuse_value(esp_arena *arena, const esp_setting *setting, con
     if (o->type == ESP_OPT_BOOL) esp_buf_text(&b, "true or false");
     if (o->type == ESP_OPT_BYTES) esp_buf_text(&b, "a size such as 512M or 4G");
     if (o->type == ESP_OPT_CHOICE) esp_buf_printf(&b, "one of %s", o->choices);
+    if (o->numbered) esp_buf_printf(&b, ", or numbers as in %s:0,1", o->numbered);
     ESP_NEED(!b.failed);
     return esp_fail(err, ESP_ERR_INPUT, "%.*s, not \"%.120s\"", ESP_STR_ARG(b), text);
 }
@@ -102,7 +119,13 @@ static esp_status assign(esp_arena *arena, const esp_setting *setting, const cha
     case ESP_OPT_REAL: ok = parse_real(option, text, setting->field); break;
     case ESP_OPT_BOOL: ok = parse_bool(text, setting->field); break;
     case ESP_OPT_BYTES: ok = parse_bytes(text, setting->field); break;
-    case ESP_OPT_CHOICE: ok = parse_choice(option, text, setting->field); break;
+    case ESP_OPT_CHOICE: {
+        const char *numbers = find_numbers(option, text);
+        ok = parse_choice(option, esp_cstr(numbers ? option->numbered : text), setting->field);
+        if (numbers) ESP_NEED(numbers = esp_strdup(arena, esp_cstr(numbers)));
+        if (option->numbered) *numbers_of(setting) = numbers;
+        break;
+    }
     case ESP_OPT_TEXT:
         ESP_NEED(*(const char **)setting->field = esp_strdup(arena, esp_cstr(text)));
         break;
@@ -265,6 +288,9 @@ void esp_setting_value(const esp_setting *setting, esp_buf *out) {
     case ESP_OPT_TEXT: esp_put_text(out, NULL, *(const char *const *)field); break;
     case ESP_OPT_CHOICE:
         esp_put_str(out, NULL, choice_at(setting->option->choices, *(const int *)field));
+        if (!setting->option->numbered || !*numbers_of(setting) || out->failed) break;
+        out->len--; /* the numbers go inside the quotes */
+        esp_buf_printf(out, ":%s\"", *numbers_of(setting));
         break;
     case ESP_OPT_LIST: {
         const esp_names *list = field;

@@ -40,6 +40,10 @@ typedef struct {
     bool input;          /* names a file or model, which ranks compare by its contents */
     bool joins;          /* a list with commas, which repeating the flag extends */
     const char *help;
+    /* Optional: the choice that may add ":0,1", and the offset of the text that gets those numbers.
+     */
+    const char *numbered;
+    size_t numbers;
 } esp_option;
 
 typedef struct esp_option_group {

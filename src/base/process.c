@@ -137,14 +137,22 @@ static bool open_pipe(int *reader, int *writer) {
     return *reader >= 0 && *writer >= 0;
 }
 
+static bool is_replaced(const char *entry, esp_names own) {
+    for (size_t i = 0; i < own.len; i++)
+        if (!strncmp(entry, own.items[i], strcspn(own.items[i], "=") + 1)) return true;
+    return false;
+}
+
 /* Ours, less what would make the child take itself for a rank. The caller frees the array. */
-static char **child_environment(void) {
+static char **child_environment(esp_names own) {
     const bool launched = esp_launch_find().variable != NULL;
     size_t count = 0, kept = 0;
     while (environ[count]) count++;
-    char **entries = calloc(count + 1, sizeof *entries);
+    char **entries = calloc(count + own.len + 1, sizeof *entries);
     for (size_t i = 0; entries && i < count; i++)
-        if (!launched || !esp_launch_marks_rank(environ[i])) entries[kept++] = environ[i];
+        if ((!launched || !esp_launch_marks_rank(environ[i])) && !is_replaced(environ[i], own))
+            entries[kept++] = environ[i];
+    for (size_t i = 0; entries && i < own.len; i++) entries[kept++] = (char *)own.items[i];
     return entries;
 }
 
@@ -162,8 +170,8 @@ static int plan_streams(posix_spawn_file_actions_t *actions, const int streams[3
     return code;
 }
 
-static int spawn_in_group(const char *command, const posix_spawn_file_actions_t *actions,
-                          pid_t group, pid_t *out) {
+static int spawn_in_group(const char *command, esp_names own,
+                          const posix_spawn_file_actions_t *actions, pid_t group, pid_t *out) {
     posix_spawnattr_t attributes;
     int code = posix_spawnattr_init(&attributes);
     if (code) return code;
@@ -176,19 +184,20 @@ static int spawn_in_group(const char *command, const posix_spawn_file_actions_t 
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
                                               POSIX_SPAWN_SETSIGDEF);
     char *const argv[] = {"sh", "-c", (char *)command, NULL};
-    char **variables = child_environment();
+    char **variables = child_environment(own);
     code = variables ? posix_spawn(out, "/bin/sh", actions, &attributes, argv, variables) : ENOMEM;
     free(variables);
     posix_spawnattr_destroy(&attributes);
     return code;
 }
 
-static int spawn(const char *command, const int streams[3], pid_t group, pid_t *out) {
+static int spawn(const char *command, esp_names own, const int streams[3], pid_t group,
+                 pid_t *out) {
     posix_spawn_file_actions_t actions;
     int code = posix_spawn_file_actions_init(&actions);
     if (code) return code;
     code = plan_streams(&actions, streams);
-    if (!code) code = spawn_in_group(command, &actions, group, out);
+    if (!code) code = spawn_in_group(command, own, &actions, group, out);
     posix_spawn_file_actions_destroy(&actions);
     return code;
 }
@@ -212,10 +221,11 @@ esp_status esp_process_start(esp_arena *arena, const char *command, esp_process_
         if (!opened || fcntl(p->ours[i], F_SETFL, O_NONBLOCK)) return cannot_start(errno, err);
     }
     pid_t child, guard;
-    int code = spawn(command, p->theirs, 0, &child);
+    int code = spawn(command, limits.variables, p->theirs, 0, &child);
     if (code) return cannot_start(code, err);
     p->pid = child;
-    code = spawn(GUARD_COMMAND, (int[]){p->theirs[LIFELINE], -1, -1}, child, &guard);
+    code =
+        spawn(GUARD_COMMAND, (esp_names){0}, (int[]){p->theirs[LIFELINE], -1, -1}, child, &guard);
     if (code && code != EPERM) return cannot_start(code, err); /* EPERM: the group has ended */
     for (int i = 0; i < PIPES; i++) close_end(&p->theirs[i]);
     *out = p;
@@ -253,8 +263,8 @@ static esp_status fail_extra_output(esp_str output, esp_error *err) {
                     ESP_STR_BRIEF(esp_str_trim(output)));
 }
 
-/* Reads more of the reply; `*got` is how much came. */
-static esp_status read_reply(esp_process *p, size_t *got, esp_error *err) {
+/* Puts what has come after the reply so far, without counting it. */
+static esp_status read_output(esp_process *p, size_t *got, esp_error *err) {
     if (p->cap - p->len < CHUNK) {
         size_t cap = ESP_MAX(2 * p->cap, 2 * (size_t)CHUNK);
         char *grown = realloc(p->reply, cap);
@@ -263,6 +273,12 @@ static esp_status read_reply(esp_process *p, size_t *got, esp_error *err) {
         p->cap = cap;
     }
     *got = read_some(&p->ours[OUTPUT], p->reply + p->len, CHUNK);
+    return ESP_OK;
+}
+
+/* Reads more of the reply; `*got` is how much came. */
+static esp_status read_reply(esp_process *p, size_t *got, esp_error *err) {
+    ESP_TRY(read_output(p, got, err));
     esp_str all = {p->reply, p->len + *got};
     size_t from = p->len;
     p->len = all.len;
@@ -348,6 +364,59 @@ esp_status esp_process_ask(esp_process *p, esp_str request, esp_str *reply, esp_
     p->has_replied = true;
     *reply = esp_str_trim((esp_str){p->reply, p->line_len});
     return ESP_OK;
+}
+
+static esp_status check_exit(const siginfo_t *how, esp_error *err) {
+    if (how->si_pid && how->si_code != CLD_EXITED)
+        return esp_fail(err, ESP_ERR_IO, "was killed by signal %d (%s); run it by hand to see why",
+                        how->si_status, strsignal(how->si_status));
+    if (how->si_status == 126 || how->si_status == 127)
+        return esp_fail(err, ESP_ERR_INPUT, "could not be run (status %d); check the command",
+                        how->si_status);
+    if (!how->si_status) return ESP_OK;
+    return esp_fail(err, ESP_ERR_IO, "exited with status %d; it must end with 0", how->si_status);
+}
+
+/* Drops the output before its last line that is not blank. */
+static esp_status keep_last_line(esp_process *p, size_t *kept, esp_error *err) {
+    const esp_str text = esp_str_trim((esp_str){p->reply, p->len});
+    const char *start = text.ptr + (esp_str_find_last(text, ESP_STR("\n")) + 1);
+    *kept = p->len -= (size_t)(start - p->reply);
+    memmove(p->reply, start, p->len);
+    if (p->len <= p->limits.reply_limit) return ESP_OK;
+    return esp_fail(err, ESP_ERR_IO, "went over the limit of %zu MiB for a line; write less",
+                    p->limits.reply_limit >> 20);
+}
+
+esp_status esp_process_finish(esp_process *p, esp_str input, double (*last_active)(void *),
+                              void *context, esp_str *line, esp_error *err) {
+    const double began = esp_now();
+    siginfo_t how;
+    size_t kept = 0;
+    for (double exited = INFINITY;;) {
+        size_t got;
+        ESP_TRY(esp_check_stop(p->limits.monitor, err));
+        if (has_exited(p, &how)) exited = fmin(exited, esp_now());
+        if (!input.len || !write_some(p->ours[INPUT], &input) || !input.len) {
+            input.len = 0;
+            close_end(&p->ours[INPUT]);
+        }
+        ESP_TRY(read_output(p, &got, err));
+        read_errors(p);
+        if ((p->len += got) > kept * 2 + CHUNK) ESP_TRY(keep_last_line(p, &kept, err));
+        /* A child of its own may go on writing. */
+        if (isfinite(exited) && (!got || esp_now() > exited + SETTLE)) break;
+        if (esp_now() > fmax(began, last_active(context)) + p->limits.timeout)
+            return esp_fail(err, ESP_ERR_IO,
+                            "timed out: it neither got a reply nor ended for %g seconds; raise %s",
+                            p->limits.timeout, p->limits.timeout_option);
+        struct pollfd fds[] = {
+            {p->ours[INPUT], POLLOUT}, {p->ours[OUTPUT], POLLIN}, {p->ours[ERRORS], POLLIN}};
+        wait_on(fds, ESP_COUNT(fds), p->ours[OUTPUT] < 0 ? TICK / 50 : TICK);
+    }
+    ESP_TRY(keep_last_line(p, &kept, err));
+    *line = esp_str_trim((esp_str){p->reply, p->len});
+    return check_exit(&how, err);
 }
 
 bool esp_process_left_early(const esp_process *p) { return p->left_early; }

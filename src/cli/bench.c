@@ -176,7 +176,7 @@ static esp_status measure_machine(esp_arena *arena, cli_call *call, esp_machine_
     const esp_machine_config *m = CLI_CONFIG(call, esp_machine_options);
     const bench_config *c = CLI_CONFIG(call, group);
     esp_device *dev;
-    ESP_TRY(esp_device_open(arena, m->device, (int)m->threads, 0, &dev, err));
+    ESP_TRY(esp_device_open(arena, m->device, (int)m->threads, esp_machine_gpu(m, 0), &dev, err));
     ESP_TRY(
         esp_machine_measure(dev, dev->memory ? dev->memory / 16 : BANDWIDTH_BYTES, limits, err));
     esp_buf *b = &call->result, line = {arena};

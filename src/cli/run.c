@@ -169,7 +169,8 @@ static esp_status open_folder(runner *r, esp_error *err) {
 static esp_status try_device(esp_arena *arena, const cli_call *call, esp_error *err) {
     const esp_machine_config *machine = CLI_CONFIG(call, esp_machine_options);
     esp_device *dev;
-    return esp_device_open(arena, machine->device, 1, esp_world_place(call->world).host_rank, &dev,
+    return esp_device_open(arena, machine->device, 1,
+                           esp_machine_gpu(machine, esp_world_place(call->world).host_rank), &dev,
                            err);
 }
 

@@ -4,11 +4,20 @@
 #include <strings.h>
 
 const cli_command *const cli_commands[] = {
-    &cli_train,    &cli_eval,     &cli_collect,          &cli_run,   &cli_init,       &cli_score,
-    &cli_generate, &cli_plan,     &cli_research_command, &cli_index, &cli_perplexity, &cli_embed,
-    &cli_unmask,   &cli_thoughts, &cli_subtasks,         &cli_sift,  &cli_dialogues,  &cli_cases,
-    &cli_cut,      &cli_convert,  &cli_lightbulb,        &cli_play,  &cli_envs,       &cli_install,
-    &cli_bench,    NULL,
+    &cli_train,    &cli_eval,
+    &cli_collect,  &cli_run,
+    &cli_init,     &cli_score,
+    &cli_serve,    &cli_generate,
+    &cli_plan,     &cli_research_command,
+    &cli_index,    &cli_perplexity,
+    &cli_embed,    &cli_unmask,
+    &cli_thoughts, &cli_subtasks,
+    &cli_sift,     &cli_dialogues,
+    &cli_cases,    &cli_cut,
+    &cli_convert,  &cli_lightbulb,
+    &cli_play,     &cli_envs,
+    &cli_install,  &cli_bench,
+    NULL,
 };
 
 const esp_method *const cli_methods[] = {
@@ -47,13 +56,17 @@ const esp_strategy *const cli_strategies[] = {
 };
 
 const esp_env_kind *const cli_env_kinds[] = {
-    &esp_env_babyai,  &esp_env_alfworld,  &esp_env_pddl,
-    &esp_env_locks,   &esp_env_game24,    &esp_env_scienceworld,
-    &esp_env_jericho, &esp_env_textworld, &esp_env_gym,
-    &esp_env_openenv, &esp_env_qa,        &esp_env_dialogue,
-    &esp_env_search,  &esp_env_hunt,      &esp_env_tldr,
-    &esp_env_arxiv,   &esp_env_coding,    &esp_env_python,
-    &esp_env_exec,    &esp_env_mix,       NULL,
+    &esp_env_babyai,  &esp_env_alfworld,
+    &esp_env_pddl,    &esp_env_locks,
+    &esp_env_game24,  &esp_env_scienceworld,
+    &esp_env_jericho, &esp_env_textworld,
+    &esp_env_gym,     &esp_env_openenv,
+    &esp_env_qa,      &esp_env_dialogue,
+    &esp_env_search,  &esp_env_hunt,
+    &esp_env_tldr,    &esp_env_arxiv,
+    &esp_env_coding,  &esp_env_python,
+    &esp_env_exec,    &esp_env_agent,
+    &esp_env_mix,     NULL,
 };
 
 /* Defines the function that looks a name up in a table. */

@@ -13,7 +13,9 @@ typedef enum {
 } esp_device_kind;
 #define ESP_DEVICE_CHOICES "cpu|portable|reference|avx2|cuda"
 
-/* 0 threads means one for each processor. `index` chooses among GPUs, and wraps around them. */
+/* 0 threads means one for each processor. `index` chooses among GPUs, and wraps around them, unless
+ * it is ESP_THAT_GPU. */
+#define ESP_THAT_GPU(number) (-1 - (number))
 esp_status esp_device_open(esp_arena *arena, esp_device_kind kind, int threads, int index,
                            esp_device **out, esp_error *err);
 /* Waits for all operations. Fails if any since the last check did. */

@@ -1,7 +1,6 @@
 #include "engine/engine.h"
 
-#include <pthread.h>
-#include <time.h>
+#include "base/wait.h"
 
 enum { JOB_STACK = 2 << 20 };
 /* How long a step waits for jobs that are about to ask, so that they share its batch. A GPU's steps
@@ -35,6 +34,7 @@ struct esp_engine {
     size_t busy;      /* of those, the ones that are not waiting for a reply or a job */
     double last_wake; /* when jobs last got replies */
     esp_ticket *inbox, **inbox_end;
+    bool stands_by, has_leavers;
     esp_status status; /* the first failure */
     esp_error error;
 };
@@ -42,7 +42,18 @@ struct esp_engine {
 typedef struct {
     pthread_cond_t answered;
     size_t pending;
+    esp_visit *visit; /* NULL for a job */
 } waiter;
+
+/* The tickets are the serving thread's until they are done, so it copies what may be seen. */
+struct esp_visit {
+    waiter waiter;
+    esp_engine *engine;
+    esp_ticket *tickets;
+    esp_glimpse *glimpses;
+    size_t count;
+    bool streams, has_news, has_left;
+};
 
 static void close_engine(void *object) {
     esp_engine *e = object;
@@ -103,22 +114,39 @@ static void record(esp_engine *e, esp_status status, const esp_error *error) {
 }
 
 static void wait_for_change(esp_engine *e, double seconds) {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += (long)(seconds * 1e9);
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
-    pthread_cond_timedwait(&e->changed, &e->lock, &until);
+    esp_wait(&e->changed, &e->lock, seconds);
+}
+
+static esp_visit *visit_of(const esp_ticket *t) { return ((const waiter *)t->owner)->visit; }
+
+static void show(const esp_ticket *t) {
+    esp_visit *v = visit_of(t);
+    if (!v) return;
+    esp_glimpse *g = &v->glimpses[t - v->tickets];
+    if (!t->done && (!v->streams || g->reply.len == t->reply.len)) return;
+    *g = (esp_glimpse){t->reply, t->done};
+    v->has_news = true;
+    pthread_cond_signal(&v->waiter.answered);
 }
 
 static void answer(esp_engine *e, esp_ticket *done) {
-    if (done) e->last_wake = esp_now();
     for (; done; done = done->next) {
         waiter *w = done->owner;
-        if (--w->pending) continue;
+        show(done);
+        if (!w->visit) e->last_wake = esp_now();
+        if (--w->pending || w->visit) continue;
         e->busy++;
         pthread_cond_signal(&w->answered);
     }
+}
+
+static void drop_leavers(esp_engine *e) {
+    for (size_t i = 0; e->has_leavers && i < e->lanes.len; i++) {
+        for (esp_ticket *t = e->lanes.items[i]->first; t; t = t->next)
+            t->done = visit_of(t) && visit_of(t)->has_left;
+        answer(e, esp_scheduler_take_done(e->lanes.items[i]));
+    }
+    e->has_leavers = false;
 }
 
 /* Lanes with work take turns. NULL if none has any. */
@@ -149,7 +177,7 @@ static esp_status note_errand(esp_engine *e, errand x, esp_error *err) {
 }
 
 static void serve(esp_engine *e) {
-    while (e->threads) {
+    while (e->threads || (e->stands_by && !e->status)) {
         esp_error error;
         record(e, esp_check_stop(e->monitor, &error), &error);
         double gathering = e->busy ? e->last_wake + e->patience - esp_now() : 0;
@@ -158,6 +186,7 @@ static void serve(esp_engine *e) {
             continue;
         }
         admit(e);
+        drop_leavers(e);
         esp_scheduler *lane = next_lane(e);
         if (!lane) {
             wait_for_change(e, POLL_SECONDS);
@@ -171,8 +200,19 @@ static void serve(esp_engine *e) {
         esp_ticket *done = esp_scheduler_step(lane);
         pthread_mutex_lock(&e->lock);
         answer(e, done);
+        for (const esp_ticket *t = lane->first; t; t = t->next) show(t);
     }
-    admit(e); /* the last errands */
+    admit(e); /* the last errands and visits */
+    for (esp_scheduler *lane; (lane = next_lane(e));)
+        answer(e, esp_scheduler_abort(lane, e->status, &e->error));
+}
+
+static void post(esp_engine *e, esp_ticket *tickets, size_t count, waiter *w) {
+    for (esp_ticket *t = tickets; t < tickets + count; t++) {
+        t->owner = w;
+        *e->inbox_end = t;
+        e->inbox_end = &t->next;
+    }
 }
 
 static esp_status submit(esp_engine *e, esp_ticket *tickets, size_t count, esp_reply *out,
@@ -180,11 +220,7 @@ static esp_status submit(esp_engine *e, esp_ticket *tickets, size_t count, esp_r
     waiter w = {PTHREAD_COND_INITIALIZER, count};
     pthread_mutex_lock(&e->lock);
     bool was_empty = !e->inbox;
-    for (esp_ticket *t = tickets; t < tickets + count; t++) {
-        t->owner = &w;
-        *e->inbox_end = t;
-        e->inbox_end = &t->next;
-    }
+    post(e, tickets, count, &w);
     if (--e->busy == 0 || was_empty) pthread_cond_signal(&e->changed);
     while (w.pending) pthread_cond_wait(&w.answered, &e->lock);
     pthread_mutex_unlock(&e->lock);
@@ -218,6 +254,72 @@ esp_status esp_engine_forget(esp_engine *e, size_t lane, esp_claim claim, esp_er
     const esp_status status = note_errand(e, (errand){lane, claim}, err);
     pthread_mutex_unlock(&e->lock);
     return status;
+}
+
+void esp_engine_stand_by(esp_engine *e) {
+    pthread_mutex_lock(&e->lock);
+    e->stands_by = true;
+    serve(e);
+    pthread_mutex_unlock(&e->lock);
+}
+
+void esp_engine_halt(esp_engine *e) {
+    pthread_mutex_lock(&e->lock);
+    record(e, ESP_ERR_INTERRUPTED, &(esp_error){"interrupted"});
+    pthread_cond_signal(&e->changed);
+    pthread_mutex_unlock(&e->lock);
+}
+
+static void leave(void *object) {
+    esp_visit *v = object;
+    esp_engine *e = v->engine;
+    pthread_mutex_lock(&e->lock);
+    v->has_left = true;
+    e->has_leavers |= v->waiter.pending > 0;
+    while (v->waiter.pending) pthread_cond_wait(&v->waiter.answered, &e->lock);
+    pthread_mutex_unlock(&e->lock);
+    pthread_cond_destroy(&v->waiter.answered);
+}
+
+esp_status esp_visit_begin(esp_engine *e, const esp_request *requests, size_t count, bool streams,
+                           esp_arena *arena, esp_visit **out, esp_error *err) {
+    esp_arena *texts; /* which the serving thread adds to while the caller uses its own */
+    esp_visit *v;
+    ESP_TRY(esp_arena_child(arena, &texts, err));
+    ESP_ALLOC(arena, v, 1);
+    *v = (esp_visit){{PTHREAD_COND_INITIALIZER, 0, v}, e, .count = count, .streams = streams};
+    ESP_ALLOC(arena, v->tickets, count);
+    ESP_ALLOC(arena, v->glimpses, count);
+    for (size_t i = 0; i < count; i++) {
+        ESP_TRY(esp_ticket_init(&v->tickets[i], &requests[i], texts, err));
+        v->tickets[i].takes_turns = true;
+    }
+    ESP_TRY(esp_arena_defer(arena, leave, v, err));
+    pthread_mutex_lock(&e->lock);
+    const esp_status status = e->status;
+    if (status) {
+        *err = e->error;
+    } else {
+        post(e, v->tickets, v->waiter.pending = count, &v->waiter);
+        pthread_cond_signal(&e->changed);
+    }
+    pthread_mutex_unlock(&e->lock);
+    *out = v;
+    return status;
+}
+
+esp_status esp_visit_look(esp_visit *v, double seconds, esp_glimpse *out, esp_error *err) {
+    pthread_mutex_lock(&v->engine->lock);
+    if (!v->has_news && v->waiter.pending) esp_wait(&v->waiter.answered, &v->engine->lock, seconds);
+    v->has_news = false;
+    memcpy(out, v->glimpses, v->count * sizeof *out);
+    pthread_mutex_unlock(&v->engine->lock);
+    for (size_t i = 0; i < v->count; i++) {
+        if (!out[i].done || !v->tickets[i].status) continue;
+        *err = v->tickets[i].error;
+        return v->tickets[i].status;
+    }
+    return ESP_OK;
 }
 
 /* With the lock held. A job that is running may yet add some. */

@@ -37,6 +37,25 @@ void esp_engine_add_jobs(esp_engine *engine, size_t count);
 /* Frees, before the lane's next step, the keys and values that only this reply has a use for. */
 esp_status esp_engine_forget(esp_engine *engine, size_t lane, esp_claim claim, esp_error *err);
 
+/* Serves visits on the calling thread, with no jobs, until the monitor asks for a stop or the
+ * engine is halted. */
+void esp_engine_stand_by(esp_engine *engine);
+void esp_engine_halt(esp_engine *engine);
+
+/* Requests from a thread that is no job, while the engine runs jobs or stands by. */
+typedef struct esp_visit esp_visit;
+typedef struct {
+    esp_reply reply; /* until it is done: only its tokens so far, with their figures */
+    bool done;
+} esp_glimpse;
+
+/* Returns at once. Releasing the arena gives up the replies that are not done. */
+esp_status esp_visit_begin(esp_engine *engine, const esp_request *requests, size_t count,
+                           bool streams, esp_arena *arena, esp_visit **out, esp_error *err);
+/* Waits at most `seconds` for a reply to end, or if the visit `streams` for any token. Gives a
+ * glimpse of each. */
+esp_status esp_visit_look(esp_visit *visit, double seconds, esp_glimpse *out, esp_error *err);
+
 /* For use between runs of jobs. */
 esp_scheduler *esp_engine_scheduler(esp_engine *engine, size_t lane);
 

@@ -1,5 +1,7 @@
 #include "engine/guesses.h"
 
+#include "engine/steering.h"
+
 enum { CHEAP_CPU_ROWS = 12, CHEAP_GPU_ROWS = 256 };
 
 /* A guess in the cache. It has a hold on its page. */
@@ -136,6 +138,7 @@ esp_status esp_guesses_reap(esp_guessing *g, const esp_readers *l, esp_mat hidde
     int32_t *tokens;
     float *logp;
     ESP_TRY(esp_readers_draw(l, s->step_arena, hidden, &tokens, &logp, err));
+    ESP_TRY(esp_steer(l, s->step_arena, hidden, s->tape, tokens, logp, err));
     for (size_t i = 0; i < l->tickets.len; i++) {
         esp_ticket *t = l->tickets.items[i];
         if (i && t == l->tickets.items[i - 1]) continue; /* one of its guesses */

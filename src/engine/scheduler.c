@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include "engine/guesses.h"
+#include "engine/steering.h"
 
 #include <assert.h>
 
@@ -27,6 +28,11 @@ esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_a
     ESP_ALLOC(arena, ticket->reply.logp, request->max_new_tokens);
     if (request->ask == ESP_ASK_STATE)
         ESP_ALLOC(arena, ticket->reply.state, request->policy.model->config.dim);
+    if (!request->steering) return ESP_OK;
+    assert(!request->drafter);
+    const int64_t rivals = request->steering->rivals * request->max_new_tokens;
+    ESP_ALLOC(arena, ticket->reply.rival_ids, rivals);
+    ESP_ALLOC(arena, ticket->reply.rival_logp, rivals);
     return ESP_OK;
 }
 
@@ -42,6 +48,7 @@ esp_status esp_scheduler_init(esp_scheduler *s, esp_arena *arena, const esp_mode
 
 void esp_scheduler_add(esp_scheduler *s, esp_ticket *ticket) {
     ticket->next = NULL;
+    ticket->turn = ticket->takes_turns ? s->clock : 0;
     *s->end = ticket;
     s->end = &ticket->next;
 }
@@ -110,11 +117,13 @@ static int32_t find_rows(const esp_scheduler *s, const esp_ticket *t, int32_t mi
 
 /* Adds the rows that the ticket still needs, as far as the step has room. Sets *ready if the step
  * has all that it reads, and `read` to those rows. */
-static esp_status schedule(esp_scheduler *s, const esp_ticket *t, esp_tree_rows *rows,
-                           int32_t *read, bool *ready, esp_error *err) {
+static esp_status schedule(esp_scheduler *s, esp_ticket *t, esp_tree_rows *rows, int32_t *read,
+                           bool *ready, esp_error *err) {
     const int32_t reach = reach_of(t);
     int32_t missing = esp_cache_missing(&s->cache, t->tip);
     const int32_t found = find_rows(s, t, missing, rows, read);
+    if (!t->has_begun) t->reply.cached = t->request.prompt_len - (size_t)ESP_MAX(missing, reach);
+    t->has_begun = true;
     *ready = found == reach;
     if (found) return ESP_OK; /* with only some it waits, since a step computes no token twice */
     /* Hidden states are not cached, so a path that is all there computes its last tokens again. */
@@ -145,11 +154,16 @@ static bool cut_at_stop(esp_ticket *t, size_t fresh) {
     return earliest != ESP_NOT_FOUND;
 }
 
+bool esp_request_ends_at(const esp_request *r, int32_t token) {
+    for (size_t i = 0; i < r->end_tokens.len; i++)
+        if (r->end_tokens.items[i] == token) return true;
+    return false;
+}
+
 static bool is_last(esp_ticket *t, int32_t token) {
     const esp_request *r = &t->request;
     t->reply.finish = ESP_FINISH_END;
-    for (size_t i = 0; i < r->end_tokens.len; i++)
-        if (r->end_tokens.items[i] == token) return true;
+    if (esp_request_ends_at(r, token)) return true;
     t->reply.finish = ESP_FINISH_STOP;
     if (r->tokenizer) {
         esp_str bytes = esp_tokenizer_bytes(r->tokenizer, token);
@@ -178,6 +192,9 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     ESP_TRY(place_all(s, err));
     const esp_ticket *oldest = s->first;
     while (oldest->tip == ESP_NO_NODE) oldest = oldest->next;
+    for (const esp_ticket *t = oldest; t; t = t->next)
+        if (t->tip != ESP_NO_NODE && t->turn < oldest->turn) oldest = t;
+    s->clock++;
     const esp_policy policy = oldest->request.policy;
     esp_tree_rows rows = {0};
     esp_readers l = {0};
@@ -187,6 +204,7 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     esp_guessing guessing = {s, esp_guesses_allowed(oldest, count)};
     for (esp_ticket *t = s->first; t; t = t->next) {
         if (!goes_with(t, oldest)) continue;
+        if (t->takes_turns) t->turn = s->clock;
         int32_t read[ESP_MOST_VALUES] = {0};
         esp_rng rng = t->request.rng;
         bool ready;
@@ -210,7 +228,7 @@ static esp_status advance(esp_scheduler *s, esp_error *err) {
     return esp_guesses_reap(&guessing, &l, hidden, err);
 }
 
-static esp_ticket *take_done(esp_scheduler *s) {
+esp_ticket *esp_scheduler_take_done(esp_scheduler *s) {
     esp_ticket *done = NULL;
     for (s->end = &s->first; *s->end;) {
         esp_ticket *t = *s->end;
@@ -234,7 +252,7 @@ esp_ticket *esp_scheduler_abort(esp_scheduler *s, esp_status status, const esp_e
         t->status = status;
         t->error = *error;
     }
-    esp_ticket *all = take_done(s);
+    esp_ticket *all = esp_scheduler_take_done(s);
     esp_cache_clear(&s->cache); /* a failed step may have promised keys that it never computed */
     return all;
 }
@@ -242,5 +260,5 @@ esp_ticket *esp_scheduler_abort(esp_scheduler *s, esp_status status, const esp_e
 esp_ticket *esp_scheduler_step(esp_scheduler *s) {
     esp_error error;
     esp_status status = advance(s, &error);
-    return status ? esp_scheduler_abort(s, status, &error) : take_done(s);
+    return status ? esp_scheduler_abort(s, status, &error) : esp_scheduler_take_done(s);
 }

@@ -6,6 +6,7 @@
 #include "base/rng.h"
 #include "engine/cache.h"
 #include "model/drafter.h"
+#include "text/form.h"
 #include "text/tokenizer.h"
 
 /* A critic writes nothing: its reply has, in `logp`, its values at the prompt's last
@@ -35,7 +36,10 @@ typedef struct {
     esp_ask ask;
     const int32_t *given;
     const esp_drafter *drafter; /* optional: makes a reply come sooner, and changes nothing in it */
+    const struct esp_steering *steering; /* optional, in place of that: see steering.h */
 } esp_request;
+
+bool esp_request_ends_at(const esp_request *request, int32_t token);
 
 typedef enum { ESP_FINISH_END, ESP_FINISH_STOP, ESP_FINISH_LENGTH } esp_finish;
 
@@ -47,7 +51,10 @@ typedef struct {
     esp_finish finish;
     esp_claim claim; /* on its keys and values */
     float *state;
-    int64_t passes; /* that gave it tokens */
+    int64_t passes;     /* that gave it tokens */
+    size_t cached;      /* the prompt's tokens that it did not have to compute */
+    int32_t *rival_ids; /* its steering's `rivals` for each token, the likeliest first */
+    float *rival_logp;
 } esp_reply;
 
 #define esp_bad_logits(err)                                                                        \
@@ -62,7 +69,8 @@ typedef struct esp_ticket {
     bool done;
     esp_status status;
     esp_error error;
-    void *owner; /* for the caller */
+    void *owner;      /* for the caller */
+    bool takes_turns; /* with tickets of other policies, which would else wait for its end */
 
     struct esp_ticket *next;
     esp_buf text;
@@ -70,6 +78,10 @@ typedef struct esp_ticket {
     esp_ranking ranking;   /* of the tokens to follow its last */
     const esp_guess *tree; /* of its guesses */
     size_t guessed;        /* how many nodes of that tree it fills */
+    int64_t turn;          /* the scheduler's clock when it came or was last served */
+    bool has_begun;
+    esp_form_place place;
+    bool is_formless; /* the vocabulary had no way on in its form */
 } esp_ticket;
 
 esp_status esp_ticket_init(esp_ticket *ticket, const esp_request *request, esp_arena *arena,
@@ -85,6 +97,7 @@ typedef struct {
     esp_arena *step_arena;
     esp_ticket *first, **end; /* in the order of arrival */
     bool crowded;             /* pages ran out: admit no one until a reply is done */
+    int64_t clock;            /* counts steps */
     int64_t rows_computed;
     int64_t tokens_guessed; /* rightly, each of which saved its reply a pass */
 } esp_scheduler;
@@ -98,6 +111,9 @@ void esp_scheduler_add(esp_scheduler *scheduler, esp_ticket *ticket);
 /* Runs one forward pass, for the oldest ticket and those like it. Gives the tickets that finished,
  * as a list. A failure ends them all, with its status. */
 esp_ticket *esp_scheduler_step(esp_scheduler *scheduler);
+/* Takes out the tickets that the caller has marked `done` between steps, and gives them as a list.
+ */
+esp_ticket *esp_scheduler_take_done(esp_scheduler *scheduler);
 /* Ends every ticket with a failure, and gives them as a list. */
 esp_ticket *esp_scheduler_abort(esp_scheduler *scheduler, esp_status status,
                                 const esp_error *error);

@@ -59,6 +59,7 @@ enum { ESP_MOST_ROLES = 64 };
  * that the environment itself broke: the episode is counted as failed, and gets no reward. */
 typedef struct esp_env esp_env;
 struct esp_role;
+struct esp_ledger;
 typedef struct {
     size_t size; /* sizeof(esp_env_ops), so that the table can grow */
 
@@ -106,7 +107,16 @@ typedef struct {
     /* The places, in that list, of all actions that are as good as the expert's; none in a lost
      * game. */
     esp_status (*winning)(void *episode, esp_arena *arena, esp_ids *out, esp_error *err);
+
+    /* In place of steps: a program of its own plays the whole episode, from a job of the local
+     * actor's engine. The ledger gets what the actor wrote. */
+    esp_status (*delegate)(void *episode, const struct esp_role *actor, struct esp_ledger *ledger,
+                           esp_arena *arena, esp_step *out, esp_error *err);
 } esp_env_ops;
+
+#define ESP_NO_STEPS                                                                               \
+    "agent:COMMAND plays whole episodes by itself; use eval, collect or a method such as grpo, "   \
+    "with no --strategy and in no mixture"
 
 static inline int32_t esp_feature(uint64_t hash) { return (int32_t)(hash >> 33); }
 
@@ -169,10 +179,10 @@ typedef struct esp_env_kind {
     bool halves_itself; /* by `args->half`, in place of the usual dealing */
 } esp_env_kind;
 
-extern const esp_env_kind esp_env_alfworld, esp_env_arxiv, esp_env_babyai, esp_env_coding,
-    esp_env_dialogue, esp_env_exec, esp_env_game24, esp_env_gym, esp_env_hunt, esp_env_jericho,
-    esp_env_locks, esp_env_mix, esp_env_openenv, esp_env_pddl, esp_env_python, esp_env_qa,
-    esp_env_scienceworld, esp_env_search, esp_env_textworld, esp_env_tldr;
+extern const esp_env_kind esp_env_agent, esp_env_alfworld, esp_env_arxiv, esp_env_babyai,
+    esp_env_coding, esp_env_dialogue, esp_env_exec, esp_env_game24, esp_env_gym, esp_env_hunt,
+    esp_env_jericho, esp_env_locks, esp_env_mix, esp_env_openenv, esp_env_pddl, esp_env_python,
+    esp_env_qa, esp_env_scienceworld, esp_env_search, esp_env_textworld, esp_env_tldr;
 
 /* Opens "name:argument" as one of `kinds`, a list that ends with NULL. `options` must hold the
  * kinds' groups. The environment lasts until the arena is released. */

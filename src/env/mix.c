@@ -230,6 +230,7 @@ static esp_status add_member(esp_arena *arena, mixture *mix, esp_str text, const
                         "a mixture cannot hold another; list all the members in one");
     ESP_TRY(esp_env_open(arena, args->kinds, spec, args->options, args->timeout, args->monitor,
                          &m.env, err));
+    if (m.env->ops->delegate) return esp_fail(err, ESP_ERR_UNSUPPORTED, ESP_NO_STEPS);
     mix->weight += m.weight;
     mix->base.roles = ESP_MAX(mix->base.roles, m.env->roles);
     mix->base.has_patient |= m.env->has_patient;

@@ -12,7 +12,7 @@ esp_status esp_shelf_open(esp_shelf *s, esp_arena *arena, const esp_env_args *ar
         json_object *record;
         ESP_TRY(esp_check_stop(args->monitor, err));
         ESP_TRY(esp_records_get(records, i, scratch, &record, err));
-        ESP_TRY(esp_records_blame(records, i, check(s, record, scratch, err), err));
+        if (check) ESP_TRY(esp_records_blame(records, i, check(s, record, scratch, err), err));
         ESP_TRY(
             esp_records_blame(records, i, esp_splits_add(&s->splits, arena, record, i, err), err));
     }

@@ -13,7 +13,8 @@ typedef struct {
 
 typedef esp_status esp_record_check(const esp_shelf *shelf, const json_object *record,
                                     esp_arena *scratch, esp_error *err);
-/* Opens the file that the argument names, and checks each record. Messages call them `tasks`. */
+/* Opens the file that the argument names, and checks each record if there is a `check`. Messages
+ * call them `tasks`. */
 esp_status esp_shelf_open(esp_shelf *shelf, esp_arena *arena, const esp_env_args *args,
                           const char *tasks, esp_record_check *check, esp_error *err);
 esp_status esp_shelf_take(esp_shelf *shelf, esp_task task, esp_arena *arena, json_object **record,

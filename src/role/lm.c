@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum { USUAL_CONTEXT = 8192, USUAL_RANK = 16, MOST_PAGES = 1 << 18 };
 
@@ -34,7 +35,9 @@ static const esp_option machine_options[] = {
     {ESP_FIELD(esp_machine_config, device), .initial = "cpu", .choices = ESP_DEVICE_CHOICES,
      .incidental = true,
      .help = "The kernels: the processor's fastest, plain C, slow ones to check against, AVX2 "
-             "where there is AVX-512 too, or an NVIDIA GPU's."},
+             "where there is AVX-512 too, or an NVIDIA GPU's. cuda:0,1 names GPUs, of which each "
+             "rank takes one; serve uses them all.",
+     .numbered = "cuda", .numbers = offsetof(esp_machine_config, gpus)},
     {ESP_FIELD(esp_machine_config, threads), .initial = "0", .max = 1024, .incidental = true,
      .help = "Threads for arithmetic; 0 is one for each processor, divided among a host's ranks. "
              "Results do not depend on it."},
@@ -49,6 +52,13 @@ static const esp_option machine_options[] = {
 };
 const esp_option_group esp_machine_options =
     ESP_GROUP("Machine", NULL, esp_machine_config, machine_options);
+
+int esp_machine_gpu(const esp_machine_config *machine, int host_rank) {
+    const char *at = machine->gpus;
+    if (!at) return host_rank;
+    while (host_rank--) at = strchr(at, ',') ? strchr(at, ',') + 1 : machine->gpus;
+    return ESP_THAT_GPU((int)strtol(at, NULL, 10));
+}
 
 static const esp_option tuning_options[] = {
     {ESP_FIELD(esp_tuning_config, lora_rank), .initial = "-1", .min = -1, .max = 4096,
@@ -116,17 +126,18 @@ static esp_status prepare_training(esp_lm *lm, esp_budget *budget, esp_tuning_co
 /* A learner wants all of a step's episodes. Otherwise finished ones only fill the cache, so it
  * stops at a quarter of the room. */
 static int64_t cache_pages(const esp_lm *lm, const esp_budget *budget, int64_t concurrency,
-                           bool learner) {
+                           bool takes_all) {
     const int64_t fit = (int64_t)(esp_budget_left(budget) / esp_cache_bytes(lm->policy.model, 1));
     const int64_t context = esp_ceil_div(lm->context, ESP_PAGE);
     const int64_t frozen = ESP_MIN(concurrency * context, ESP_MAX(context, fit / 4));
-    return ESP_MAX(1, ESP_MIN(fit, learner ? MOST_PAGES : frozen));
+    return ESP_MAX(1, ESP_MIN(fit, takes_all ? MOST_PAGES : frozen));
 }
 
 static esp_status start_engine(esp_lm *lm, const esp_machine_config *machine,
                                const esp_monitor *monitor, esp_error *err) {
     ESP_TRY(esp_budget_work(&lm->budget, lm->policy, lm->context, machine->concurrency, err));
-    const int64_t pages = cache_pages(lm, &lm->budget, machine->concurrency, lm->trained);
+    const bool takes_all = lm->trained || (machine->serves && (machine->memory || lm->dev->memory));
+    const int64_t pages = cache_pages(lm, &lm->budget, machine->concurrency, takes_all);
     ESP_TRY(esp_engine_new(lm->arena, lm->policy.model, 0, pages * ESP_PAGE, monitor, &lm->engine,
                            err));
     return esp_budget_attach(&lm->budget, &esp_engine_scheduler(lm->engine, 0)->cache, err);
@@ -192,7 +203,12 @@ esp_status esp_lm_open(esp_arena *arena, const esp_lm_config *config,
     const esp_place place = esp_world_place(machine->world);
     const int threads = machine->threads ? (int)machine->threads : place.threads;
     *lm = (esp_lm){arena, config};
-    ESP_TRY(esp_device_open(arena, machine->device, threads, place.host_rank, &lm->dev, err));
+    ESP_TRY(esp_device_open(arena, machine->device, threads,
+                            esp_machine_gpu(machine, place.host_rank), &lm->dev, err));
+    if (machine->gpus && strchr(machine->gpus, ',') && place.host_ranks == 1)
+        esp_warn(
+            monitor,
+            "a process computes on one GPU; to use the others, start a rank for each with mpirun");
     lm->budget = esp_budget_of(machine->memory, lm->dev, place);
     if (place.host_ranks > 1 && esp_budget_of_host(&lm->budget, machine->memory) >
                                     esp_memory_limit() / (uint64_t)place.host_ranks)
@@ -303,6 +319,18 @@ esp_status esp_lm_open_critic(esp_lm *host, const esp_lm *actor, const esp_lm_co
     ESP_TRY(esp_head_open(lm->arena, lm->dev, lm->policy.model->config.dim, head_folder(lm), rng,
                           &lm->policy.head, err));
     return add_lane(host, lm, concurrency, err);
+}
+
+esp_status esp_lm_add_adapter(esp_lm *lm, const char *adapter, const esp_monitor *monitor,
+                              esp_policy *policy, const esp_voice **voice, esp_error *err) {
+    esp_lm *other = esp_arena_copy(lm->arena, lm, 1, sizeof *lm);
+    ESP_NEED(other);
+    ESP_TRY(esp_source_find(lm->arena, lm->source.folder, adapter, monitor, &other->source, err));
+    *policy = (esp_policy){lm->policy.model};
+    *voice = &other->voice;
+    ESP_TRY(add_frozen_adapter(other, &lm->budget, policy, err));
+    return esp_voice_open_template(&other->voice, lm->arena, &other->source,
+                                   lm->config->chat_template, err);
 }
 
 esp_status esp_lm_reference(const esp_lm *lm, esp_budget *budget, esp_policy *out, esp_error *err) {

@@ -24,7 +24,12 @@ typedef struct {
     int64_t concurrency; /* 0 for a model that will not sample */
     uint64_t memory;
     const esp_world *world; /* optional: the ranks that share the hosts and the optimiser */
+    const char *gpus;       /* optional: the numbers of --device cuda:0,1 */
+    bool serves;            /* its cache outlives its replies, and takes all of a given --memory */
 } esp_machine_config;
+
+/* The index for esp_device_open. A host's ranks take the GPUs in turn. */
+int esp_machine_gpu(const esp_machine_config *machine, int host_rank);
 
 /* Which weights learn. Opening the model resolves the values that were left to it. */
 typedef struct {
@@ -63,6 +68,10 @@ esp_status esp_lm_open_beside(esp_lm *host, const esp_lm_config *config, esp_tun
 esp_status esp_lm_open_critic(esp_lm *host, const esp_lm *actor, const esp_lm_config *config,
                               esp_tuning_config *tuning, esp_rng rng, int64_t concurrency,
                               const esp_monitor *monitor, esp_lm **out, esp_error *err);
+
+/* Another frozen adapter on its base, with the template that this one was trained with. */
+esp_status esp_lm_add_adapter(esp_lm *lm, const char *adapter, const esp_monitor *monitor,
+                              esp_policy *policy, const esp_voice **voice, esp_error *err);
 
 /* The policy as it was opened, frozen. With LoRA it shares the base. `budget` is its host's. */
 esp_status esp_lm_reference(const esp_lm *lm, esp_budget *budget, esp_policy *out, esp_error *err);

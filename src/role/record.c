@@ -85,17 +85,17 @@ esp_status esp_record_voice(const esp_voice *voice, esp_arena *arena, json_objec
     return ESP_OK;
 }
 
-static esp_status read_ids(const esp_voice *voice, esp_arena *arena, json_object *list,
-                           esp_ids *out, esp_error *err) {
+esp_status esp_record_id_list(const esp_voice *voice, esp_arena *arena, json_object *list,
+                              const char *key, esp_ids *out, esp_error *err) {
     if (!json_object_is_type(list, json_type_array))
-        return esp_fail(err, ESP_ERR_INPUT, "\"ids\" must be a list of token ids");
+        return esp_fail(err, ESP_ERR_INPUT, "\"%s\" must be a list of token ids", key);
     for (size_t i = 0; i < esp_json_len(list); i++) {
         json_object *item = json_object_array_get_idx(list, i);
         int64_t id = json_object_is_type(item, json_type_int) ? json_object_get_int64(item) : -1;
         if (id < 0 || id >= voice->vocab)
             return esp_fail(err, ESP_ERR_INPUT,
-                            "item %zu of \"ids\" must be a whole number from 0 to %" PRId64, i + 1,
-                            voice->vocab - 1);
+                            "item %zu of \"%s\" must be a whole number from 0 to %" PRId64, i + 1,
+                            key, voice->vocab - 1);
         ESP_PUSH(arena, *out, (int32_t)id);
     }
     return ESP_OK;
@@ -104,7 +104,7 @@ static esp_status read_ids(const esp_voice *voice, esp_arena *arena, json_object
 esp_status esp_record_ids(const esp_voice *voice, esp_arena *arena, json_object *record,
                           bool generation_prompt, esp_ids *out, esp_error *err) {
     if (esp_json_get(record, "ids"))
-        return read_ids(voice, arena, esp_json_get(record, "ids"), out, err);
+        return esp_record_id_list(voice, arena, esp_json_get(record, "ids"), "ids", out, err);
     const char *key = esp_record_chat_key(record)    ? esp_record_chat_key(record)
                       : esp_json_get(record, "text") ? "text"
                       : generation_prompt            ? "prompt"

@@ -12,6 +12,9 @@ void esp_put_message(esp_buf *out, const char *role, esp_str content);
 /* The voice, with the record's `tools` among its template's variables. */
 esp_status esp_record_voice(const esp_voice *voice, esp_arena *arena, json_object *record,
                             const esp_voice **out, esp_error *err);
+/* Appends a list of ids that the model has. */
+esp_status esp_record_id_list(const esp_voice *voice, esp_arena *arena, json_object *list,
+                              const char *key, esp_ids *out, esp_error *err);
 /* The ids of a record's `ids`, `messages`, `text` or `prompt`. */
 esp_status esp_record_ids(const esp_voice *voice, esp_arena *arena, json_object *record,
                           bool generation_prompt, esp_ids *out, esp_error *err);

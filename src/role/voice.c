@@ -187,12 +187,11 @@ static esp_status add_template_end(esp_voice *voice, esp_arena *arena, esp_error
     return add_end(voice, arena, ids.items[0], err);
 }
 
-static esp_status open_text(esp_voice *voice, esp_arena *arena, const esp_source *source,
-                            const char *template_file, esp_error *err) {
-    esp_tokenizer *tokenizer;
+esp_status esp_voice_open_template(esp_voice *voice, esp_arena *arena, const esp_source *source,
+                                   const char *template_file, esp_error *err) {
+    const esp_tokenizer *tokenizer = voice->tokenizer;
     esp_template *template;
-    ESP_TRY(esp_tokenizer_open(arena, source->folder, &tokenizer, err));
-    voice->tokenizer = tokenizer;
+    voice->end_tokens.cap = voice->end_tokens.len; /* a copy must not add to its original's */
     if (!template_file && source->adapter) {
         /* An adapter keeps the template that it was trained with. */
         ESP_NEED(template_file = esp_path(arena, source->adapter, "chat_template.jinja"));
@@ -205,6 +204,14 @@ static esp_status open_text(esp_voice *voice, esp_arena *arena, const esp_source
     if (named >= 0 && named < voice->vocab) voice->eos = named;
     ESP_TRY(add_end(voice, arena, named, err));
     return add_template_end(voice, arena, err);
+}
+
+static esp_status open_text(esp_voice *voice, esp_arena *arena, const esp_source *source,
+                            const char *template_file, esp_error *err) {
+    esp_tokenizer *tokenizer;
+    ESP_TRY(esp_tokenizer_open(arena, source->folder, &tokenizer, err));
+    voice->tokenizer = tokenizer;
+    return esp_voice_open_template(voice, arena, source, template_file, err);
 }
 
 esp_status esp_voice_variables(esp_arena *arena, const char *text, json_object **out,

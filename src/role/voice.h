@@ -24,6 +24,10 @@ typedef struct {
 esp_status esp_voice_open(esp_arena *arena, const esp_source *source, json_object *model_config,
                           int64_t vocab, const char *template_file, const char *variables,
                           esp_voice *out, esp_error *err);
+/* Gives a voice that has a tokenizer, or a copy of one, that file's template or else the source's.
+ */
+esp_status esp_voice_open_template(esp_voice *voice, esp_arena *arena, const esp_source *source,
+                                   const char *template_file, esp_error *err);
 /* Parses such variables. */
 esp_status esp_voice_variables(esp_arena *arena, const char *text, json_object **out,
                                esp_error *err);

@@ -116,7 +116,12 @@ esp_status choose(gpu *g, int index, esp_error *err) {
                         "no GPU can be used (%s); check nvidia-smi and CUDA_VISIBLE_DEVICES, or "
                         "use --device cpu",
                         cudaGetErrorString(result));
-    g->ordinal = index % count;
+    g->ordinal = index < 0 ? ESP_THAT_GPU(index) : index % count;
+    if (g->ordinal >= count)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "--device names GPU %d, but those here are numbered from 0 to %d; check "
+                        "nvidia-smi and CUDA_VISIBLE_DEVICES",
+                        g->ordinal, count - 1);
     cudaDeviceProp properties;
     if (!succeeds(g, cudaGetDeviceProperties(&properties, g->ordinal))) return ESP_OK;
     if (properties.major < 8)

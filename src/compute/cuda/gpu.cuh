@@ -11,6 +11,7 @@
 extern "C" {
 #include "compute/cuda/cuda.h"
 #include "compute/cuda/library.h"
+#include "compute/device.h"
 }
 
 namespace esp {

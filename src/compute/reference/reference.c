@@ -373,50 +373,48 @@ static void logprobs_backward(esp_device *dev UNUSED, esp_mat dh, esp_mat dw, co
         }
 }
 
-typedef struct {
-    double logp;
-    int32_t token;
-} candidate;
-
 static int likelier_first(const void *left, const void *right) {
-    const candidate *a = left, *b = right;
+    const esp_contender *a = left, *b = right;
     return a->logp != b->logp ? (a->logp < b->logp) - (a->logp > b->logp) : a->token - b->token;
 }
 
-static double mass(const candidate *list, int64_t count) {
+static double mass(const esp_contender *list, int64_t count) {
     double sum = 0;
     FOR (i, count) sum += exp(list[i].logp);
     return sum;
 }
 
 /* The shortest start of the list whose probability passes `share` of the whole list's. */
-static int64_t reach(const candidate *list, int64_t count, double share) {
+static int64_t reach(const esp_contender *list, int64_t count, double share) {
     double left = share * mass(list, count);
     FOR (i, count)
         if ((left -= exp(list[i].logp)) < 0) return i + 1;
     return count;
 }
 
+esp_contender esp_choose_plainly(esp_contender *list, int64_t count, esp_draw draw) {
+    if (draw.temperature == 0) draw.top_k = 1;
+    int64_t kept = draw.top_k ? ESP_MIN(draw.top_k, count) : count;
+    if (draw.top_k || draw.top_p < 1) qsort(list, (size_t)count, sizeof *list, likelier_first);
+    if (draw.top_p < 1) kept = reach(list, kept, draw.top_p);
+    return list[reach(list, kept, draw.uniform) - 1];
+}
+
 static void sample(esp_device *dev, int32_t *tokens, float *logp, esp_mat h, const esp_weight *w,
                    const esp_draw *draws, int64_t count) {
-    candidate *list = scratch(dev, w->rows, sizeof *list);
+    esp_contender *list = scratch(dev, w->rows, sizeof *list);
     if (!list) return;
     FOR (r, count) {
-        esp_draw draw = draws[r];
+        const esp_draw draw = draws[r];
         const float *state = esp_row(h, draw.row);
         double temperature = draw.temperature > 0 ? draw.temperature : 1;
         double lse = log_divisor(state, w, &(esp_targets){.temperature = (float)temperature});
         tokens[r] = -1;
         if (!isfinite(lse)) continue;
         FOR (t, w->rows) {
-            list[t] = (candidate){project(state, w, t) / temperature - lse, (int32_t)t};
+            list[t] = (esp_contender){project(state, w, t) / temperature - lse, (int32_t)t};
         }
-        if (draw.temperature == 0) draw.top_k = 1;
-        int64_t kept = draw.top_k ? ESP_MIN(draw.top_k, w->rows) : w->rows;
-        if (draw.top_k || draw.top_p < 1)
-            qsort(list, (size_t)w->rows, sizeof *list, likelier_first);
-        if (draw.top_p < 1) kept = reach(list, kept, draw.top_p);
-        candidate chosen = list[reach(list, kept, draw.uniform) - 1];
+        const esp_contender chosen = esp_choose_plainly(list, w->rows, draw);
         tokens[r] = chosen.token;
         logp[r] = (float)chosen.logp;
     }

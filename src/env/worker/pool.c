@@ -1,7 +1,6 @@
 #include "env/worker/pool.h"
 
-#include <time.h>
-
+#include "base/wait.h"
 /* A place in the pool. Only its holder touches `arena` and `process`. */
 typedef struct esp_worker {
     esp_lease *holder; /* NULL when free */
@@ -45,14 +44,7 @@ static bool stall(const esp_workers *pool, bool stalled) {
 }
 
 /* A signal handler cannot wake a condition variable, so waits are short and the flag is polled. */
-static void wait_briefly(esp_workers *pool) {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += 100000000;
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
-    pthread_cond_timedwait(&pool->freed, &pool->lock, &until);
-}
+static void wait_briefly(esp_workers *pool) { esp_wait(&pool->freed, &pool->lock, 0.1); }
 
 static esp_status await_worker(esp_workers *pool, uint64_t stamp, worker **out, esp_error *err) {
     for (;; wait_briefly(pool)) {
