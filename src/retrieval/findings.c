@@ -81,8 +81,10 @@ static esp_status weigh(esp_arena *scratch, const esp_findings *f, esp_error *er
     double *idf, mass = 1e-30, best = 1e-30, mean;
     ESP_ALLOC(scratch, idf, terms.len);
     ESP_TRY(mean_length(f, &mean, err));
-    for (size_t t = 0; t < terms.len; mass += idf[t++])
+    for (size_t t = 0; t < terms.len; t++) {
         ESP_TRY(esp_findings_idf(f, &terms.items[t], &idf[t], err));
+        mass += idf[t];
+    }
     for (size_t i = 0; i < f->found.len; i++) {
         esp_candidate *c = f->found.items[i];
         double held = 0, in_title = 0;

@@ -4,6 +4,8 @@
 #include "serve/tools.h"
 #include "text/thinking.h"
 
+#include <assert.h>
+
 #define TOOLS_NOTE "You can use these tools:\n"
 #define CALLING_NOTE                                                                               \
     "To use one, write:\n<tool_call>\n{\"name\": \"TOOL\", \"arguments\": {...}}\n</tool_call>\n"  \
@@ -159,6 +161,7 @@ static esp_status read_dialogue(const reader *r, esp_ledger *ledger, esp_dialogu
                 err, "message %zu of \"messages\"", i + 1 + count - given.len);
         ESP_TRY(append(r, *u, is_result, &b, err));
     }
+    assert(b.chat.items);
     *out = b.chat;
     return ESP_OK;
 }

@@ -29,7 +29,8 @@ static esp_status take_best(esp_arena *scratch, const tally *t, size_t count, es
     ESP_ALLOC(scratch, order, count);
     count = esp_top(order, count, t->scores.items, t->scores.len);
     *out = (esp_words){0};
-    for (size_t i = 0; i < count; i++) ESP_PUSH(arena, *out, t->words.items[order[i]]);
+    for (size_t i = 0; i < ESP_MIN(count, t->words.len); i++)
+        ESP_PUSH(arena, *out, t->words.items[order[i]]);
     return ESP_OK;
 }
 

@@ -28,7 +28,7 @@ double esp_mark_ndcg(const esp_topic *t, esp_candidates list) {
     for (size_t i = 0; i < list.len && count < ESP_TOP; i++) {
         size_t first = 0;
         ids[count] = esp_cited_id(&list.items[i]->hit);
-        while (!esp_str_equal(ids[first], ids[count])) first++;
+        while (first < count && !esp_str_equal(ids[first], ids[count])) first++;
         const size_t place = esp_topic_find(t, ids[count]);
         if (first == count) gains[count++] = place == ESP_NOT_FOUND ? 0 : t->grades.items[place];
     }
