@@ -314,17 +314,18 @@ def test_bad_options_are_explained(server, talker):
         assert said in done.stderr
 
 
-def test_a_replica_on_each_gpu(talker):
+def test_a_replica_on_each_gpu(windy):
     shim = harness.BUILD / "tests" / "espalier_shim"
     if not shim.exists():
         pytest.skip("was built without CUDA")
-    flags = ["--concurrency", 1, "--queue", 0, "--memory", "256M", "--device"]
-    with serving.server(talker, *flags, "cuda:1,0", program=shim) as server:
+    flags = [*windy, "--max-context", 65536, "--concurrency", 1, "--queue", 0, "--device"]
+    ask = {"model": "other", "temperature": 0, "max_tokens": 3, "logprobs": True, "top_logprobs": 2}
+    with serving.server(*flags, "cuda:1,0", program=shim) as server:
+        first = server.chat("door", **ask)
         with contextlib.closing(server.send(CHAT, ENDLESS)):
             server.await_load(1, 0)
-            answer = server.chat("door", temperature=0, max_tokens=3, logprobs=True, top_logprobs=1)
-        assert DOOR.startswith(answer["choices"][0]["message"]["content"])
-    done = harness.run(
-        "serve", "--model", talker, "--port", 0, *flags, "cuda:0,2", program=shim, status=2
-    )
+            second = server.chat("door", **ask)
+        assert first["choices"] == second["choices"]
+        assert second["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+    done = harness.run("serve", "--port", 0, "--model", *flags, "cuda:0,2", program=shim, status=2)
     assert "names GPU 2" in done.stderr
