@@ -7,11 +7,13 @@ extern "C" {
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <set>
 #include <stdlib.h>
 #include <string.h>
 #include <string>
 #include <sys/mman.h>
+#include <thread>
 #include <unistd.h>
 #include <vector>
 
@@ -20,6 +22,7 @@ struct CUgraph_st : work_list {};
 struct CUgraphExec_st : work_list {};
 struct CUstream_st : work_list {
     CUgraph_st *captured;
+    std::thread::id captor; /* if its capture concerns no other thread */
 };
 
 namespace shim {
@@ -39,12 +42,16 @@ struct state {
     std::map<const void *, size_t> shared_limits;
     std::set<cudaStream_t> streams;
     size_t used;
+    std::recursive_mutex lock;
 };
 
 state &the() {
     static state one;
     return one;
 }
+
+/* A server has a thread for each GPU, and here they take turns. */
+std::unique_lock<std::recursive_mutex> hold() { return std::unique_lock(the().lock); }
 
 size_t setting(const char *name, size_t usual) {
     const char *text = getenv(name);
@@ -59,6 +66,7 @@ void allow(int access) {
 }
 
 void run(cudaStream_t stream) {
+    const auto held = hold();
     require(!stream->captured, "a stream cannot be awaited while it is captured");
     if (stream->empty()) return;
     allow(PROT_READ | PROT_WRITE);
@@ -68,6 +76,7 @@ void run(cudaStream_t stream) {
 }
 
 bool is_pinned(const void *pointer) {
+    const auto held = hold();
     const char *at = static_cast<const char *>(pointer);
     auto found = the().pinned.upper_bound(at);
     return found != the().pinned.begin() && (--found, at < found->first + found->second);
@@ -81,12 +90,14 @@ bool lacks(const char *name) {
 }
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
+    const auto held = hold();
     require(the().streams.count(stream), "work needs a live stream");
     (stream->captured ? static_cast<work_list *>(stream->captured) : stream)
         ->push_back(std::move(work));
 }
 
 bool is_device(const void *pointer, size_t bytes) {
+    const auto held = hold();
     const char *at = static_cast<const char *>(pointer);
     auto found = the().device.upper_bound(at);
     return found != the().device.begin() &&
@@ -95,6 +106,7 @@ bool is_device(const void *pointer, size_t bytes) {
 
 cudaError_t launch(const void *kernel, dim3 grid, dim3 block, size_t shared_bytes,
                    cudaStream_t stream, const std::function<void()> &call) {
+    const auto held = hold();
     const size_t threads = size_t{block.x} * block.y * block.z;
     require(threads && threads <= 1024 && grid.x && grid.x <= INT32_MAX && grid.y &&
                 grid.y <= 65535 && grid.z && grid.z <= 65535,
@@ -141,12 +153,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
 }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
+    const auto held = hold();
     *total = total_memory();
     *free = *total - std::min(*total, the().used);
     return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void **out, size_t bytes) {
+    const auto held = hold();
     enum { POISONED = 1 << 20 /* at each end, since touching all of a large block is slow */ };
     if (the().used + bytes > total_memory()) return cudaErrorMemoryAllocation;
     const size_t padded = (bytes + 15) / 16 * 16, page = page_size();
@@ -166,8 +180,10 @@ cudaError_t cudaMalloc(void **out, size_t bytes) {
 }
 
 cudaError_t cudaFree(void *block) {
+    const auto held = hold();
     if (!block) return cudaSuccess;
-    for (cudaStream_t stream : the().streams) run(stream);
+    for (cudaStream_t stream : the().streams)
+        if (stream->captor == std::thread::id() || stream->captor == std::this_thread::get_id()) run(stream);
     const auto found = the().device.find(static_cast<char *>(block));
     require(found != the().device.end(), "cudaFree takes what cudaMalloc gave");
     munmap(found->second.pages, found->second.page_bytes + page_size());
@@ -177,12 +193,14 @@ cudaError_t cudaFree(void *block) {
 }
 
 cudaError_t cudaMallocHost(void **out, size_t bytes) {
+    const auto held = hold();
     *out = malloc(bytes);
     the().pinned[static_cast<char *>(*out)] = bytes;
     return *out ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
 cudaError_t cudaFreeHost(void *block) {
+    const auto held = hold();
     require(the().pinned.erase(static_cast<char *>(block)), "cudaFreeHost takes pinned memory");
     free(block);
     return cudaSuccess;
@@ -214,6 +232,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 }
 
 cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute name, int value) {
+    const auto held = hold();
     require(name == cudaFuncAttributeMaxDynamicSharedMemorySize && value <= MOST_SHARED,
             "some GPUs give a block only 99 KiB of shared memory");
     the().shared_limits[kernel] = value;
@@ -221,11 +240,13 @@ cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute name, int
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned) {
+    const auto held = hold();
     the().streams.insert(*out = new CUstream_st());
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    const auto held = hold();
     run(stream);
     the().streams.erase(stream);
     delete stream;
@@ -238,17 +259,21 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    const auto held = hold();
     const bool was_idle = stream->empty();
     run(stream);
     return was_idle ? cudaSuccess : cudaErrorNotReady;
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+    const auto held = hold();
+    if (mode != cudaStreamCaptureModeGlobal) stream->captor = std::this_thread::get_id();
     stream->captured = new CUgraph_st();
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *out) {
+    const auto held = hold();
     *out = stream->captured;
     stream->captured = nullptr;
     return cudaSuccess;
