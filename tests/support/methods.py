@@ -38,6 +38,7 @@ METHODS = {
     "ranker": ["--epochs", 1],
     "research": [
         *["--research.warm-episodes", 3, "--research.steps-per-update", 99, "--research.think"],
+        *["--research.priority", 0.6],
         *["--research.lookahead", 0.3, "--research.check-every", 2, "--max-new-tokens", 2],
     ],
     # These have a team's task added.

@@ -29,8 +29,9 @@ static const esp_option options[] = {
      .help = "Updates between copies to the target networks."},
     {FIELD(check_every), .initial = "25", .min = 1, .max = 1e9,
      .help = "Steps between plays of the dev split, which also test the world model."},
-    {FIELD(priority), .initial = "0.6", .max = 1,
-     .help = "The power of a choice's error that is its priority; 0 replays uniformly."},
+    {FIELD(priority), .initial = "0", .max = 1,
+     .help = "The power of a choice's error that is its priority; 0 replays uniformly, and 0.6 is "
+             "usual."},
 };
 static const esp_option_group group =
     ESP_GROUP("The research agent's training", "research", research_config, options);
