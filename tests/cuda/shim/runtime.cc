@@ -183,7 +183,8 @@ cudaError_t cudaFree(void *block) {
     const auto held = hold();
     if (!block) return cudaSuccess;
     for (cudaStream_t stream : the().streams)
-        if (stream->captor == std::thread::id() || stream->captor == std::this_thread::get_id()) run(stream);
+        if (stream->captor == std::thread::id() || stream->captor == std::this_thread::get_id())
+            run(stream);
     const auto found = the().device.find(static_cast<char *>(block));
     require(found != the().device.end(), "cudaFree takes what cudaMalloc gave");
     munmap(found->second.pages, found->second.page_bytes + page_size());
