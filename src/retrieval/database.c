@@ -187,6 +187,8 @@ esp_status esp_db_open(esp_arena *arena, const char *path, const esp_db_format *
     sqlite3_busy_handler(db->handle, wait_for_lock, db);
     ESP_TRY(check_format(db, &is_new, err));
     ESP_TRY(execute(db, "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536", err));
+    /* Each checkpoint waits for the disk, and writes the same upper pages of each tree again. */
+    ESP_TRY(execute(db, "PRAGMA wal_autocheckpoint = 16384", err));
     if (!is_new) return ESP_OK;
     ESP_TRY(execute(db, "PRAGMA journal_mode = WAL", err));
     ESP_TRY(esp_db_begin(db, err));

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 
 #define READER "1" /* in each stamp; raise it when files would give other passages */
-enum { PASSAGE_BYTES = 1500, RECORDS_IN_A_COMMIT = 1000 };
+enum { PASSAGE_BYTES = 1500, RECORDS_IN_A_COMMIT = 4000 };
 
 typedef ESP_VEC(int64_t) row_list;
 
