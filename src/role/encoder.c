@@ -51,7 +51,8 @@ esp_status esp_encoder_of(const esp_lm *lm, const esp_monitor *monitor, esp_enco
     return esp_block_new(lm->arena, lm->dev, 0, false, &e->head, err);
 }
 
-/* A pass ends with the text that fills one span of rows. */
+/* A pass has one text, or as many as are sure to fit one span of rows: a second, short span would
+ * read all the weights again. */
 static int64_t most_rows(const esp_encoder *e) { return e->lm->dev->span_rows + e->lm->context; }
 
 static int64_t most_pages(const esp_encoder *e) { return most_rows(e) / ESP_PAGE * 2; }
@@ -124,7 +125,8 @@ static esp_status advance(esp_arena *arena, sweep *s, bool first_only, esp_error
     ESP_TRY(esp_check_stop(e->monitor, err));
     ESP_TRY(esp_tree_new(arena, (int32_t)most_pages(e), &tree, err));
     s->starts = (esp_ids){0};
-    for (; s->done < s->count && tree.nodes < e->lm->dev->span_rows &&
+    for (; s->done < s->count &&
+           (!tree.nodes || tree.nodes + longest * ESP_PAGE <= e->lm->dev->span_rows) &&
            tree.count + longest <= tree.capacity;
          s->done++) {
         esp_ids ids = {0};
