@@ -27,6 +27,13 @@ ldd $out/bin/* | awk '$2 == "=>" { print $1, $3 }' | sort -u | grep -Ev "$glibc"
         [ -z "$package" ] || cp "/usr/share/doc/$package/copyright" "$out/licences/$package" || true
     done
 
+# libxml2 may link ICU, whose 30 MiB of tables it would only use for encodings that iconv lacks.
+for tables in "$out"/lib/libicudata.so.*; do
+    [ -e "$tables" ] || continue
+    echo "_Alignas(16) const char icudt${tables##*.}_dat[256] = {0};" |
+        cc -shared -x c - -Wl,-soname,"${tables##*/}" -o "$tables"
+done
+
 echo "$out: $(du -sm $out | cut -f1) MiB"
 grep -q '^CMAKE_CUDA_COMPILER:.*nvcc' $build/CMakeCache.txt ||
     echo "nvcc was not found, so this bundle runs only on the CPU." >&2

@@ -10,4 +10,7 @@ outside=$(ldd moved/bin/* | grep '=>' | grep -v "=> $place/" | grep -Ev 'lib(c|m
 test -z "$outside" || { echo "The bundle needs more than it holds: $outside" >&2; exit 1; }
 moved/bin/espalier bench --shape tiny --work grpo --memory 200M
 moved/bin/espalier eval --expert --env python:moved/examples/lift.py:Lift
+printf '<meta charset="windows-1252"><p>The caf\351 sells tea.' >page.html
+moved/bin/espalier research --corpus page.html --index index --embedder none --cache none \
+    --query tea | grep 'café sells tea'
 moved/bin/test_cuda
