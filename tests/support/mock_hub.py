@@ -1,12 +1,13 @@
 """A small Hugging Face Hub on loopback. A second port plays the host that stores large files."""
 
-import contextlib
 import hashlib
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import unquote
+
+from support.quiet_http import QuietHandler
 
 CONVERTED = "refs/convert/parquet"
 
@@ -21,17 +22,7 @@ def etag_of(name, content):
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *args):
-        pass
-
-    def handle(self):
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
+class Handler(QuietHandler):
     def do_HEAD(self):
         self.do_GET()
 

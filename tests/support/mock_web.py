@@ -4,11 +4,12 @@ import contextlib
 import json
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from support import harness
+from support.quiet_http import QuietHandler
 
 NO_PROXY = dict.fromkeys(["http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"], "")
 
@@ -29,17 +30,7 @@ def redirect(location):
     return reply(code=302, location=location)
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *args):
-        pass
-
-    def handle(self):
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
+class Handler(QuietHandler):
     def do_GET(self):
         site, url = self.server.site, urlsplit(self.path)
         request = SimpleNamespace(
