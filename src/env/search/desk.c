@@ -8,8 +8,8 @@
 
 #define MOST_REMEMBERED_BYTES ((size_t)64 << 20)
 
-struct esp_desk {
-    esp_desk_config config;
+struct esp_front_desk {
+    esp_front_desk_config config;
     pthread_mutex_t lock; /* guards the rest */
     esp_backend *backend;
     esp_analyser *analyser;
@@ -22,11 +22,11 @@ struct esp_desk {
 
 static void release_lock(void *lock) { pthread_mutex_destroy(lock); }
 
-esp_status esp_desk_open(esp_arena *arena, esp_backend *backend, esp_desk_config config,
-                         esp_desk **out, esp_error *err) {
+esp_status esp_front_desk_open(esp_arena *arena, esp_backend *backend, esp_front_desk_config config,
+                               esp_front_desk **out, esp_error *err) {
     ESP_ALLOC(arena, *out, 1);
-    esp_desk *d = *out;
-    *d = (esp_desk){config, PTHREAD_MUTEX_INITIALIZER, backend};
+    esp_front_desk *d = *out;
+    *d = (esp_front_desk){config, PTHREAD_MUTEX_INITIALIZER, backend};
     ESP_TRY(esp_arena_defer(arena, release_lock, &d->lock, err));
     ESP_TRY(esp_arena_child(arena, &d->memory, err));
     return esp_analyser_new(arena,
@@ -34,8 +34,8 @@ esp_status esp_desk_open(esp_arena *arena, esp_backend *backend, esp_desk_config
                             &d->analyser, err);
 }
 
-static esp_status text_of(esp_arena *scratch, const esp_desk *d, const esp_hit *hit, esp_str *out,
-                          esp_error *err) {
+static esp_status text_of(esp_arena *scratch, const esp_front_desk *d, const esp_hit *hit,
+                          esp_str *out, esp_error *err) {
     esp_document page = {0};
     *out = hit->text.len ? hit->text : hit->snippet;
     if (hit->text.len || !d->config.fetches) return ESP_OK;
@@ -45,7 +45,7 @@ static esp_status text_of(esp_arena *scratch, const esp_desk *d, const esp_hit *
 }
 
 /* What a short passage leaves of its share goes to those after it. */
-static esp_status consult(esp_arena *scratch, esp_desk *d, esp_str query, esp_shown *out,
+static esp_status consult(esp_arena *scratch, esp_front_desk *d, esp_str query, esp_shown *out,
                           esp_error *err) {
     esp_hits hits = {0};
     esp_bag terms;
@@ -79,7 +79,8 @@ static esp_status copy(esp_arena *arena, const esp_shown *from, esp_shown *out, 
     return ESP_OK;
 }
 
-static esp_status remember(esp_desk *d, esp_str query, const esp_shown *shown, esp_error *err) {
+static esp_status remember(esp_front_desk *d, esp_str query, const esp_shown *shown,
+                           esp_error *err) {
     esp_shown kept;
     if (esp_arena_bytes(d->memory) > MOST_REMEMBERED_BYTES) {
         esp_arena_clear(d->memory);
@@ -93,7 +94,7 @@ static esp_status remember(esp_desk *d, esp_str query, const esp_shown *shown, e
     return ESP_OK;
 }
 
-static esp_status ask(esp_arena *scratch, esp_desk *d, esp_arena *arena, esp_str query,
+static esp_status ask(esp_arena *scratch, esp_front_desk *d, esp_arena *arena, esp_str query,
                       esp_shown *out, esp_error *err) {
     const int32_t known = esp_set_find(&d->queries, query);
     if (known >= 0) return copy(arena, &d->answers.items[known], out, err);
@@ -103,15 +104,15 @@ static esp_status ask(esp_arena *scratch, esp_desk *d, esp_arena *arena, esp_str
     return copy(arena, &shown, out, err);
 }
 
-esp_status esp_desk_ask(esp_desk *d, esp_arena *arena, esp_str query, esp_shown *out,
-                        esp_error *err) {
+esp_status esp_front_desk_ask(esp_front_desk *d, esp_arena *arena, esp_str query, esp_shown *out,
+                              esp_error *err) {
     pthread_mutex_lock(&d->lock);
     const esp_status status = ESP_WITH_ARENA(ask, d, arena, query, out, err);
     pthread_mutex_unlock(&d->lock);
     return status;
 }
 
-esp_status esp_desk_hash(esp_desk *d, esp_hash *hash, esp_error *err) {
+esp_status esp_front_desk_hash(esp_front_desk *d, esp_hash *hash, esp_error *err) {
     if (!d->backend->index) return ESP_OK;
     pthread_mutex_lock(&d->lock);
     const esp_status status = esp_kb_hash(d->backend->index, hash, err);

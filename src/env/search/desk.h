@@ -7,7 +7,7 @@
 typedef struct {
     size_t passages, bytes; /* the most in one observation */
     bool fetches;           /* the page of a result that comes without its text */
-} esp_desk_config;
+} esp_front_desk_config;
 
 typedef struct {
     esp_str observation;
@@ -15,10 +15,10 @@ typedef struct {
 } esp_shown;
 
 /* Threads may share it. */
-typedef struct esp_desk esp_desk;
-esp_status esp_desk_open(esp_arena *arena, esp_backend *backend, esp_desk_config config,
-                         esp_desk **out, esp_error *err);
-esp_status esp_desk_ask(esp_desk *desk, esp_arena *arena, esp_str query, esp_shown *out,
-                        esp_error *err);
+typedef struct esp_front_desk esp_front_desk;
+esp_status esp_front_desk_open(esp_arena *arena, esp_backend *backend, esp_front_desk_config config,
+                               esp_front_desk **out, esp_error *err);
+esp_status esp_front_desk_ask(esp_front_desk *desk, esp_arena *arena, esp_str query, esp_shown *out,
+                              esp_error *err);
 /* Adds a local corpus's documents. What the web holds cannot be known. */
-esp_status esp_desk_hash(esp_desk *desk, esp_hash *hash, esp_error *err);
+esp_status esp_front_desk_hash(esp_front_desk *desk, esp_hash *hash, esp_error *err);

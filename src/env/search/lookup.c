@@ -53,7 +53,7 @@ typedef struct {
     lookup_config config;
     bool is_generated;
     esp_topics *topics;
-    esp_desk *desk;
+    esp_front_desk *desk;
 } lookup_env;
 
 /* It points to nothing that changes, so a copy is a snapshot. */
@@ -126,7 +126,7 @@ static esp_str query_sent(const episode *e, esp_str query) {
 static esp_status search(episode *e, esp_str query, esp_arena *arena, esp_step *out,
                          esp_error *err) {
     esp_shown shown;
-    ESP_TRY(esp_desk_ask(e->env->desk, arena, query_sent(e, query), &shown, err));
+    ESP_TRY(esp_front_desk_ask(e->env->desk, arena, query_sent(e, query), &shown, err));
     for (size_t i = 0; e->env->is_generated && i < shown.ids.len; i++)
         esp_sailors_see(&e->seen, shown.ids.items[i]);
     e->searches++;
@@ -201,7 +201,7 @@ static esp_status expert(void *state, esp_arena *arena, esp_str *action, esp_err
 static esp_status hash(esp_env *base, esp_hash *digest, esp_error *err) {
     const lookup_env *env = (const lookup_env *)base;
     esp_hash_add(digest, esp_cstr(env->topics->digest.hex));
-    return esp_desk_hash(env->desk, digest, err);
+    return esp_front_desk_hash(env->desk, digest, err);
 }
 
 static const esp_env_ops ops = {.size = sizeof ops,
@@ -290,9 +290,9 @@ static esp_status open_lookup(esp_arena *arena, const esp_env_args *args, esp_en
     env->config.searches = ESP_MIN(c->searches, turns - 1);
     *out = &env->base;
     ESP_TRY(open_sources(arena, args, env, &backend, err));
-    return esp_desk_open(arena, backend,
-                         (esp_desk_config){(size_t)c->passages, (size_t)c->bytes, c->fetch},
-                         &env->desk, err);
+    return esp_front_desk_open(
+        arena, backend, (esp_front_desk_config){(size_t)c->passages, (size_t)c->bytes, c->fetch},
+        &env->desk, err);
 }
 
 const esp_env_kind esp_env_search = {
