@@ -30,6 +30,15 @@ typedef struct {
     const esp_weight *w;
 } esp_term;
 
+/* One of the projections that read the same rows. */
+typedef struct {
+    esp_mat y, bias; /* both optional */
+    const esp_weight *w;
+    const esp_weight *a, *b; /* an optional low-rank term */
+    esp_mat low;
+} esp_strip;
+enum { ESP_MOST_STRIPS = 3 };
+
 /* Normalises each stretch of gain.cols values in a row: a whole row, or one head. */
 typedef struct {
     esp_mat gain, bias; /* one row each; bias is optional */
@@ -49,6 +58,15 @@ typedef struct {
     int64_t pages, heads, head_dim;
     size_t page_bytes; /* from one page to the next; at least kv_bytes of one */
 } esp_kv;
+
+/* What lies between the projections of q, k and v, and attention. */
+typedef struct {
+    esp_kv kv;
+    esp_mat angles;    /* optional */
+    esp_mat raw;       /* q and k before their norms; absent if they have none */
+    esp_norm norms[2]; /* with no bias */
+    esp_mat dgains[2]; /* optional */
+} esp_heads;
 
 /* The first `count` tokens of a page. */
 typedef struct {
@@ -185,6 +203,11 @@ typedef struct {
     double (*sum_squares)(esp_device *dev, esp_mat x);
     void (*adamw)(esp_device *dev, esp_mat p, esp_mat m, esp_mat v, esp_mat g,
                   const esp_adamw_step *step);
+
+    /* Optional: the runs of operations in compound.h, each at once. False leaves it undone. */
+    bool (*fan)(esp_device *dev, esp_mat x, const esp_strip *strips, int count, esp_mat base);
+    bool (*ready_heads)(esp_device *dev, esp_mat qkv, const esp_heads *heads, const int32_t *slots);
+    bool (*ready_heads_backward)(esp_device *dev, esp_mat dqkv, const esp_heads *heads);
 
     /* Optional. Work that measures the device's limits: nothing but multiply-adds, for some tens of
      * milliseconds, giving how many; and nothing but reading the memory once. */

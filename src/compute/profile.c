@@ -43,6 +43,15 @@ static double pairs(esp_mat y, const esp_attention *plan) {
     return sum * (double)y.cols;
 }
 
+static double fanned(esp_mat x, const esp_strip *strips, int count) {
+    int64_t sum = 0;
+    for (const esp_strip *s = strips; s < strips + count; s++) {
+        const int64_t rank = s->a ? s->a->rows : 0;
+        sum += x.cols * rank + (s->y.data ? s->y.cols * (x.cols + rank) : 0);
+    }
+    return (double)x.rows * (double)sum;
+}
+
 #define SPREAD(...) __VA_ARGS__
 #define NAMED(op, name, work, parameters, arguments)                                               \
     static void timed_##op(esp_device *dev, SPREAD parameters) {                                   \
@@ -50,6 +59,12 @@ static double pairs(esp_mat y, const esp_attention *plan) {
         end(dev, name, work);                                                                      \
     }
 #define TIMED(op, work, parameters, arguments) NAMED(op, #op, work, parameters, arguments)
+#define COMPOUND(op, work, parameters, arguments)                                                  \
+    static bool timed_##op(esp_device *dev, SPREAD parameters) {                                   \
+        const bool done = begin(dev->profile)->op(dev, SPREAD arguments);                          \
+        end(dev, #op, done ? (work) : 0);                                                          \
+        return done;                                                                               \
+    }
 /* An adapter's products run at another speed than the base's, so they have rows of their own. */
 #define RANKED(op, rank, work, parameters, arguments)                                              \
     NAMED(op, (rank) <= LOW_RANK ? #op " (low rank)" : #op, work, parameters, arguments)
@@ -100,6 +115,11 @@ TIMED(sample, 0,
       (tokens, logp, h, w, draws, count))
 TIMED(adamw, 0, (esp_mat p, esp_mat m, esp_mat v, esp_mat g, const esp_adamw_step *step),
       (p, m, v, g, step))
+COMPOUND(fan, fanned(x, strips, count),
+         (esp_mat x, const esp_strip *strips, int count, esp_mat base), (x, strips, count, base))
+COMPOUND(ready_heads, 0, (esp_mat qkv, const esp_heads *heads, const int32_t *slots),
+         (qkv, heads, slots))
+COMPOUND(ready_heads_backward, 0, (esp_mat dqkv, const esp_heads *heads), (dqkv, heads))
 /* clang-format on */
 
 static double timed_sum_squares(esp_device *dev, esp_mat x) {
@@ -110,12 +130,13 @@ static double timed_sum_squares(esp_device *dev, esp_mat x) {
 
 void esp_profile_attach(esp_profile *p, esp_device *dev, bool waits) {
     *p = (esp_profile){.waits = waits, .inner = dev->ops, .outer = *dev->ops};
-#define WRAP(op) p->outer.op = timed_##op
+#define WRAP(op) p->outer.op = p->inner->op ? timed_##op : NULL
     WRAP(pack), WRAP(zero), WRAP(gather), WRAP(scatter), WRAP(scatter_add), WRAP(embed);
     WRAP(linear), WRAP(linear_backward), WRAP(outer), WRAP(sum_rows);
     WRAP(norm), WRAP(norm_backward), WRAP(rotate), WRAP(activate), WRAP(activate_backward);
     WRAP(store_kv), WRAP(attention), WRAP(attention_backward);
     WRAP(logprobs), WRAP(logprobs_backward), WRAP(sample), WRAP(sum_squares), WRAP(adamw);
+    WRAP(fan), WRAP(ready_heads), WRAP(ready_heads_backward);
     dev->profile = p;
     dev->ops = &p->outer;
 }

@@ -109,10 +109,11 @@ static esp_status aim(esp_arena *arena, const esp_pack *pack, esp_input *in, esp
 }
 
 static esp_status use_stash(esp_arena *arena, const esp_pack *pack, esp_input *in, esp_error *err) {
+    in->stash = pack->stash;
+    if (!pack->places) return ESP_OK;
     int32_t *places;
     ESP_ALLOC(arena, places, in->rows);
     for (int64_t r = 0; r < in->rows; r++) places[r] = pack->places[in->slots[r]];
-    in->stash = pack->stash;
     in->places = places;
     return ESP_OK;
 }

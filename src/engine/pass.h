@@ -28,7 +28,8 @@ typedef struct {
     readers;        /* for each scored token, in the order added: the node that predicts it */
     esp_ids tokens; /* and the token itself */
 
-    /* Optional, for a pass that learns: a stash to use, and each node's row there. */
+    /* Optional, for a pass that learns: a stash to use, and each node's row there (see esp_input).
+     */
     esp_stash stash;
     const int32_t *places;
     bool recalled; /* those rows are filled already */

@@ -15,11 +15,14 @@ esp_status esp_room_resize(esp_room *room, size_t limit, size_t plenty, esp_erro
     return esp_block_reserve(room->block, limit, err);
 }
 
-size_t esp_room_bytes(esp_policy policy, esp_demand demand, int64_t kept) {
-    return demand.front + (size_t)demand.rows * esp_stash_row_bytes(policy, kept);
-}
+enum { LINE = 128 /* the longest of any device */ };
 
-static size_t whole_lines(size_t bytes) { return bytes / 64 * 64; }
+static size_t whole_lines(size_t bytes) { return bytes / LINE * LINE; }
+
+size_t esp_room_bytes(esp_policy policy, esp_demand demand, int64_t kept) {
+    const size_t stash = (size_t)demand.rows * esp_stash_row_bytes(policy, kept);
+    return whole_lines(demand.front + stash + LINE - 1);
+}
 
 static int64_t most_kept(esp_policy policy, esp_demand demand, int64_t kept, size_t bytes) {
     while (kept >= 0 && esp_room_bytes(policy, demand, kept) > whole_lines(bytes)) kept--;

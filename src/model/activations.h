@@ -20,6 +20,10 @@ typedef struct {
     esp_mat gate_up, low;
 } esp_mixing;
 
+/* The columns of `all`. */
+esp_attending esp_attending_in(esp_mat all, esp_policy policy);
+esp_mixing esp_mixing_in(esp_mat all, esp_policy policy);
+
 /* All layers share these. Only attention needs every row at once; other work goes a span of rows
  * at a time, which stays in the processor's cache. */
 typedef struct {
@@ -28,8 +32,7 @@ typedef struct {
     esp_attending attending;
     void *kv; /* one layer's keys and values if there is no cache, or attention's scratch */
     /* Of a span. Past its attention, the last layer works on output rows that it picks out. */
-    esp_mixing mixing;
-    esp_mat normed, active, picked, dnormed, dactive, dlow, dlast, dpicked;
+    esp_mat mixing, normed, active, picked, dnormed, dactive, dlow, dlast, dpicked;
     /* Of each output. */
     esp_mat last, hidden, dhidden, mean;
     esp_mat transformed; /* in an encoder's mask head, before the activation function */
@@ -39,8 +42,9 @@ typedef struct {
 size_t esp_buffers_carve(char *memory, esp_policy policy, esp_pass_kind kind, const esp_input *in,
                          esp_buffers *out);
 
-/* A layer's columns of a stash. The halves are absent unless the layer is kept. */
+/* A layer's columns of a stash. The halves are absent unless the layer is kept. If `apart`, the
+ * same memory holds each as a matrix of its own. */
 typedef struct {
     esp_mat x, attending, mixing;
 } esp_stashed;
-esp_stashed esp_stash_layer(esp_stash stash, esp_policy policy, int64_t layer);
+esp_stashed esp_stash_layer(esp_stash stash, esp_policy policy, int64_t layer, bool apart);

@@ -22,6 +22,7 @@ static esp_status attach(esp_adapter *adapter, const esp_module *target, esp_lor
     const char *b = esp_format(params->arena, TENSOR_NAME, target->module, 'B');
     ESP_TRY(esp_params_declare(params, a, adapter->rank, target->weight->cols, &lora->a, err));
     ESP_TRY(esp_params_declare(params, b, target->weight->rows, adapter->rank, &lora->b, err));
+    lora->b->apart = true; /* a GPU takes neighbouring As as one matrix */
     double rank = (double)adapter->rank;
     lora->a->scale = (float)(adapter->alpha / (adapter->rank_stabilised ? sqrt(rank) : rank));
     return ESP_OK;

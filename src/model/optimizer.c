@@ -52,6 +52,10 @@ void esp_optimizer_forget(esp_optimizer *o) {
     o->updates = 0;
 }
 
+static float decay_of(const esp_optimizer_config *c, const esp_param *p) {
+    return p->rows ? (float)c->weight_decay : 0;
+}
+
 static void update(esp_optimizer *o, esp_part own, double rate, double norm) {
     const esp_optimizer_config *c = o->config;
     esp_params *params = o->params;
@@ -66,11 +70,16 @@ static void update(esp_optimizer *o, esp_part own, double rate, double norm) {
     /* From the rounded betas, which are the ones that the moments see. */
     step.correction1 = (float)(1 - pow((double)step.beta1, (double)o->updates));
     step.correction2 = (float)(1 - pow((double)step.beta2, (double)o->updates));
-    for (size_t i = 0; i < params->list.len; i++) {
-        const esp_param *p = params->list.items[i];
-        const esp_part part = esp_part_overlap(esp_param_span(params, p), own);
+    /* Neighbours with one decay go together. The padding between them is 0, and stays so. */
+    for (size_t i = 0; i < params->list.len;) {
+        esp_part run = esp_param_span(params, params->list.items[i]);
+        step.decay = decay_of(c, params->list.items[i]);
+        while (++i < params->list.len && decay_of(c, params->list.items[i]) == step.decay) {
+            const esp_part next = esp_param_span(params, params->list.items[i]);
+            run.count = next.first + next.count - run.first;
+        }
+        const esp_part part = esp_part_overlap(run, own);
         if (!part.count) continue;
-        step.decay = p->rows ? (float)c->weight_decay : 0;
         ESP_OP(params->dev, adamw, esp_mat_cols(params->values, part.first, part.count),
                esp_mat_cols(o->first, part.first - own.first, part.count),
                esp_mat_cols(o->second, part.first - own.first, part.count),

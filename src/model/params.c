@@ -40,11 +40,13 @@ static size_t lay_out(const esp_params *params, char *memory, size_t *value_byte
     }
     *value_bytes = carver.used;
     if (params->trainable) esp_carve_bytes(&carver, *value_bytes);
-    EACH_PARAM (params) {
-        if (!p->rows) continue;
-        size_t bytes = params->dev->ops->weight_bytes(p->rows, p->cols, p->weight.dtype);
-        void *weight = esp_carve_bytes(&carver, bytes);
-        if (memory) p->weight.data = weight;
+    for (int apart = 0; apart < 2; apart++) {
+        EACH_PARAM (params) {
+            if (!p->rows || p->apart != apart) continue;
+            size_t bytes = params->dev->ops->weight_bytes(p->rows, p->cols, p->weight.dtype);
+            void *weight = esp_carve_bytes(&carver, bytes);
+            if (memory) p->weight.data = weight;
+        }
     }
     return carver.used;
 }

@@ -9,10 +9,11 @@ typedef struct {
     const char *name;   /* in files */
     int64_t rows, cols; /* [outputs, inputs]; 0 rows for a vector */
     bool transposed;    /* files hold [inputs, outputs] */
-    float scale;        /* weight = scale * value */
-    esp_weight weight;  /* of a matrix: what products read */
-    esp_mat value;      /* fp32; a frozen matrix has none */
-    esp_mat grad;       /* a frozen parameter has none */
+    bool apart;        /* its weight lies after the others', so that those may follow one another */
+    float scale;       /* weight = scale * value */
+    esp_weight weight; /* of a matrix: what products read */
+    esp_mat value;     /* fp32; a frozen matrix has none */
+    esp_mat grad;      /* a frozen parameter has none */
 } esp_param;
 
 /* Start with `esp_params p = {arena, dev}`, declare each parameter, allocate, then fill. */

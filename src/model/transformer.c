@@ -1,5 +1,6 @@
 #include "model/transformer.h"
 
+#include "compute/compound.h"
 #include "model/activations.h"
 
 #include <assert.h>
@@ -10,7 +11,7 @@ struct esp_workspace {
     esp_device *dev;
     esp_block *block;
     char *lent;
-    esp_ids counting, output_places, zeros;
+    esp_ids output_places, zeros;
     /* The current pass. */
     esp_policy policy;
     const esp_config *config;
@@ -97,24 +98,26 @@ static esp_mat low_part(const esp_workspace *s, esp_mat low, int64_t rows, esp_p
     return esp_mat_cols(top(low, rows), (p < ESP_O ? p : p - ESP_O) * rank, rank);
 }
 
-/* y = base + the projections. Without y, sets only `low`. */
-static void project(const esp_workspace *s, fan f, esp_mat y, esp_mat base) {
+/* y = base + the projections. Without y, sets only `low`. Columns that `aside` has go there
+ * instead. */
+static void project(const esp_workspace *s, fan f, esp_mat y, esp_mat aside, esp_mat base) {
+    esp_strip strips[ESP_MOST_STRIPS];
+    int count = 0;
     int64_t col = 0;
     for (esp_projection p = f.first; p <= f.last; p++) {
         const esp_module *module = &s->policy.model->layers[f.layer].projections[p];
         if (!module->weight) continue;
-        esp_term terms[2] = {{f.x, &module->weight->weight}};
-        esp_lora lora = lora_of(s, f.layer, p);
-        if (lora.a) {
-            terms[1] = (esp_term){low_part(s, f.low, f.x.rows, p), &lora.b->weight};
-            ESP_OP(s->dev, linear, terms[1].x, &(esp_term){f.x, &lora.a->weight}, 1, ESP_NO_MAT,
-                   ESP_NO_MAT);
-        }
-        if (y.data)
-            ESP_OP(s->dev, linear, esp_mat_cols(y, col, module->weight->rows), terms,
-                   lora.a ? 2 : 1, base, value_of(module->bias));
-        col += module->weight->rows;
+        const esp_lora lora = lora_of(s, f.layer, p);
+        esp_strip *strip = &strips[count++];
+        *strip = (esp_strip){.bias = value_of(module->bias), &module->weight->weight};
+        if (y.data) strip->y = esp_mat_cols(col < aside.cols ? aside : y, col, strip->w->rows);
+        col += strip->w->rows;
+        if (!lora.a) continue;
+        strip->a = &lora.a->weight;
+        strip->b = &lora.b->weight;
+        strip->low = low_part(s, f.low, f.x.rows, p);
     }
+    esp_fan(s->dev, f.x, strips, count, base);
 }
 
 static void add_module_grads(const esp_workspace *s, const esp_module *module, esp_mat dy,
@@ -125,8 +128,8 @@ static void add_module_grads(const esp_workspace *s, const esp_module *module, e
 
 /* Sets dx, if it is present, to base + the gradient, and adds to the parameters' gradients. */
 static void project_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat dy, esp_mat base) {
-    esp_term terms[2 * ESP_PROJECTIONS];
-    int count = 0;
+    esp_term terms[2 * ESP_MOST_STRIPS], small[ESP_MOST_STRIPS];
+    int count = 0, small_count = 0;
     int64_t col = 0;
     for (esp_projection p = f.first; p <= f.last; p++) {
         const esp_module *module = &s->policy.model->layers[f.layer].projections[p];
@@ -140,11 +143,12 @@ static void project_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat 
         if (!lora.a) continue;
         esp_mat dlow = low_part(s, s->b.dlow, dy.rows, p);
         ESP_OP(s->dev, linear_backward, dlow, &(esp_term){own, &lora.b->weight}, 1, ESP_NO_MAT);
-        terms[count++] = (esp_term){dlow, &lora.a->weight};
+        small[small_count++] = (esp_term){dlow, &lora.a->weight};
         if (!lora.a->grad.data) continue;
         ESP_OP(s->dev, outer, lora.b->grad, own, low_part(s, f.low, dy.rows, p), 1);
         ESP_OP(s->dev, outer, lora.a->grad, dlow, f.x, lora.a->scale);
     }
+    for (int i = 0; i < small_count; i++) terms[count++] = small[i];
     if (dx.data) ESP_OP(s->dev, linear_backward, dx, terms, count, base);
 }
 
@@ -157,18 +161,6 @@ static void enter_backward(const esp_workspace *s, fan f, esp_mat dx, esp_mat dy
     f.x = normalise(s, s->b.normed, x, norm);
     project_backward(s, f, dnormed, dy, s->config->encoder ? dx : ESP_NO_MAT);
     if (dx.data) normalise_backward(s, dx, dnormed, x, norm, s->config->encoder ? ESP_NO_MAT : dx);
-}
-
-/* The columns of a matrix that holds q, k and v side by side. */
-static esp_mat q_of(const esp_config *c, esp_mat m) { return esp_mat_cols(m, 0, esp_q_dim(c)); }
-static esp_mat k_of(const esp_config *c, esp_mat m) {
-    return esp_mat_cols(m, esp_q_dim(c), esp_kv_dim(c));
-}
-static esp_mat v_of(const esp_config *c, esp_mat m) {
-    return esp_mat_cols(m, esp_q_dim(c) + esp_kv_dim(c), esp_kv_dim(c));
-}
-static esp_mat qk_of(const esp_config *c, esp_mat m) {
-    return esp_mat_cols(m, 0, esp_q_dim(c) + esp_kv_dim(c));
 }
 
 static esp_mat gate_of(const esp_config *c, esp_mat m) { return esp_mat_cols(m, 0, c->mlp_dim); }
@@ -195,49 +187,70 @@ static esp_kv kv_of(const esp_workspace *s, int64_t layer) {
     return kv;
 }
 
+static esp_stashed stashed(const esp_workspace *s, int64_t layer) {
+    return esp_stash_layer(s->in.stash, s->policy, layer, !s->in.places);
+}
+
+/* A pass with a stash to itself works there. Any other works in its buffers, and copies. */
+static bool works_in(const esp_workspace *s, esp_mat of_stash) {
+    return of_stash.data && !s->in.places;
+}
+
+static esp_mat x_of(const esp_workspace *s, int64_t layer) {
+    const esp_mat x = stashed(s, layer).x;
+    return works_in(s, x) ? x : s->b.x;
+}
+
+static esp_attending attending_of(const esp_workspace *s, int64_t layer) {
+    const esp_mat all = stashed(s, layer).attending;
+    return works_in(s, all) ? esp_attending_in(all, s->policy) : s->b.attending;
+}
+
+static esp_mixing mixing_of(const esp_workspace *s, int64_t layer, span r) {
+    const esp_mat all = stashed(s, layer).mixing;
+    return esp_mixing_in(works_in(s, all) ? part(all, r) : top(s->b.mixing, r.count), s->policy);
+}
+
+static esp_heads heads_of(const esp_workspace *s, int64_t i, const esp_attending *a, span r) {
+    const esp_layer *layer = &s->policy.model->layers[i];
+    if (!s->config->qk_norm) return (esp_heads){kv_of(s, i), part(s->b.angles, r)};
+    return (esp_heads){kv_of(s, i),
+                       part(s->b.angles, r),
+                       part(a->raw_qk, r),
+                       {norm_of(s, &layer->q_norm), norm_of(s, &layer->k_norm)},
+                       {layer->q_norm.weight->grad, layer->k_norm.weight->grad}};
+}
+
 /* The first half of a layer, from x. */
 static void attend(const esp_workspace *s, int64_t i) {
-    const esp_config *c = s->config;
-    const esp_layer *layer = &s->policy.model->layers[i];
-    const esp_attending *a = &s->b.attending;
+    const esp_attending a = attending_of(s, i);
     for (span r = {0}; next_span(s, &r, s->in.rows);) {
-        esp_mat qkv = part(a->qkv, r), raw = part(a->raw_qk, r), low = part(a->low, r);
-        esp_mat normed = normalise(s, s->b.normed, part(s->b.x, r), &layer->attention_norm);
-        if (c->qk_norm) {
-            project(s, (fan){i, ESP_Q, ESP_K, normed, low}, raw, ESP_NO_MAT);
-            project(s, (fan){i, ESP_V, ESP_V, normed, low}, v_of(c, qkv), ESP_NO_MAT);
-            normalise(s, q_of(c, qkv), q_of(c, raw), &layer->q_norm);
-            normalise(s, k_of(c, qkv), k_of(c, raw), &layer->k_norm);
-        } else {
-            project(s, (fan){i, ESP_Q, ESP_V, normed, low}, qkv, ESP_NO_MAT);
-        }
-        if (c->frequencies) ESP_OP(s->dev, rotate, qk_of(c, qkv), part(s->b.angles, r), false);
-        ESP_OP(s->dev, store_kv, kv_of(s, i), k_of(c, qkv), v_of(c, qkv), s->in.slots + r.first);
+        const esp_heads heads = heads_of(s, i, &a, r);
+        const esp_mat normed = normalise(s, s->b.normed, part(x_of(s, i), r),
+                                         &s->policy.model->layers[i].attention_norm);
+        project(s, (fan){i, ESP_Q, ESP_V, normed, part(a.low, r)}, part(a.qkv, r), heads.raw,
+                ESP_NO_MAT);
+        esp_ready_heads(s->dev, part(a.qkv, r), &heads, s->in.slots + r.first);
     }
     esp_attention plan = plan_of(s, i);
-    ESP_OP(s->dev, attention, a->attended, a->lse, q_of(c, a->qkv), kv_of(s, i), &plan);
+    ESP_OP(s->dev, attention, a.attended, a.lse, esp_mat_cols(a.qkv, 0, esp_q_dim(s->config)),
+           kv_of(s, i), &plan);
 }
 
 /* Adds to dx, given dattended. */
 static void attend_backward(const esp_workspace *s, int64_t i) {
-    const esp_config *c = s->config;
-    const esp_layer *layer = &s->policy.model->layers[i];
     const esp_buffers *b = &s->b;
-    const esp_attending *a = &b->attending;
+    const esp_attending a = attending_of(s, i);
     const bool goes_on = i > 0 || s->policy.model->params.trainable;
     esp_attention plan = plan_of(s, i);
-    ESP_OP(s->dev, attention_backward, b->dqkv, b->dattended, a->attended, a->lse, a->qkv,
-           kv_of(s, i), &plan);
+    ESP_OP(s->dev, attention_backward, b->dqkv, b->dattended, a.attended, a.lse, a.qkv, kv_of(s, i),
+           &plan);
     for (span r = {0}; next_span(s, &r, s->in.rows);) {
-        esp_mat x = part(b->x, r), dx = part(b->dx, r), dqkv = part(b->dqkv, r);
-        if (c->frequencies) ESP_OP(s->dev, rotate, qk_of(c, dqkv), part(b->angles, r), true);
-        if (c->qk_norm) {
-            esp_mat dq = q_of(c, dqkv), dk = k_of(c, dqkv), raw = part(a->raw_qk, r);
-            normalise_backward(s, dq, dq, q_of(c, raw), &layer->q_norm, ESP_NO_MAT);
-            normalise_backward(s, dk, dk, k_of(c, raw), &layer->k_norm, ESP_NO_MAT);
-        }
-        enter_backward(s, (fan){i, ESP_Q, ESP_V, .low = part(a->low, r)}, goes_on ? dx : ESP_NO_MAT,
-                       dqkv, x, &layer->attention_norm);
+        const esp_heads heads = heads_of(s, i, &a, r);
+        esp_ready_heads_backward(s->dev, part(b->dqkv, r), &heads);
+        enter_backward(s, (fan){i, ESP_Q, ESP_V, .low = part(a.low, r)},
+                       goes_on ? part(b->dx, r) : ESP_NO_MAT, part(b->dqkv, r), part(x_of(s, i), r),
+                       &s->policy.model->layers[i].attention_norm);
     }
 }
 
@@ -250,46 +263,42 @@ static esp_mat activate(const esp_workspace *s, esp_mat gate_up) {
 
 /* The second half, for one span: y from x and what it attended to. y may be x, or absent if only
  * the activations are wanted. */
-static void mix(const esp_workspace *s, int64_t i, esp_mat y, esp_mat x, esp_mat attended) {
-    const esp_mixing *m = &s->b.mixing;
-    esp_mat middle = top(m->middle, x.rows), gate_up = top(m->gate_up, x.rows);
+static void mix(const esp_workspace *s, int64_t i, span r, esp_mat y, esp_mat x, esp_mat attended) {
+    const esp_mixing m = mixing_of(s, i, r);
     const esp_layer *layer = &s->policy.model->layers[i];
     if (s->config->encoder) x = normalise(s, s->b.normed, x, &layer->attention_norm);
-    project(s, (fan){i, ESP_O, ESP_O, attended, m->low}, middle, x);
-    esp_mat normed = normalise(s, s->b.normed, middle, &layer->mlp_norm);
-    project(s, (fan){i, ESP_GATE, ESP_UP, normed, m->low}, gate_up, ESP_NO_MAT);
-    project(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, gate_up), m->low}, y,
-            s->config->encoder ? normed : middle);
+    project(s, (fan){i, ESP_O, ESP_O, attended, m.low}, m.middle, ESP_NO_MAT, x);
+    esp_mat normed = normalise(s, s->b.normed, m.middle, &layer->mlp_norm);
+    project(s, (fan){i, ESP_GATE, ESP_UP, normed, m.low}, m.gate_up, ESP_NO_MAT, ESP_NO_MAT);
+    project(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, m.gate_up), m.low}, y, ESP_NO_MAT,
+            s->config->encoder ? normed : m.middle);
 }
 
 /* Turns dx from y's gradient into x's, and sets dattended. */
-static void mix_backward(const esp_workspace *s, int64_t i, esp_mat dx, esp_mat dattended,
+static void mix_backward(const esp_workspace *s, int64_t i, span r, esp_mat dx, esp_mat dattended,
                          esp_mat attended) {
     const esp_module *norm = &s->policy.model->layers[i].mlp_norm;
-    const esp_mixing *m = &s->b.mixing;
-    esp_mat middle = top(m->middle, dx.rows), gate_up = top(m->gate_up, dx.rows);
+    const esp_mixing m = mixing_of(s, i, r);
     esp_mat dactive = top(s->b.dactive, dx.rows);
-    project_backward(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, gate_up), m->low}, dactive, dx,
+    project_backward(s, (fan){i, ESP_DOWN, ESP_DOWN, activate(s, m.gate_up), m.low}, dactive, dx,
                      ESP_NO_MAT);
-    ESP_OP(s->dev, activate_backward, gate_of(s->config, gate_up), up_of(s->config, gate_up),
+    ESP_OP(s->dev, activate_backward, gate_of(s->config, m.gate_up), up_of(s->config, m.gate_up),
            dactive, s->config->activation);
-    enter_backward(s, (fan){i, ESP_GATE, ESP_UP, .low = m->low}, dx, gate_up, middle, norm);
-    project_backward(s, (fan){i, ESP_O, ESP_O, attended, m->low}, dattended, dx, ESP_NO_MAT);
-}
-
-static esp_stashed stashed(const esp_workspace *s, int64_t layer) {
-    return esp_stash_layer(s->in.stash, s->policy, layer);
+    enter_backward(s, (fan){i, ESP_GATE, ESP_UP, .low = m.low}, dx, m.gate_up, m.middle, norm);
+    project_backward(s, (fan){i, ESP_O, ESP_O, attended, m.low}, dattended, dx, ESP_NO_MAT);
 }
 
 /* Copies a buffer's first rows to the stash, if it has columns for them, and back. */
 static void keep(const esp_workspace *s, esp_mat columns, esp_mat buffer, const int32_t *places,
                  span r) {
-    if (columns.data) ESP_OP(s->dev, scatter, columns, top(buffer, r.count), places + r.first);
+    if (columns.data && s->in.places)
+        ESP_OP(s->dev, scatter, columns, top(buffer, r.count), places + r.first);
 }
 
 static bool recall(const esp_workspace *s, esp_mat columns, esp_mat buffer, const int32_t *places,
                    span r) {
-    if (columns.data) ESP_OP(s->dev, gather, top(buffer, r.count), columns, places + r.first);
+    if (columns.data && s->in.places)
+        ESP_OP(s->dev, gather, top(buffer, r.count), columns, places + r.first);
     return columns.data != NULL;
 }
 
@@ -308,8 +317,9 @@ static void run_layers(const esp_workspace *s) {
         keep(s, stashed(s, i).x, b->x, s->in.places, all);
         keep(s, stashed(s, i).attending, b->attending.all, s->in.places, all);
         for (span r = {0}; i + 1 < s->config->layers && next_span(s, &r, s->in.rows);) {
-            mix(s, i, part(b->x, r), part(b->x, r), part(b->attending.attended, r));
-            keep(s, stashed(s, i).mixing, b->mixing.all, s->in.places, r);
+            mix(s, i, r, part(x_of(s, i + 1), r), part(x_of(s, i), r),
+                part(attending_of(s, i).attended, r));
+            keep(s, stashed(s, i).mixing, b->mixing, s->in.places, r);
         }
     }
 }
@@ -352,10 +362,9 @@ static void finish_outputs(const esp_workspace *s) {
     const esp_buffers *b = &s->b;
     const int64_t last = s->config->layers - 1;
     for (span r = {0}; next_span(s, &r, s->in.output_count);) {
-        esp_mat x = pick(s, part(b->last, r), b->x, r);
-        mix(s, last, x, x, pick(s, b->picked, b->attending.attended, r));
-        if (s->can_backward)
-            keep(s, stashed(s, last).mixing, b->mixing.all, s->output_places.items, r);
+        esp_mat x = pick(s, part(b->last, r), x_of(s, last), r);
+        mix(s, last, r, x, x, pick(s, b->picked, attending_of(s, last).attended, r));
+        if (s->can_backward) keep(s, stashed(s, last).mixing, b->mixing, s->output_places.items, r);
         normalise(s, part(b->hidden, r), x, &s->policy.model->final_norm);
         if (s->in.fills_masks) transform(s, r);
     }
@@ -363,12 +372,13 @@ static void finish_outputs(const esp_workspace *s) {
 
 static void embed(const esp_workspace *s) {
     const esp_model *model = s->policy.model;
-    ESP_OP(s->dev, embed, s->b.x, &model->tokens.weight->weight, s->in.tokens,
-           s->config->embed_scale, false);
+    const esp_mat x = x_of(s, 0);
+    ESP_OP(s->dev, embed, x, &model->tokens.weight->weight, s->in.tokens, s->config->embed_scale,
+           false);
     if (model->positions.weight)
-        ESP_OP(s->dev, embed, s->b.x, &model->positions.weight->weight, s->in.depths, 1, true);
+        ESP_OP(s->dev, embed, x, &model->positions.weight->weight, s->in.depths, 1, true);
     if (model->segments.weight)
-        ESP_OP(s->dev, embed, s->b.x, &model->segments.weight->weight, s->in.token_types, 1, true);
+        ESP_OP(s->dev, embed, x, &model->segments.weight->weight, s->in.token_types, 1, true);
 }
 
 static esp_status look_up_angles(const esp_workspace *s, esp_error *err) {
@@ -392,17 +402,15 @@ static esp_status take_memory(esp_workspace *s, esp_pass_kind kind, esp_error *e
         s->block, stash_bytes + (lent ? 0 : esp_pass_bytes(s->policy, kind, &s->in)), err));
     esp_buffers_carve(lent ? lent : s->block->data + stash_bytes, s->policy, kind, &s->in, &s->b);
     if (own_stash) {
-        while ((int64_t)s->counting.len < s->in.rows)
-            ESP_PUSH(s->arena, s->counting, (int32_t)s->counting.len);
         s->in.stash = esp_stash_at(s->block->data, s->policy, s->in.rows, s->config->layers);
-        s->in.places = s->counting.items;
+        s->in.places = NULL;
     }
     if (s->config->segments && !s->in.token_types) {
         while ((int64_t)s->zeros.len < s->in.rows) ESP_PUSH(s->arena, s->zeros, 0);
         s->in.token_types = s->zeros.items;
     }
     s->output_places.len = 0;
-    for (int64_t i = 0; kind >= ESP_PASS_LEARN && i < s->in.output_count; i++)
+    for (int64_t i = 0; kind >= ESP_PASS_LEARN && s->in.places && i < s->in.output_count; i++)
         ESP_PUSH(s->arena, s->output_places, s->in.places[s->in.outputs[i]]);
     return ESP_OK;
 }
@@ -411,7 +419,7 @@ esp_status esp_forward(esp_workspace *s, esp_policy policy, esp_pass_kind kind,
                        const esp_input *input, void *cache, esp_mat *hidden, esp_error *err) {
     assert(input->rows > 0 && input->output_count <= input->rows);
     assert((kind == ESP_PASS_CACHED) == (cache != NULL));
-    assert(kind != ESP_PASS_RECALL || input->stash.rows.data);
+    assert(kind != ESP_PASS_RECALL || input->places);
     assert(!input->fills_masks || policy.model->transform.weight);
     s->can_backward = false;
     s->policy = policy;
@@ -442,14 +450,14 @@ static void outputs_backward(const esp_workspace *s) {
     ESP_OP(s->dev, zero, b->dx);
     ESP_OP(s->dev, zero, b->dattended);
     for (span r = {0}; next_span(s, &r, s->in.output_count);) {
-        esp_mat attended = pick(s, b->picked, b->attending.attended, r);
+        esp_mat attended = pick(s, b->picked, attending_of(s, last).attended, r);
         esp_mat dx = top(b->dlast, r.count), dattended = top(b->dpicked, r.count);
-        if (!recall(s, stashed(s, last).mixing, b->mixing.all, s->output_places.items, r))
-            mix(s, last, ESP_NO_MAT, pick(s, dx, b->x, r), attended);
+        if (!recall(s, stashed(s, last).mixing, b->mixing, s->output_places.items, r))
+            mix(s, last, r, ESP_NO_MAT, pick(s, dx, x_of(s, last), r), attended);
         if (s->in.fills_masks) transform_backward(s, r);
         normalise_backward(s, dx, part(b->dhidden, r), part(b->last, r),
                            &s->policy.model->final_norm, ESP_NO_MAT);
-        mix_backward(s, last, dx, dattended, attended);
+        mix_backward(s, last, r, dx, dattended, attended);
         ESP_OP(s->dev, scatter, b->dx, dx, s->in.outputs + r.first);
         ESP_OP(s->dev, scatter, b->dattended, dattended, s->in.outputs + r.first);
     }
@@ -465,10 +473,10 @@ esp_status esp_backward(esp_workspace *s, esp_error *err) {
     for (int64_t i = s->config->layers - 1; i-- > 0;) {
         restore_attending(s, i);
         for (span r = {0}; next_span(s, &r, s->in.rows);) {
-            esp_mat attended = part(b->attending.attended, r);
-            if (!recall(s, stashed(s, i).mixing, b->mixing.all, s->in.places, r))
-                mix(s, i, ESP_NO_MAT, part(b->x, r), attended);
-            mix_backward(s, i, part(b->dx, r), part(b->dattended, r), attended);
+            esp_mat attended = part(attending_of(s, i).attended, r);
+            if (!recall(s, stashed(s, i).mixing, b->mixing, s->in.places, r))
+                mix(s, i, r, ESP_NO_MAT, part(x_of(s, i), r), attended);
+            mix_backward(s, i, r, part(b->dx, r), part(b->dattended, r), attended);
         }
         attend_backward(s, i);
     }

@@ -23,8 +23,10 @@ typedef struct {
     int64_t pages;          /* above every page in use */
     const int32_t *outputs; /* the rows whose final hidden states are wanted */
     int64_t output_count;
-    esp_stash stash;       /* optional */
-    const int32_t *places; /* each row's row of the stash */
+    esp_stash stash; /* optional */
+    /* Each row's row of the stash. NULL gives a pass that learns a stash of as many rows to itself,
+     * to lay out as it likes. */
+    const int32_t *places;
     /* For an encoder. */
     const int32_t *token_types; /* each row's segment id; NULL for all 0 */
     bool fills_masks;           /* the outputs go through the mask head, up to its vocabulary */

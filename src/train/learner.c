@@ -146,6 +146,11 @@ static esp_status find_places(sweep *s, esp_demand demand, esp_error *err) {
     s->pack.stash = cache->room.stash;
     s->pack.places = places;
     s->pack.recalled = recalled;
+    /* A CPU is faster in buffers that stay in its cache. A GPU is faster with no copies. */
+    if (recalled || !s->policy.model->params.dev->memory) return ESP_OK;
+    s->pack.stash.rows =
+        esp_mat_rows(s->pack.stash.rows, esp_room_place(&cache->room, count - 1), count);
+    s->pack.places = NULL;
     return ESP_OK;
 }
 

@@ -51,6 +51,8 @@ def test_every_method_takes_the_step_of_the_cpu(method, tiny, tmp_path):
         ) in said
         (want,), (got,) = harness.metrics(cpu), harness.metrics(gpu)
         same = (gpu / "episodes.jsonl").read_text() == (cpu / "episodes.jsonl").read_text()
+        # It can also take one of the few ReLUs of GLIDER's heads across 0.
+        same &= got.get("heads_grad_norm", 0) == pytest.approx(want.get("heads_grad_norm", 0), 0.01)
         if same and want.get("reward_grad_norm", want["grad_norm"]):
             break
     groups = json.loads((checkpoint(cpu, 1) / "state.json").read_text())["updates"]

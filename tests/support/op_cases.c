@@ -1,6 +1,7 @@
 #include "support/op_cases.h"
 
 #include "base/rng.h"
+#include "compute/compound.h"
 #include "support/check.h"
 
 #include <math.h>
@@ -120,6 +121,43 @@ static void products(trial *t, const int *p) {
     ESP_OP(t->dev, sum_rows, random_f32(t, 1, p[1]), y);
 }
 
+/* Some rows of a weight, which on a GPU follow the ones before. */
+static const esp_weight *slice_of(trial *t, const esp_weight *w, int64_t index, int64_t rows) {
+    esp_weight *slice = test_alloc(1, sizeof *slice);
+    *slice = esp_weight_rows(t->dev, w, index * rows, rows);
+    return slice;
+}
+
+/* rows, outputs of each strip, inputs, type, rank, strips, biased. Outputs and ranks that are
+ * multiples of ESP_WEIGHT_ROWS make the strips' weights parts of one. */
+static void fans(trial *t, const int *p) {
+    const int64_t rows = p[0], each = p[1], rank = p[4], count = p[5];
+    const esp_mat x = random_mat(t, rows, p[2]), y = random_mat(t, rows, count * each);
+    const esp_mat low = maybe_mat(t, rank, rows, count * rank),
+                  bias = maybe_row(t, p[6], count * each);
+    const esp_weight *w = random_weight(t, count * each, p[2], p[3]);
+    const esp_weight *a = rank ? random_weight(t, count * rank, p[2], ESP_F32) : NULL;
+    esp_strip strips[ESP_MOST_STRIPS];
+    esp_term terms[2 * ESP_MOST_STRIPS];
+    for (int i = 0; i < count; i++) {
+        esp_strip *s = &strips[i];
+        *s = (esp_strip){esp_mat_cols(y, i * each, each)};
+        s->w =
+            each % ESP_WEIGHT_ROWS ? random_weight(t, each, p[2], p[3]) : slice_of(t, w, i, each);
+        if (bias.data) s->bias = esp_mat_cols(bias, i * each, each);
+        terms[i] = (esp_term){s->y, s->w};
+        if (!rank) continue;
+        s->a = rank % ESP_WEIGHT_ROWS ? random_weight(t, rank, p[2], ESP_F32)
+                                      : slice_of(t, a, i, rank);
+        s->b = random_weight(t, each, rank, ESP_F32);
+        s->low = esp_mat_cols(low, i * rank, rank);
+        terms[count + i] = (esp_term){s->low, s->a};
+    }
+    esp_fan(t->dev, x, strips, p[5], count == 1 ? y : ESP_NO_MAT);
+    ESP_OP(t->dev, linear_backward, random_mat(t, rows, p[2]), terms, rank ? 2 * p[5] : p[5],
+           ESP_NO_MAT);
+}
+
 /* rows, vocabulary, width, type */
 static void lookups(trial *t, const int *p) {
     const esp_weight *w = random_weight(t, p[1], p[2], p[3]);
@@ -225,6 +263,29 @@ static void attention(trial *t, const int *p) {
     ESP_OP(t->dev, attention_backward, random_mat(t, rows, qkv.cols), dy, y, lse, qkv, kv, &plan);
 }
 
+/* rows, heads, key heads, head size, whether there are norms, angles and the gains' gradients.
+ * Attention shows what was stored. */
+static void heads(trial *t, const int *p) {
+    esp_attention plan;
+    esp_heads h = {{.heads = p[2], .head_dim = p[3]}};
+    const int64_t rows = random_tree(t, 2, p[0], 3, &plan, &h.kv.pages);
+    const int64_t q = (int64_t)p[1] * p[3], k = (int64_t)p[2] * p[3];
+    plan.scale = 0.25F / sqrtf((float)p[3]);
+    h.kv.page_bytes = t->dev->ops->kv_bytes(1, p[2], p[3]);
+    h.kv.data = nan_bytes(t, t->dev->ops->kv_bytes(h.kv.pages, p[2], p[3]));
+    h.raw = maybe_mat(t, p[4], rows, q + k);
+    h.angles = p[5] ? random_f32(t, rows, p[3]) : ESP_NO_MAT;
+    for (int i = 0; i < 2 && p[4]; i++) {
+        h.norms[i] = (esp_norm){random_f32(t, 1, p[3]), ESP_NO_MAT, 0.5F, 0.1F};
+        h.dgains[i] = maybe_row(t, p[6], p[3]);
+    }
+    const esp_mat qkv = random_mat(t, rows, q + 2 * k);
+    esp_ready_heads(t->dev, qkv, &h, plan.slots);
+    const esp_mat queries = random_mat(t, rows, q);
+    ESP_OP(t->dev, attention, random_mat(t, rows, q), ESP_NO_MAT, queries, h.kv, &plan);
+    esp_ready_heads_backward(t->dev, random_mat(t, rows, qkv.cols), &h);
+}
+
 /* rows, vocabulary, width, type, temperature in tenths, biased */
 static void logprobs(trial *t, const int *p) {
     const esp_weight *w = random_weight(t, p[1], p[2], p[3]);
@@ -289,6 +350,13 @@ static const op_case op_cases[] = {
     OP(products, 200, 131, 801, ESP_Q8, 1),
     OP(products, 99, 401, 213, ESP_Q4, 0),
     OP(products, 790, 70, 41, ESP_BF16, 1),
+    OP(fans, 1, 40, 600, ESP_BF16, 8, 3, 1),
+    OP(fans, 19, 21, 72, ESP_Q8, 16, 1, 1),
+    OP(fans, 35, 64, 136, ESP_Q4, 0, 2, 0),
+    OP(fans, 5, 13, 21, ESP_F16, 3, 3, 0),
+    OP(fans, 70, 128, 40, ESP_BF16, 64, 3, 0),
+    OP(fans, 70, 128, 24, ESP_Q8, 0, 2, 1),
+    OP(fans, 67, 72, 64, ESP_BF16, 16, 1, 0),
     OP(lookups, 9, 37, 70, ESP_Q8),
     OP(lookups, 9, 36, 70, ESP_Q4),
     OP(lookups, 300, 37, 131, ESP_BF16),
@@ -329,6 +397,12 @@ static const op_case op_cases[] = {
     OP(attention, 1, 210, 2, 2, 32, 0, 0, 1),
     OP(attention, 7, 70, 6, 2, 10, 0, 0, 1),
     OP(attention, 20, 50, 3, 3, 64, 0, 3, 1),
+    OP(heads, 19, 4, 2, 128, 1, 1, 0),
+    OP(heads, 5, 3, 1, 48, 1, 1, 0),
+    OP(heads, 5, 2, 2, 16, 1, 1, 1),
+    OP(heads, 18, 3, 3, 64, 0, 1, 0),
+    OP(heads, 5, 2, 1, 32, 0, 0, 0),
+    OP(heads, 5, 2, 1, 10, 1, 1, 0),
     OP(logprobs, 9, 1700, 12, ESP_F32, 7, 1),
     OP(logprobs, 800, 21, 7, ESP_BF16, 10, 1),
     OP(logprobs, 9, 1700, 40, ESP_Q8, 7),
@@ -346,10 +420,12 @@ static const op_case op_cases[] = {
 
 /* At real models' sizes, where libraries choose other kernels. */
 static const op_case large_cases[] = {
-    OP(products, 64, 4096, 1024, ESP_BF16, 1),   OP(products, 2048, 1024, 3072, ESP_BF16, 0),
-    OP(products, 8192, 16, 1024, ESP_BF16, 0),   OP(products, 8192, 1024, 16, ESP_BF16, 0),
-    OP(logprobs, 530, 151936, 64, ESP_BF16, 10), OP(logprobs, 70, 50257, 256, ESP_BF16, 10),
-    OP(attention, 24, 1300, 4, 2, 128, 0, 40),   OP(attention, 64, 2100, 4, 1, 128, 0, 1),
+    OP(products, 64, 4096, 1024, ESP_BF16, 1),    OP(products, 2048, 1024, 3072, ESP_BF16, 0),
+    OP(products, 8192, 16, 1024, ESP_BF16, 0),    OP(products, 8192, 1024, 16, ESP_BF16, 0),
+    OP(logprobs, 530, 151936, 64, ESP_BF16, 10),  OP(logprobs, 70, 50257, 256, ESP_BF16, 10),
+    OP(attention, 24, 1300, 4, 2, 128, 0, 40),    OP(attention, 64, 2100, 4, 1, 128, 0, 1),
+    OP(fans, 32, 3072, 1024, ESP_BF16, 16, 2, 0), OP(fans, 3000, 1024, 1024, ESP_BF16, 16, 3, 1),
+    OP(fans, 8, 4096, 4096, ESP_Q4, 16, 1, 0),    OP(attention, 100, 300, 8, 8, 64, 0, 1),
 };
 
 const size_t op_case_count = ESP_COUNT(op_cases), op_large_case_count = ESP_COUNT(large_cases);
@@ -358,7 +434,8 @@ op_results op_run(size_t index, esp_device *dev, op_layout layout) {
     const op_case *c =
         index < op_case_count ? &op_cases[index] : &large_cases[index - op_case_count];
     trial t = {dev, layout, NULL, esp_rng_seed(7), {c->name, dev->name}};
-    t.results.rounds = c->run == products || c->run == attention || c->run == logprobs ||
+    t.results.rounds = c->run == products || c->run == fans || c->run == heads ||
+                       c->run == attention || c->run == logprobs ||
                        (c->run == lookups && esp_is_quantised(c->p[3]));
     assert_ok(esp_arena_child(test_arena, &t.arena, &test_err));
     c->run(&t, c->p);

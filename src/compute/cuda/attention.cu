@@ -2,28 +2,14 @@
  *
  * A block takes some of a segment's queries along that segment's path, a few pages at a time, with
  * a running softmax. With many queries each warp has 16 of them. When decoding there are few, so
- * warps and blocks share out the pages instead, and a second kernel joins their parts. */
+ * warps share out the pages instead. If that leaves the GPU idle, so do blocks, and a second kernel
+ * joins their parts. */
 #include "compute/cuda/attention.cuh"
 
 namespace esp {
 namespace {
 
 constexpr int WIDE = 16 * WARPS, NARROW = 16, MOST_SPLITS = 16;
-
-/* A page holds, for each head, its keys and then its values. */
-struct pages {
-    char *data;
-    uint64_t page_bytes;
-    int64_t width;
-
-    pages(const esp_kv &kv)
-        : data(static_cast<char *>(kv.data)), page_bytes(kv.page_bytes),
-          width(esp_round_up(kv.head_dim, 8)) {}
-    __device__ uint4 *at(int page, int64_t head, int is_value, int token, int64_t c) const {
-        const int64_t index = ((2 * head + is_value) * ESP_PAGE + token) * width + c;
-        return reinterpret_cast<uint4 *>(data + page * page_bytes + index * sizeof(bf16));
-    }
-};
 
 struct run {
     int32_t page, count, depth;
@@ -41,15 +27,20 @@ struct job {
     heads h;
     const task *tasks;
     const run *runs;
-    float *parts;
-
-    /* A part of a decoded query's result: D weighted values, the largest score, and the weights'
-     * sum. */
-    __device__ float *part(int D, int index, int count, int query) const {
-        const int64_t block = int64_t{blockIdx.x} * h.keys + blockIdx.y;
-        return parts + ((block * count + index) * ESP_MIN(h.group, NARROW) + query) * (D + 8);
-    }
+    void *parts;
 };
+
+/* A part of a decoded query's result. */
+template <int D> struct alignas(16) part {
+    float weighted[D];
+    float top, total; /* the largest score, and the weights' sum */
+};
+
+/* Those of this block's query, one for each split of the path. */
+template <int D> __device__ part<D> *parts_of(const job &j, int query, int splits) {
+    const int64_t block = int64_t{blockIdx.x} * j.h.keys + blockIdx.y;
+    return static_cast<part<D> *>(j.parts) + (block * ESP_MIN(j.h.group, NARROW) + query) * splits;
+}
 
 template <int D, int QUERIES> struct tiles {
     static constexpr int PAGES = D > 128 && QUERIES == WIDE ? 2 : WARPS; /* to fit every GPU */
@@ -58,6 +49,7 @@ template <int D, int QUERIES> struct tiles {
 };
 
 __global__ void store_kernel(pages kv, view k, view v, const int32_t *slots, int64_t size) {
+    await_turn();
     each_octet(k.rows, k.cols / size * kv.width, [&](int64_t r, int64_t place) {
         const int64_t head = place / kv.width, c = place % kv.width;
         const int page = slots[r] / ESP_PAGE, token = slots[r] % ESP_PAGE;
@@ -98,38 +90,73 @@ template <int D> struct softmax {
                 UNROLLED (e, 8)
                     if (e / 2 % 2 == half) now = fmaxf(now, scores[p][e]);
             now = across_lanes(now, 4, larger());
-            const float base = now == -INFINITY ? 0 : now, shrink = exp2f(top[half] - base);
+            const float base = now == -INFINITY ? 0 : now, shrink = two_to(top[half] - base);
             top[half] = now;
             total[half] *= shrink;
             UNROLLED (e, 8) {
                 if (e / 2 % 2 != half) continue;
                 UNROLLED (n, D / 16) weighted[n][e] *= shrink;
-                UNROLLED (p, PAGES) total[half] += scores[p][e] = exp2f(scores[p][e] - base);
+                UNROLLED (p, PAGES) total[half] += scores[p][e] = two_to(scores[p][e] - base);
             }
         }
     }
 };
 
 __device__ void mask(square &scores, const run &r, const int (&depths)[2], const heads &h) {
+    UNROLLED (e, 8) scores[e] *= h.scale_in_bits;
+    if (r.count == ESP_PAGE && h.sees(depths[0] - r.depth - (ESP_PAGE - 1)) &&
+        h.sees(depths[1] - r.depth))
+        return;
     UNROLLED (e, 8) {
         const int behind = depths[e / 2 % 2] - r.depth - lane_col(e);
-        const bool seen = lane_col(e) < r.count && h.sees(behind);
-        scores[e] = seen ? scores[e] * (h.scale * LOG2_E) : -INFINITY;
+        if (lane_col(e) >= r.count || !h.sees(behind)) scores[e] = -INFINITY;
     }
 }
 
-template <int D> __device__ void write_part(const job &j, const task &t, const softmax<D> &s) {
+/* Joins `count` parts of each of a task's queries: into the result, or into this split's part. */
+template <int D, class F>
+__device__ void join(const job &j, const task &t, int count, bool is_last, F parts_of_query) {
+    for (int i = static_cast<int>(threadIdx.x); i < t.count * D; i += THREADS) {
+        const int query = i / D, c = i % D;
+        const part<D> *parts = parts_of_query(query);
+        float top = -FLT_MAX, total = 0, sum = 0;
+#pragma unroll 4
+        for (int k = 0; k < count; k++) top = fmaxf(top, parts[k].top);
+#pragma unroll 4
+        for (int k = 0; k < count; k++) {
+            const float share = two_to(parts[k].top - top);
+            total += share * parts[k].total;
+            sum += share * parts[k].weighted[c];
+        }
+        if (!is_last) {
+            part<D> &own = parts_of<D>(j, query, static_cast<int>(gridDim.z))[blockIdx.z];
+            own.weighted[c] = sum;
+            if (!c) own.top = top, own.total = total;
+        } else if (c < j.h.size) {
+            const place p = j.h.query(t.row, t.first + query);
+            store_one(j.y, p.row, int64_t{p.head} * j.h.size + c, sum / total);
+            if (j.lse.data && !c) store_one(j.lse, p.row, p.head, (top + log2f(total)) / LOG2_E);
+        }
+    }
+}
+
+/* The parts take the place of the tiles. */
+template <int D> __device__ void join_warps(const job &j, const task &t, const softmax<D> &s) {
+    auto *parts = static_cast<part<D>(*)[WARPS]>(shared_memory());
+    static_assert(NARROW * sizeof *parts <= sizeof(tiles<D, NARROW>));
+    __syncthreads();
     UNROLLED (half, 2) {
         if (lane_row(half) >= t.count) continue;
-        float *part = j.part(D, static_cast<int>(blockIdx.z) * WARPS + warp(),
-                             static_cast<int>(gridDim.z) * WARPS, lane_row(half));
+        part<D> &own = parts[lane_row(half)][warp()];
         UNROLLED (n, D / 16)
             UNROLLED (e, 8)
-                if (e / 2 % 2 == half) part[16 * n + lane_col(e)] = s.weighted[n][e];
+                if (e / 2 % 2 == half) own.weighted[16 * n + lane_col(e)] = s.weighted[n][e];
         if (lane() % 4) continue;
-        part[D] = s.top[half];
-        part[D + 1] = s.total[half];
+        own.top = s.top[half];
+        own.total = s.total[half];
     }
+    __syncthreads();
+    join<D>(j, t, WARPS, gridDim.z == 1, [&](int query) { return parts[query]; });
 }
 
 /* By way of the warp's own rows of a tile, so that the stores are whole octets. */
@@ -159,6 +186,7 @@ __device__ void write_result(const job &j, const task &t, softmax<D> &s, tile<WI
 
 /* The grid is tasks, key heads and splits of the path. */
 template <int D, int QUERIES> __global__ void __launch_bounds__(THREADS) attend_kernel(job j) {
+    await_turn();
     auto &shared = *static_cast<tiles<D, QUERIES> *>(shared_memory());
     constexpr int PAGES = tiles<D, QUERIES>::PAGES, OWN_PAGES = QUERIES == WIDE ? PAGES : 1;
     const int own_query = QUERIES == WIDE ? 16 * warp() : 0,
@@ -203,24 +231,13 @@ template <int D, int QUERIES> __global__ void __launch_bounds__(THREADS) attend_
     if constexpr (QUERIES == WIDE)
         write_result(j, t, s, shared.q);
     else
-        write_part(j, t, s);
+        join_warps(j, t, s);
 }
 
-__global__ void join_kernel(job j, int32_t D, int32_t count) {
-    const task t = j.tasks[blockIdx.x];
-    for (int i = static_cast<int>(threadIdx.x); i < t.count * j.h.size; i += THREADS) {
-        const int query = i / j.h.size, c = i % j.h.size;
-        float top = -INFINITY, total = 0, sum = 0;
-        for (int k = 0; k < count; k++) top = fmaxf(top, j.part(D, k, count, query)[D]);
-        for (int k = 0; k < count; k++) {
-            const float *part = j.part(D, k, count, query), share = exp2f(part[D] - top);
-            total += share * part[D + 1];
-            sum += share * part[c];
-        }
-        const place p = j.h.query(t.row, t.first + query);
-        store_one(j.y, p.row, int64_t{p.head} * j.h.size + c, sum / total);
-        if (j.lse.data && !c) store_one(j.lse, p.row, p.head, (top + log2f(total)) / LOG2_E);
-    }
+template <int D> __global__ void join_kernel(job j, int32_t splits) {
+    await_turn();
+    join<D>(j, j.tasks[blockIdx.x], splits, true,
+            [&](int query) { return parts_of<D>(j, query, splits); });
 }
 
 bool is_decoded(const esp_segment &s) { return s.rows == 1; }
@@ -281,15 +298,13 @@ void attention(esp_device *dev, esp_mat y, esp_mat lse, esp_mat q, esp_kv kv,
         if (!narrow) return;
         /* Enough to fill the GPU. Paths' lengths have no say, so that one graph serves them all. */
         const unsigned splits =
-            ESP_MIN(blocks(4L * g->processors, w.narrow * keys), unsigned{MOST_SPLITS});
-        const size_t floats = w.narrow * keys * splits * WARPS * ESP_MIN(h.group, NARROW) * (D + 8);
-        const job j = {
-            y, lse,   q,    kv,
-            h, tasks, runs, static_cast<float *>(scratch(g, OWN, floats * sizeof(float)))};
+            ESP_MIN(blocks(3L * g->processors, w.narrow * keys), unsigned{MOST_SPLITS});
+        const size_t parts = w.narrow * keys * splits * ESP_MIN(h.group, NARROW);
+        const job j = {y, lse, q, kv, h, tasks, runs, scratch(g, OWN, parts * sizeof(part<D>))};
         launch(g, attend_kernel<D, NARROW>,
                {{narrow, keys, splits}, THREADS, sizeof(tiles<D, NARROW>)}, j);
-        launch(g, join_kernel, {{narrow, keys}, THREADS}, j, D,
-               static_cast<int32_t>(splits * WARPS));
+        if (splits > 1)
+            launch(g, join_kernel<D>, {{narrow, keys}, THREADS}, j, static_cast<int32_t>(splits));
     });
 }
 

@@ -41,6 +41,7 @@ template <int D> struct tiles {
 };
 
 __global__ void dot_kernel(float *dots, view dy, view y, int64_t size) {
+    await_turn();
     const team t(y, size);
     float sum = 0;
     t.each_octet([&](int64_t c) {
@@ -79,9 +80,30 @@ __device__ void add_square(const job &j, const square &s, int count, int col, F 
     }
 }
 
+/* dQ += dS K, for the warp's columns from `col` on. */
+template <int D>
+__device__ void add_query_slopes(const tiles<D> &shared, const job &j, const task &t, int first,
+                                 int col) {
+    constexpr int DOWN = tiles<D>::QUERIES / 16, ACROSS = tiles<D>::COLS / WARPS / 16;
+    square dq[DOWN][ACROSS] = {};
+    UNROLLED (k, KEYS / 16) {
+        factor keys[ACROSS];
+        UNROLLED (n, ACROSS) keys[n] = load_transposed(shared.k, 16 * k, col + 16 * n);
+        UNROLLED (m, DOWN) {
+            const factor slopes = load_transposed(shared.ds, 16 * k, 16 * m);
+            UNROLLED (n, ACROSS) multiply(dq[m][n], slopes, keys[n]);
+        }
+    }
+    UNROLLED (m, DOWN)
+        UNROLLED (n, ACROSS)
+            add_square(j, dq[m][n], t.end - first - 16 * m, col + 16 * n,
+                       [&](int i) { return j.h.query(t.row, first + 16 * m + i); });
+}
+
 /* The grid is tasks, key heads and stretches of a head's columns. Scores are held transposed, with
  * 16 keys to a warp. */
 template <int D> __global__ void __launch_bounds__(THREADS) backward_kernel(job j) {
+    await_turn();
     auto &shared = *static_cast<tiles<D> *>(shared_memory());
     constexpr int QUERIES = tiles<D>::QUERIES, COLS = tiles<D>::COLS;
     const task t = j.tasks[blockIdx.x];
@@ -97,19 +119,22 @@ template <int D> __global__ void __launch_bounds__(THREADS) backward_kernel(job 
     for (int first = t.first; first < t.end; first += QUERIES) {
         await_copies();
         __syncthreads();
-        UNROLLED (m, QUERIES / 16) {
-            square p = {}, ds = {};
-            UNROLLED (n, D / 16) {
-                multiply(p, load_factor(shared.k, own_key, 16 * n),
-                         load_factor(shared.q, 16 * m, 16 * n));
-                multiply(ds, load_factor(shared.v, own_key, 16 * n),
-                         load_factor(shared.dy, 16 * m, 16 * n));
+        square scores[QUERIES / 16] = {}, dscores[QUERIES / 16] = {};
+        UNROLLED (n, D / 16) {
+            const factor k = load_factor(shared.k, own_key, 16 * n),
+                         v = load_factor(shared.v, own_key, 16 * n);
+            UNROLLED (m, QUERIES / 16) {
+                multiply(scores[m], k, load_factor(shared.q, 16 * m, 16 * n));
+                multiply(dscores[m], v, load_factor(shared.dy, 16 * m, 16 * n));
             }
+        }
+        UNROLLED (m, QUERIES / 16) {
+            square &p = scores[m], &ds = dscores[m];
             UNROLLED (e, 8) {
                 const int key = own_key + lane_row(e / 2 % 2), query = 16 * m + lane_col(e);
                 const int behind = shared.depths[query] - t.key_depth - key;
                 const bool seen = key < t.keys && shared.depths[query] >= 0 && j.h.sees(behind);
-                p[e] = seen ? exp2f(p[e] * (j.h.scale * LOG2_E) - shared.lse[query]) : 0;
+                p[e] = seen ? two_to(p[e] * j.h.scale_in_bits - shared.lse[query]) : 0;
                 ds[e] = j.h.scale * p[e] * (ds[e] - shared.dots[query]);
             }
             const factor weights = as_factor(p), slopes = as_factor(ds);
@@ -121,15 +146,7 @@ template <int D> __global__ void __launch_bounds__(THREADS) backward_kernel(job 
         }
         __syncthreads();
         if (first + QUERIES < t.end) fill_queries(shared, j, t, first + QUERIES);
-        for (int piece = warp(); piece < QUERIES / 16 * COLS / 16; piece += WARPS) {
-            const int query = piece % (QUERIES / 16) * 16, c = col + piece / (QUERIES / 16) * 16;
-            square dq = {};
-            UNROLLED (k, KEYS / 16)
-                multiply(dq, load_transposed(shared.ds, 16 * k, query),
-                         load_transposed(shared.k, 16 * k, c));
-            add_square(j, dq, t.end - first - query, c,
-                       [&](int i) { return j.h.query(t.row, first + query + i); });
-        }
+        add_query_slopes(shared, j, t, first, col + warp() * (COLS / WARPS));
     }
     UNROLLED (n, COLS / 16) {
         add_square(j, dk[n], t.keys - own_key, col + 16 * n, [&](int i) {
@@ -142,6 +159,7 @@ template <int D> __global__ void __launch_bounds__(THREADS) backward_kernel(job 
 }
 
 __global__ void finish_kernel(view dqkv, view sums, heads h) {
+    await_turn();
     each_octet(sums.rows, sums.cols, [&](int64_t r, int64_t c) {
         store(dqkv.part(c / h.width, h.size), r, c % h.width, load(sums, r, c));
     });

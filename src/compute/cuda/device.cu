@@ -135,12 +135,22 @@ esp_status choose(gpu *g, int index, esp_error *err) {
     return ESP_OK;
 }
 
+__global__ void idle_kernel() { await_turn(); }
+
+/* await_turn waits only if it was compiled for 9.0, and graphs allow it from CUDA 12.3. */
+bool may_overlap(gpu *g) {
+    cudaFuncAttributes compiled;
+    return succeeds(g, cudaFuncGetAttributes(&compiled, reinterpret_cast<void *>(idle_kernel))) &&
+           compiled.ptxVersion >= 90 && CUDART_VERSION >= 12030;
+}
+
 esp_status start(esp_arena *arena, gpu *g, int index, esp_error *err) {
     ESP_TRY(choose(g, index, err));
     if (g->status || !succeeds(g, cudaSetDevice(g->ordinal)) ||
         !succeeds(g, cudaStreamCreateWithFlags(&g->stream, cudaStreamNonBlocking)))
         return ESP_OK;
     ESP_TRY(esp_arena_defer(arena, close_gpu, g, err));
+    g->overlaps = may_overlap(g);
     ESP_TRY(open_blas(arena, g, err));
     ESP_TRY(add_link(arena, g, err));
     ESP_TRY(open_queue(arena, g, err));
@@ -164,10 +174,10 @@ esp_status esp_cuda_open(esp_arena *arena, int index, esp_device **out, esp_erro
     ops->wait = esp::wait;
     ops->check = check;
     ops->scratch_bytes = scratch_bytes;
-    void (*const parts[])(esp_ops *) = {add_attention, add_attention_backward, add_limits,
-                                        add_norms,     add_optimiser,          add_products,
-                                        add_rows,      add_sampling,           add_vocabulary,
-                                        add_weights};
+    void (*const parts[])(esp_ops *) = {
+        add_attention, add_attention_backward, add_heads,    add_limits,
+        add_norms,     add_optimiser,          add_products, add_rows,
+        add_sampling,  add_vocabulary,         add_weights};
     for (const auto add : parts) add(ops);
     g->device.ops = ops;
     g->device.name = g->name;

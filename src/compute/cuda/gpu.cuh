@@ -38,6 +38,7 @@ struct buffer {
 struct gpu {
     esp_device device;
     int ordinal, processors;
+    bool overlaps; /* a kernel may start before the last has ended */
     cudaUUID_t uuid;
     cudaStream_t stream;
     esp_status status; /* the first failure since the last `finish`; nothing runs after it */
@@ -112,8 +113,11 @@ template <class... P> struct kernel_call {
             succeeds(g, cudaFuncSetAttribute(reinterpret_cast<const void *>(call->kernel),
                                              cudaFuncAttributeMaxDynamicSharedMemorySize,
                                              static_cast<int>(s.shared)));
-        succeeds(g,
-                 cudaLaunchKernel(call->kernel, s.grid, s.block, arguments, s.shared, g->stream));
+        cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+        early.val.programmaticStreamSerializationAllowed = 1;
+        const cudaLaunchConfig_t config = {s.grid,    s.block, s.shared,
+                                           g->stream, &early,  g->overlaps};
+        succeeds(g, start_kernel(config, call->kernel, arguments));
     }
 };
 
@@ -138,9 +142,24 @@ void copy(gpu *g, esp_mat y, esp_mat x);
 
 /* weights.cu */
 
+/* Makes `w` take in `next`, if that follows it in memory and is of its kind. */
+bool stack(esp_weight *w, const esp_weight *next);
+
 /* A weight's rows from `first` on as a bf16 matrix: all that are left, or as many quantised ones as
  * are widened at once. */
 esp_mat weight_slice(gpu *g, const esp_weight *w, int64_t first);
+
+/* thin_products.cu */
+
+/* y = bias + the terms */
+struct sum_of_products {
+    esp_mat y, bias;
+    esp_term terms[2];
+    int count;
+};
+/* Makes up to ESP_MOST_STRIPS sums with as many rows each, and adds `base` to each. False if they
+ * are better left to cuBLASLt. */
+bool multiply_thinly(gpu *g, const sum_of_products *sums, int count, esp_mat base);
 
 /* products.cu */
 
@@ -149,6 +168,7 @@ esp_status open_blas(esp_arena *arena, gpu *g, esp_error *err);
 /* Each fills its part of the table. */
 void add_attention(esp_ops *ops);
 void add_attention_backward(esp_ops *ops);
+void add_heads(esp_ops *ops);
 void add_norms(esp_ops *ops);
 void add_optimiser(esp_ops *ops);
 void add_limits(esp_ops *ops);

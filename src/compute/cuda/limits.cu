@@ -8,6 +8,7 @@ enum { PRODUCTS = 20 };
 
 /* Zeros would take less power, and so run faster than real work does. */
 __global__ void noise_kernel(view y) {
+    await_turn();
     each_octet(y.rows, y.cols, [&](int64_t r, int64_t c) {
         octet values;
         UNROLLED (i, 8) {

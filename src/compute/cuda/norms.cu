@@ -49,6 +49,7 @@ __device__ octet gained(octet values, const norm_view &norm, int64_t c) {
 }
 
 __global__ void norm_kernel(view y, view x, norm_view norm) {
+    await_turn();
     const team t(x, norm.gain.cols);
     const moments m = measure(t, x, norm);
     t.each_octet([&](int64_t c) {
@@ -60,6 +61,7 @@ __global__ void norm_kernel(view y, view x, norm_view norm) {
 }
 
 __global__ void norm_backward_kernel(view dx, view dy, view x, norm_view norm, view base) {
+    await_turn();
     const team t(x, norm.gain.cols);
     const moments m = measure(t, x, norm);
     float mean = 0, along = 0;
@@ -81,6 +83,7 @@ __global__ void norm_backward_kernel(view dx, view dy, view x, norm_view norm, v
 }
 
 __global__ void moments_kernel(moments *out, view x, norm_view norm) {
+    await_turn();
     const team t(x, norm.gain.cols);
     const moments m = measure(t, x, norm);
     if (t.leads()) out[t.index] = m;
@@ -91,6 +94,7 @@ enum { COLUMN_ROWS = 64, COLUMN_THREADS = 128 };
 /* Adds dy's stretches of `width` to dbias, and their products with x's units to dgain. */
 __global__ void column_kernel(float *dgain, float *dbias, view dy, view x, const moments *all,
                               int64_t width) {
+    await_turn();
     const int64_t c = int64_t{blockIdx.y} * COLUMN_THREADS + threadIdx.x;
     const int64_t first = int64_t{blockIdx.x} * COLUMN_ROWS;
     if (c >= dy.cols) return;

@@ -7,6 +7,7 @@ namespace {
 enum { THREADS = 256, MOST_BLOCKS = 1024 };
 
 __global__ void adamw_kernel(view p, view m, view v, view g, esp_adamw_step s) {
+    await_turn();
     each_octet(1, p.cols, [&](int64_t, int64_t c) {
         octet values = load(p, 0, c), first = load(m, 0, c), second = load(v, 0, c);
         const octet grads = load(g, 0, c);
@@ -26,6 +27,7 @@ __global__ void adamw_kernel(view p, view m, view v, view g, esp_adamw_step s) {
 
 /* The order of sums follows from the length alone, so ranks with one gradient get one norm. */
 __global__ void squares_kernel(double *of_blocks, view x) {
+    await_turn();
     const int64_t step = 8 * int64_t{gridDim.x} * THREADS;
     double sum = 0;
     for (int64_t c = 8 * (int64_t{blockIdx.x} * THREADS + threadIdx.x); c < x.cols; c += step) {

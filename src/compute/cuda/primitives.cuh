@@ -7,10 +7,41 @@
 
 namespace esp {
 
+template <class... P>
+cudaError_t start_kernel(const cudaLaunchConfig_t &config, void (*kernel)(P...), void **arguments) {
+    return cudaLaunchKernelExC(&config, reinterpret_cast<const void *>(kernel), arguments);
+}
+
 /* The block's shared memory, whose size the launch gave. */
 __device__ inline void *shared_memory() {
     extern __shared__ uint4 memory[];
     return memory;
+}
+
+/* Every kernel calls this before it reads or writes memory. From compute capability 9.0, a kernel
+ * starts while the one before it runs, and waits here until that has ended. */
+__device__ inline void await_turn() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/* Starts to bring 128 aligned bytes into the cache. It may come before await_turn. */
+__device__ inline void prefetch(const void *line) {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(line)));
+}
+
+/* 2^x to 22 bits, and 0 in place of the subnormal numbers. */
+__device__ inline float two_to(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* 1 / x to 23 bits. */
+__device__ inline float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
 }
 
 /* Two values rounded to bf16, the first in the low half. */

@@ -1,5 +1,5 @@
-/* Matrix products, by cuBLASLt: bf16 factors and fp32 sums. It is given only rows that start on 16
- * bytes; other matrices go through scratch memory. */
+/* Matrix products: bf16 factors and fp32 sums. All but the thin ones go to cuBLASLt. It is given
+ * only rows that start on 16 bytes; other matrices go through scratch memory. */
 #include "compute/cuda/views.cuh"
 
 #include <cublasLt.h>
@@ -150,6 +150,7 @@ void multiply(gpu *g, esp_mat y, esp_mat base, float scale, esp_mat left, bool l
 }
 
 __global__ void finish_kernel(view y, view sum, view base, view bias) {
+    await_turn();
     each_octet(y.rows, y.cols, [&](int64_t r, int64_t c) {
         octet values = load(sum, r, c);
         const octet first = load(base, r, c), second = load(bias, 0, c);
@@ -177,31 +178,91 @@ esp_mat cols(esp_mat m, int64_t first, int64_t count) {
     return m.data ? esp_mat_cols(m, first, count) : m;
 }
 
+/* Makes m take in the columns of `next`, if they follow its own. Two absent ones also join. */
+bool join(esp_mat *m, const esp_mat &next) {
+    if (!m->data || !next.data) return m->data == next.data;
+    if (m->dtype != next.dtype || (m->stride != next.stride && m->rows > 1) ||
+        esp_mat_cols(*m, m->cols, 0).data != next.data)
+        return false;
+    m->cols += next.cols;
+    m->stride = ESP_MAX(m->stride, m->cols);
+    return true;
+}
+
+/* sum = so_far + x W^T */
+void add_term(gpu *g, esp_mat sum, esp_mat so_far, const esp_term &t) {
+    const esp_mat x = as_factor(g, LEFT_FACTOR, t.x);
+    for (int64_t first = 0; first < t.w->rows;) {
+        const esp_mat w = weight_slice(g, t.w, first);
+        multiply(g, cols(sum, first, w.rows), cols(so_far, first, w.rows), 1, x, false, w, true);
+        first += w.rows;
+    }
+}
+
 void linear(esp_device *dev, esp_mat y, const esp_term *terms, int count, esp_mat base,
             esp_mat bias) {
     gpu *g = gpu_of(dev);
+    const sum_of_products whole = {y, bias, {terms[0], terms[count - 1]}, count};
+    if (count <= 2 && multiply_thinly(g, &whole, 1, base)) return;
     accumulate(g, y, base, bias, count, [&](esp_mat sum, esp_mat so_far) {
-        for (int i = count; i-- > 0; so_far = sum) {
-            const esp_term *t = &terms[i];
-            const esp_mat x = as_factor(g, LEFT_FACTOR, t->x);
-            for (int64_t first = 0; first < t->w->rows;) {
-                const esp_mat w = weight_slice(g, t->w, first);
-                multiply(g, cols(sum, first, w.rows), cols(so_far, first, w.rows), 1, x, false, w,
-                         true);
-                first += w.rows;
-            }
-        }
+        for (int i = count; i-- > 0; so_far = sum) add_term(g, sum, so_far, terms[i]);
     });
 }
 
+/* Sums whose first terms read the same rows. Where their weights and results follow one another,
+ * those terms are one product. */
+void multiply_together(gpu *g, const sum_of_products *sums, int count, esp_mat base) {
+    if (!count || multiply_thinly(g, sums, count, base)) return;
+    for (int first = 0, end; first < count; first = end) {
+        sum_of_products all = sums[first];
+        esp_weight w = *all.terms[0].w;
+        for (end = first + 1; end < count; end++) {
+            const sum_of_products &next = sums[end];
+            sum_of_products more = all;
+            if (next.count != all.count || all.y.cols % 8 || !join(&more.y, next.y) ||
+                !join(&more.bias, next.bias) || !stack(&w, next.terms[0].w))
+                break;
+            all = more;
+        }
+        accumulate(g, all.y, base, all.bias, all.count, [&](esp_mat sum, esp_mat so_far) {
+            for (int64_t i = first, col = 0; i < end && all.count > 1; col += sums[i++].y.cols)
+                add_term(g, cols(sum, col, sums[i].y.cols), cols(so_far, col, sums[i].y.cols),
+                         sums[i].terms[1]);
+            add_term(g, sum, all.count > 1 ? sum : so_far, {all.terms[0].x, &w});
+        });
+    }
+}
+
+bool fan(esp_device *dev, esp_mat x, const esp_strip *strips, int count, esp_mat base) {
+    sum_of_products lows[ESP_MOST_STRIPS], results[ESP_MOST_STRIPS];
+    int low_count = 0, result_count = 0;
+    for (const esp_strip *s = strips; s < strips + count; s++) {
+        if (s->a) lows[low_count++] = {s->low, {}, {{x, s->a}}, 1};
+        if (s->y.data)
+            results[result_count++] = {s->y, s->bias, {{x, s->w}, {s->low, s->b}}, s->a ? 2 : 1};
+    }
+    multiply_together(gpu_of(dev), lows, low_count, {});
+    multiply_together(gpu_of(dev), results, result_count, base);
+    return true;
+}
+
+/* Terms whose rows and weights follow one another are one product. */
 void linear_backward(esp_device *dev, esp_mat dx, const esp_term *terms, int count, esp_mat base) {
     gpu *g = gpu_of(dev);
     accumulate(g, dx, base, {}, count, [&](esp_mat sum, esp_mat so_far) {
-        for (int i = count; i-- > 0;) {
-            const esp_term *t = &terms[i];
-            const esp_mat dy = as_factor(g, LEFT_FACTOR, t->x);
-            for (int64_t first = 0; first < t->w->rows; so_far = sum) {
-                const esp_mat w = weight_slice(g, t->w, first);
+        for (int end = count; end > 0;) {
+            esp_mat x = terms[--end].x;
+            esp_weight all = *terms[end].w;
+            for (; end > 0; end--) {
+                esp_mat wider = terms[end - 1].x;
+                esp_weight taller = *terms[end - 1].w;
+                if (!join(&wider, x) || !stack(&taller, &all)) break;
+                x = wider;
+                all = taller;
+            }
+            const esp_mat dy = as_factor(g, LEFT_FACTOR, x);
+            for (int64_t first = 0; first < all.rows; so_far = sum) {
+                const esp_mat w = weight_slice(g, &all, first);
                 multiply(g, sum, so_far, 1, cols(dy, first, w.rows), false, w, false);
                 first += w.rows;
             }
@@ -268,6 +329,7 @@ void add_products(esp_ops *ops) {
     ops->linear = linear;
     ops->linear_backward = linear_backward;
     ops->outer = outer;
+    ops->fan = fan;
 }
 
 } // namespace esp

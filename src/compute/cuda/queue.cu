@@ -6,7 +6,10 @@
 namespace esp {
 
 enum {
-    LONGEST_LIST = 4096, /* commands; then the GPU may as well begin */
+    /* An idle GPU gets a short list at once, and longer ones are written while it works. */
+    FIRST_LIST = 48,
+    GROWTH = 3,
+    LONGEST_LIST = 1024,
     SHORTEST_GRAPH = 8,
     /* Before a list is worth the time that its graph takes to make, or also worth another's place.
      */
@@ -39,15 +42,15 @@ struct graph {
 
 struct queue {
     buffer list;
-    size_t used, count;
+    size_t used, count, limit;
     chunk chunks[16];
     staged recent[64]; /* every layer passes the same arrays */
     size_t staged_count;
     struct {
         uint64_t hash;
         int times;
-    } seen[1024];
-    graph graphs[256];
+    } seen[4096];
+    graph graphs[1024];
     uint64_t clock;
     bool cannot_capture;
 };
@@ -145,12 +148,16 @@ void provide(gpu *g, chunk *c, size_t bytes) {
 
 esp_status open_queue(esp_arena *arena, gpu *g, esp_error *err) {
     ESP_ALLOC(arena, g->queue, 1);
+    g->queue->limit = FIRST_LIST;
     return esp_arena_defer(arena, close_queue, g, err);
 }
 
 char *enqueue(gpu *g, void (*issue)(gpu *, char *), size_t bytes) {
     queue *q = g->queue;
-    if (q->count == LONGEST_LIST) submit(g);
+    if (q->count == q->limit) {
+        submit(g);
+        q->limit = ESP_MIN(GROWTH * q->limit, size_t{LONGEST_LIST});
+    }
     if (g->status) return nullptr;
     const size_t size = sizeof(command) + slot_bytes(bytes);
     if (q->used + size > q->list.bytes) {
@@ -215,6 +222,7 @@ bool submit(gpu *g) {
 
 bool drain(gpu *g) {
     submit(g);
+    g->queue->limit = FIRST_LIST;
     succeeds(g, cudaStreamSynchronize(g->stream));
     return !g->status;
 }
@@ -227,9 +235,8 @@ bool settle(gpu *g) {
 }
 
 bool transfer(gpu *g, void *to, const void *from, size_t bytes, cudaMemcpyKind kind) {
-    return submit(g) &&
-           (!bytes || succeeds(g, cudaMemcpyAsync(to, from, bytes, kind, g->stream))) &&
-           succeeds(g, cudaStreamSynchronize(g->stream));
+    if (submit(g) && bytes) succeeds(g, cudaMemcpyAsync(to, from, bytes, kind, g->stream));
+    return drain(g);
 }
 
 } // namespace esp

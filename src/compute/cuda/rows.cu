@@ -5,12 +5,14 @@ namespace esp {
 namespace {
 
 __global__ void zero_kernel(view y) {
+    await_turn();
     each_octet(y.rows, y.cols, [&](int64_t r, int64_t c) { store(y, r, c, {}); });
 }
 
 /* Keeps the bits where the types agree, since a bf16 row of the stash carries some fp32 values. */
 __global__ void move_kernel(view y, const int32_t *to, view x, const int32_t *from, int64_t rows,
                             int64_t cols) {
+    await_turn();
     y.cols = x.cols = cols;
     each_octet(rows, cols, [&](int64_t r, int64_t c) {
         const int64_t target = to ? to[r] : r, source = from ? from[r] : r;
@@ -25,6 +27,7 @@ __global__ void move_kernel(view y, const int32_t *to, view x, const int32_t *fr
 }
 
 __global__ void scatter_add_kernel(view y, view x, const int32_t *rows, float scale) {
+    await_turn();
     each_octet(x.rows, x.cols, [&](int64_t r, int64_t c) {
         const octet values = load(x, r, c);
         UNROLLED (i, 8)
@@ -34,6 +37,7 @@ __global__ void scatter_add_kernel(view y, view x, const int32_t *rows, float sc
 
 /* The launch is over each head's first half, padded to whole octets. */
 __global__ void rotate_kernel(view x, view angles, int64_t padded, float sign) {
+    await_turn();
     const int64_t half = angles.cols / 2;
     each_octet(x.rows, x.cols / angles.cols * padded, [&](int64_t r, int64_t place) {
         const int64_t head = place / padded, c = place % padded;
@@ -48,10 +52,12 @@ __global__ void rotate_kernel(view x, view angles, int64_t padded, float sign) {
     });
 }
 
+__device__ float logistic(float x) { return reciprocal(1 + two_to(-LOG2_E * x)); }
+
 /* All but an LSTM's two are x times a gate between 0 and 1. */
 __device__ float activation(esp_activation f, float x, float *slope) {
     if (f == ESP_SIGMOID || f == ESP_TANH) {
-        const float scale = f == ESP_TANH ? 2 : 1, gate = 1 / (1 + expf(-scale * x));
+        const float scale = f == ESP_TANH ? 2 : 1, gate = logistic(scale * x);
         *slope = scale * scale * gate * (1 - gate);
         return scale * gate - (scale - 1);
     }
@@ -63,12 +69,13 @@ __device__ float activation(esp_activation f, float x, float *slope) {
     }
     /* (1 + tanh u) / 2 is the logistic function of 2 u. */
     const float linear = f == ESP_SILU ? 1 : 1.59576912F, cubic = f == ESP_SILU ? 0 : 0.07135482F;
-    const float gate = 1 / (1 + expf(-x * (linear + cubic * x * x)));
+    const float gate = logistic(x * (linear + cubic * x * x));
     *slope = gate + x * gate * (1 - gate) * (linear + 3 * cubic * x * x);
     return x * gate;
 }
 
 __global__ void activate_kernel(view y, view x, view up, esp_activation f) {
+    await_turn();
     each_octet(y.rows, y.cols, [&](int64_t r, int64_t c) {
         octet values = load(x, r, c);
         const octet factors = load(up, r, c);
@@ -79,6 +86,7 @@ __global__ void activate_kernel(view y, view x, view up, esp_activation f) {
 }
 
 __global__ void activate_backward_kernel(view x, view up, view dy, esp_activation f) {
+    await_turn();
     each_octet(x.rows, x.cols, [&](int64_t r, int64_t c) {
         octet values = load(x, r, c), factors = load(up, r, c);
         const octet slopes = load(dy, r, c);

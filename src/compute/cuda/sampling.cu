@@ -81,7 +81,7 @@ __device__ int32_t find_ranked(const float *logits, int32_t vocab, uint32_t targ
 
 __device__ int32_t choose(const distribution &d, int32_t vocab, const esp_draw &wish) {
     const auto mass = [&](int32_t t) {
-        return static_cast<uint32_t>(rintf(expf(d.logp(t)) * 0x1p31F));
+        return static_cast<uint32_t>(rintf(d.chance_of(d.logits[t]) * 0x1p31F));
     };
     /* A share of the mass of the tokens that rank no lower than `last`, or of all for -1. */
     const auto target = [&](double share, int32_t last) {
@@ -107,6 +107,7 @@ __device__ int32_t choose(const distribution &d, int32_t vocab, const esp_draw &
 /* A block for each draw; those whose rows are not among these logits wait for another launch. */
 __global__ void __launch_bounds__(MOST_ROW_THREADS)
     sample_kernel(outcome *outcomes, view logits, int64_t first_row, const esp_draw *draws) {
+    await_turn();
     const esp_draw wish = draws[blockIdx.x];
     const int64_t r = wish.row - first_row;
     if (r < 0 || r >= logits.rows) return;

@@ -15,6 +15,7 @@ namespace esp {
 using bf16 = uint16_t;
 enum { WARP = 32 };
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
+constexpr float LOG2_E = 1.44269504F;
 
 /* An esp_mat of fp32 or bf16 as a kernel's argument. */
 struct view {
@@ -66,6 +67,12 @@ __device__ inline float load_one(const view &m, int64_t r, int64_t c) {
     return m.dtype == ESP_F32 ? *m.at<float>(r, c) : esp_from_bf16(*m.at<bf16>(r, c));
 }
 
+__device__ inline octet load_floats(const float *aligned) {
+    const auto *fours = reinterpret_cast<const float4 *>(aligned);
+    const float4 a = fours[0], b = fours[1];
+    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+}
+
 /* Zeros past the row's end, and for a matrix that is absent. */
 __device__ inline octet load(const view &m, int64_t r, int64_t c) {
     octet x = {};
@@ -75,8 +82,7 @@ __device__ inline octet load(const view &m, int64_t r, int64_t c) {
         return x;
     }
     if (m.dtype == ESP_BF16) return widen(*m.at<uint4>(r, c));
-    const float4 a = *m.at<float4>(r, c), b = *m.at<float4>(r, c + 4);
-    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+    return load_floats(m.at<float>(r, c));
 }
 
 __device__ inline void store_one(const view &m, int64_t r, int64_t c, float value) {

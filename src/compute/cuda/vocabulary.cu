@@ -27,6 +27,7 @@ struct targets_view {
 __global__ void __launch_bounds__(MOST_ROW_THREADS)
     score_kernel(float *logp, double *lse, view mean, view others, view logits, weight_view w,
                  targets_view t) {
+    await_turn();
     const int64_t r = blockIdx.x;
     const distribution d(logits, r, static_cast<float>(t.temperature));
     if (!threadIdx.x) lse[r] = double{d.top} * d.sharpness + d.log_total;
@@ -34,7 +35,7 @@ __global__ void __launch_bounds__(MOST_ROW_THREADS)
         logp[i] = d.logp(t.tokens[i]);
     if (!mean.data) return;
     each_logit_octet(logits, r, [&](int32_t c, octet values) {
-        UNROLLED (i, 8) values[i] = c + i == d.likeliest ? 0 : expf(d.logp_of(values[i]));
+        UNROLLED (i, 8) values[i] = c + i == d.likeliest ? 0 : d.chance_of(values[i]);
         store(others, r, c, values);
     });
     for (int64_t c = 8 * int64_t{threadIdx.x}; c < mean.cols; c += 8 * int64_t{blockDim.x}) {
@@ -46,6 +47,7 @@ __global__ void __launch_bounds__(MOST_ROW_THREADS)
 
 /* dh += dlogp (W[token] - mean) / temperature */
 __global__ void from_mean_kernel(view dh, view mean, weight_view w, targets_view t) {
+    await_turn();
     each_octet(dh.rows, dh.cols, [&](int64_t r, int64_t c) {
         octet sum = load(dh, r, c);
         const octet usual = load(mean, r, c);
@@ -61,6 +63,7 @@ __global__ void from_mean_kernel(view dh, view mean, weight_view w, targets_view
 /* dlogits = the sum over a row's targets of dlogp (one-hot - softmax) / temperature */
 __global__ void __launch_bounds__(MOST_ROW_THREADS)
     slopes_kernel(view dlogits, view logits, const double *lse, targets_view t) {
+    await_turn();
     const int64_t r = blockIdx.x;
     const float sharpness = 1 / static_cast<float>(t.temperature);
     /* In two parts, since logits can be large beside their differences. */

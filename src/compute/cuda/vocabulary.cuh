@@ -53,7 +53,7 @@ struct distribution {
                 top = fmaxf(top, values[i]);
             }
             total *= expf((before - top) * sharpness);
-            UNROLLED (i, 8) total += expf((values[i] - top) * sharpness);
+            UNROLLED (i, 8) total += two_to((values[i] - top) * (sharpness * LOG2_E));
         });
         const float own = top;
         top = across_block(own, larger());
@@ -62,6 +62,7 @@ struct distribution {
     }
 
     __device__ float logp_of(float logit) const { return (logit - top) * sharpness - log_total; }
+    __device__ float chance_of(float logit) const { return two_to(logp_of(logit) * LOG2_E); }
     __device__ float logp(int32_t token) const { return logp_of(logits[token]); }
 };
 

@@ -18,6 +18,7 @@ struct source {
 };
 
 __global__ void convert_kernel(view y, source x) {
+    await_turn();
     each_octet(y.rows, y.cols, [&](int64_t r, int64_t c) {
         octet values;
         if (x.transposed || x.m.dtype == ESP_F16) {
@@ -32,6 +33,7 @@ __global__ void convert_kernel(view y, source x) {
 
 /* The launch is over an octet for each group. */
 __global__ void quantise_kernel(weight_view w, int64_t rows, int64_t groups, source x) {
+    await_turn();
     each_octet(rows, 8 * groups, [&](int64_t r, int64_t place) {
         const int64_t c = place / 8 * ESP_GROUP_SIZE,
                       count = ESP_MIN(w.cols - c, int64_t{ESP_GROUP_SIZE});
@@ -49,6 +51,7 @@ __global__ void quantise_kernel(weight_view w, int64_t rows, int64_t groups, sou
 
 /* y[r] = scale w[ids[r]], or w[r] with no ids */
 __global__ void embed_kernel(view y, weight_view w, const int32_t *ids, float scale, int32_t add) {
+    await_turn();
     each_octet(y.rows, y.cols, [&](int64_t r, int64_t c) {
         octet values = add ? load(y, r, c) : octet{};
         const octet row = load(w, ids ? ids[r] : r, c);
@@ -132,6 +135,15 @@ void embed(esp_device *dev, esp_mat y, const esp_weight *w, const int32_t *ids, 
 }
 
 } // namespace
+
+bool stack(esp_weight *w, const esp_weight *next) {
+    const weight_view first(w), second(next);
+    if (first.bits != second.bits || first.cols != second.cols ||
+        first.data + w->rows * first.row_bytes != second.data)
+        return false;
+    w->rows += next->rows;
+    return true;
+}
 
 esp_mat weight_slice(gpu *g, const esp_weight *w, int64_t first) {
     esp_weight rest = esp_weight_rows(&g->device, w, first, w->rows - first);

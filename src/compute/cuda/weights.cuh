@@ -26,23 +26,27 @@ struct weight_view {
     }
 
     template <class T> __device__ T *codes(int64_t r, int64_t c) const {
-        return reinterpret_cast<T *>(data + r * row_bytes + c * bits / 8);
+        return reinterpret_cast<T *>(data + r * row_bytes + (c >> 3) * bits);
     }
     __device__ bf16 *grid(int64_t r, int64_t c) const {
         return reinterpret_cast<bf16 *>(data + r * row_bytes + code_bytes) + c / ESP_GROUP_SIZE * 2;
     }
 };
 
-/* The values that products see, which are bf16. Those past the row's end are arbitrary. */
-__device__ inline octet load(const weight_view &w, int64_t r, int64_t c) {
-    if (w.bits == 16) return widen(*w.codes<uint4>(r, c));
+/* Eight values of a quantised weight, as bf16. */
+__device__ inline uint4 dequantise(const weight_view &w, int64_t r, int64_t c) {
     const uint64_t codes = w.bits == 8 ? *w.codes<uint64_t>(r, c) : *w.codes<uint32_t>(r, c);
-    const bf16 scale = w.grid(r, c)[0], offset = w.grid(r, c)[1];
+    const uint32_t grid = *reinterpret_cast<const uint32_t *>(w.grid(r, c));
     octet x;
     UNROLLED (i, 8)
-        x[i] = esp_dequantise(scale, offset,
+        x[i] = esp_dequantise(grid & 0xFFFF, grid >> 16,
                               static_cast<int>(codes >> i * w.bits) & ((1 << w.bits) - 1));
-    return widen(narrow(x));
+    return narrow(x);
+}
+
+/* The values that products see, which are bf16. Those past the row's end are arbitrary. */
+__device__ inline octet load(const weight_view &w, int64_t r, int64_t c) {
+    return widen(w.bits == 16 ? *w.codes<uint4>(r, c) : dequantise(w, r, c));
 }
 
 } // namespace esp

@@ -240,6 +240,12 @@ cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute name, int
     return cudaSuccess;
 }
 
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *) {
+    *attributes = {};
+    attributes->ptxVersion = 10 * static_cast<int>(setting("SHIM_CAPABILITY", 8));
+    return cudaSuccess;
+}
+
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned) {
     const auto held = hold();
     the().streams.insert(*out = new CUstream_st());

@@ -26,6 +26,7 @@ bool lacks(const char *name);
 void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()> &kernel);
 void *shared_memory();
 bool is_shared(const void *pointer, size_t bytes);
+void await_turn();
 void block_barrier();
 void copy_later(void *to, const void *from);
 void land_copies();

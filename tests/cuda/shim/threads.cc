@@ -51,7 +51,7 @@ enum { AT_END = -2, AT_BARRIER = -1 }; /* or a warp's operation */
 
 struct fibre {
     context saved;
-    bool started;
+    bool started, has_turn;
     uint3 index;
     unsigned number, exchanges;
     int waits_at;
@@ -77,7 +77,9 @@ void pause(int place) {
 
 void body() {
     for (;;) {
+        m.running->has_turn = false;
         (*m.kernel)();
+        require(m.running->has_turn, "every thread must await its turn");
         require(m.running->copies.empty(), "a thread ended before its copies landed");
         pause(AT_END);
     }
@@ -163,6 +165,7 @@ bool is_shared(const void *pointer, size_t bytes) {
     return at >= m.shared && at + bytes <= m.shared + m.shared_bytes;
 }
 
+void await_turn() { m.running->has_turn = true; }
 void block_barrier() { pause(AT_BARRIER); }
 
 /* The old contents may be gone at once, and the new ones come last. */

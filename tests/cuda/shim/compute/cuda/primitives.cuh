@@ -13,7 +13,7 @@ extern "C" {
 }
 
 #undef __launch_bounds__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 namespace shim {
 
@@ -31,15 +31,6 @@ inline float dot(uint32_t a, uint32_t b) {
 }
 
 } // namespace shim
-
-/* More special than the toolkit's template, so it is chosen, and still knows the types. */
-template <class... P>
-cudaError_t cudaLaunchKernel(void (*kernel)(P...), dim3 grid, dim3 block, void **arguments,
-                             size_t shared_bytes, cudaStream_t stream) {
-    const auto values = shim::copy_arguments<P...>(arguments, std::index_sequence_for<P...>());
-    return shim::launch(reinterpret_cast<const void *>(kernel), grid, block, shared_bytes, stream,
-                        [=] { std::apply(kernel, values); });
-}
 
 inline void __syncthreads() { shim::block_barrier(); }
 inline void __syncwarp() { shim::exchange(shim::SYNC, {}); }
@@ -59,7 +50,22 @@ inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_
 
 namespace esp {
 
+template <class... P>
+cudaError_t start_kernel(const cudaLaunchConfig_t &c, void (*kernel)(P...), void **arguments) {
+    const auto values = shim::copy_arguments<P...>(arguments, std::index_sequence_for<P...>());
+    return shim::launch(reinterpret_cast<const void *>(kernel), c.gridDim, c.blockDim,
+                        c.dynamicSmemBytes, c.stream, [=] { std::apply(kernel, values); });
+}
+
+using shim::await_turn;
 using shim::shared_memory;
+
+inline void prefetch(const void *line) {
+    shim::require(shim::is_device(line, 1), "only device memory is prefetched");
+}
+
+inline float two_to(float x) { return x < -126 ? 0 : exp2f(x); }
+inline float reciprocal(float x) { return 1 / x; }
 
 inline uint32_t round_pair(float low, float high) {
     return esp_to_bf16(low) | uint32_t{esp_to_bf16(high)} << 16;
