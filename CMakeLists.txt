@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
-project(espalier VERSION 0.1.0 LANGUAGES C)
+project(espalier VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Trains and runs language-model agents that act over many turns")
+include(GNUInstallDirs)
 
 option(ESP_TESTS "Build the C tests (needs cmocka)" ON)
 option(ESP_CUDA "Build the CUDA back end, if nvcc is found" ON)
@@ -14,10 +16,11 @@ set(CMAKE_C_FLAGS_RELEASE "-O2 -g") # assertions stay on: they guard our own inv
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON) # the program and the shared library use the same objects
 
 # No implicit fused multiply-add: a value's bits must not depend on what the compiler inlined.
-set(host_flags -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla -Wformat=2
-               -Wno-missing-field-initializers)
+set(host_flags -ffp-contract=off -fno-math-errno -fno-semantic-interposition
+               -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wno-missing-field-initializers)
 if(ESP_WERROR)
   list(APPEND host_flags -Werror)
 endif()
@@ -46,7 +49,7 @@ if(ESP_CUDA)
 endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|compute/cuda)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(api|cli|compute/cuda)/[^/]*$")
 # Only these files may use special instructions; the program checks the processor before it calls them.
 set(kernels src/compute/cpu)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -68,7 +71,7 @@ add_custom_command(OUTPUT python_sources.c
           -P ${PROJECT_SOURCE_DIR}/scripts/embed_python.cmake
   DEPENDS ${python_sources} scripts/embed_python.cmake VERBATIM)
 add_library(libespalier STATIC ${library_sources} python_sources.c)
-set_target_properties(libespalier PROPERTIES OUTPUT_NAME espalier)
+set_target_properties(libespalier PROPERTIES OUTPUT_NAME espalier_internal)
 target_include_directories(libespalier PUBLIC include src)
 target_link_libraries(libespalier PUBLIC PkgConfig::DEPS ${STEMMER} Threads::Threads m)
 
@@ -87,15 +90,55 @@ if(ESP_MPI)
   find_package(MPI QUIET COMPONENTS C)
 endif()
 if(ESP_MPI AND MPI_C_FOUND)
-  set_source_files_properties(src/compute/transport.c PROPERTIES COMPILE_DEFINITIONS ESP_MPI)
+  target_compile_definitions(libespalier PRIVATE ESP_MPI)
   target_link_libraries(libespalier PRIVATE MPI::MPI_C)
 endif()
 
-file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
-add_library(commands OBJECT ${program_sources})
+# This transport.c comes before the library's, so whatever links it needs no MPI.
+add_library(without_mpi OBJECT src/compute/transport.c)
+target_link_libraries(without_mpi PUBLIC libespalier)
+target_link_options(without_mpi INTERFACE LINKER:--as-needed)
+
+# The commands, which the program and the public API share. Only the program has a terminal.
+file(GLOB call_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(FILTER call_sources EXCLUDE REGEX "/(main|terminal)\\.c$")
+add_library(calls OBJECT ${call_sources})
+target_link_libraries(calls PUBLIC libespalier)
+file(RELATIVE_PATH data_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR})
+set_source_files_properties(src/cli/shipped.c PROPERTIES
+                            COMPILE_DEFINITIONS ESP_RECIPES="${data_from_program}/espalier/recipes")
+
+add_library(commands OBJECT src/cli/main.c src/cli/terminal.c)
 target_link_libraries(commands PUBLIC libespalier)
+target_sources(commands INTERFACE $<TARGET_OBJECTS:calls>)
 add_executable(espalier)
 target_link_libraries(espalier PRIVATE commands)
+
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.c)
+add_library(shared SHARED ${api_sources})
+target_include_directories(shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(shared PRIVATE calls without_mpi)
+set(exports ${PROJECT_SOURCE_DIR}/src/api/exports.map)
+target_link_options(shared PRIVATE LINKER:--version-script=${exports}
+                    $<$<NOT:$<BOOL:${ESP_SANITIZE}>>:LINKER:--no-undefined>)
+# Releases only add to the API, so the SOVERSION stays.
+set_target_properties(shared PROPERTIES OUTPUT_NAME espalier EXPORT_NAME espalier
+                      VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
+
+# Links NAME_portable for scripts/carry.sh: its libraries are in ../lib, and it has no MPI, which
+# would have to match the cluster's own.
+function(add_portable name)
+  add_executable(${name}_portable EXCLUDE_FROM_ALL ${ARGN})
+  target_link_libraries(${name}_portable PRIVATE without_mpi)
+  target_link_options(${name}_portable PRIVATE LINKER:--disable-new-dtags -static-libstdc++
+                      -static-libgcc)
+  set_target_properties(${name}_portable PROPERTIES INSTALL_RPATH "$ORIGIN/../lib"
+                        BUILD_WITH_INSTALL_RPATH ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()
+add_portable(espalier)
+target_link_libraries(espalier_portable PRIVATE commands)
+
+include(packaging/install.cmake)
 
 if(ESP_TESTS)
   enable_testing()

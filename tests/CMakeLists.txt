@@ -18,9 +18,16 @@ foreach(source ${programs})
   endif()
 endforeach()
 
-# The program as it is where MPI is not found: this transport.c takes the library's place.
-add_executable(espalier_without_mpi ../src/compute/transport.c)
-target_link_libraries(espalier_without_mpi PRIVATE commands)
+target_sources(test_api PRIVATE ../examples/library/soft_clip.c)
+target_include_directories(test_api PRIVATE ../examples)
+target_link_libraries(test_api PRIVATE shared)
+
+# The program as it is where MPI is not found.
+add_executable(espalier_without_mpi)
+target_link_libraries(espalier_without_mpi PRIVATE commands without_mpi)
+
+add_portable(test_cuda cuda/test_cuda.c)
+target_link_libraries(test_cuda_portable PRIVATE test_support)
 
 if(TARGET cuda_back_end)
   add_subdirectory(cuda/shim)

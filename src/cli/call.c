@@ -25,6 +25,7 @@ esp_status cli_call_init(cli_call *call, esp_arena *arena, const cli_command *co
                          const esp_monitor *monitor, esp_error *err) {
     *call = (cli_call){
         arena, command, {arena, .aliases = cli_aliases}, .monitor = monitor, .result = {arena}};
+    call->env_kinds = cli_env_kinds;
     ESP_TRY(add_groups(call, command->options, err));
     for (const esp_method *const *m = cli_methods; command->takes_method && *m; m++)
         ESP_TRY(add_groups(call, (*m)->options, err));
@@ -53,7 +54,7 @@ esp_status cli_require(const void *value, const char *flag, esp_error *err) {
 esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_error *err) {
     const esp_agent_config *config = CLI_CONFIG(call, esp_agent_options);
     ESP_TRY(cli_require(spec, "--env", err));
-    ESP_TRY(esp_env_open(call->arena, cli_env_kinds, spec, &call->options, config->env_timeout,
+    ESP_TRY(esp_env_open(call->arena, call->env_kinds, spec, &call->options, config->env_timeout,
                          call->monitor, out, err));
     ESP_TRY(cli_centralize(call, out, err));
     ESP_PUSH(call->arena, call->envs, *out);
@@ -83,4 +84,14 @@ esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error 
     char *copy = esp_strdup(call->arena, esp_cstr(path));
     ESP_NEED(copy);
     return esp_folder_make(dirname(copy), err);
+}
+
+void cli_add_harmless(esp_buf *out, esp_str text) {
+    for (size_t plain = 0, i = 0; i <= text.len; i++) {
+        unsigned char c = i < text.len ? (unsigned char)text.ptr[i] : 0;
+        if ((c >= ' ' && c != 0x7F) || c == '\n' || c == '\t') continue;
+        esp_buf_add_lossy(out, esp_str_slice(text, plain, i));
+        if (i < text.len) esp_buf_printf(out, "\\x%02x", c);
+        plain = i + 1;
+    }
 }

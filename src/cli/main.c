@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/complete.h"
 
 #include <stdio.h>
 
@@ -40,6 +41,8 @@ static esp_status dispatch(esp_arena *arena, esp_world *world, int argc, char **
         esp_buf_printf(&text, "espalier %s\n", esp_version());
     else if (argc > 1 && !strcmp(argv[1], "--reference"))
         ESP_TRY(cli_reference(arena, &text, err));
+    else if (argc > 2 && !strcmp(argv[1], "--complete"))
+        ESP_TRY(cli_complete(arena, argc - 2, argv + 2, &text, err));
     else
         return run_command(arena, world, argc > 1 ? argv[1] : NULL, false, argc - 2, argv + 2, err);
     return cli_print(&text, err);

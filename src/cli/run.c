@@ -1,6 +1,7 @@
 /* Running a recipe. stages.json records each started stage's options, and its result once it has
  * one; summary.json is the results alone. Rank 0 keeps both, and tells the others what to run. */
 #include "cli/recipe.h"
+#include "cli/shipped.h"
 
 enum { STAGES_VERSION = 1 };
 
@@ -12,7 +13,8 @@ typedef struct {
 
 static const esp_option options[] = {
     {ESP_FIELD(run_config, out), .value = "DIR",
-     .help = "The folder for all stages. Running again skips those that finished."},
+     .help = "The folder for all stages. Running again skips those that finished. For a recipe "
+             "that comes with Espalier, it is runs/NAME by default."},
     {ESP_FIELD(run_config, seed), .max = 1e18, .help = "The seed of every stage."},
     {ESP_FIELD(run_config, set), .value = "KEY=VALUE",
      .help = "Sets a variable of the recipe, or with STAGE.OPTION one stage's option. May repeat."},
@@ -175,10 +177,13 @@ static esp_status try_device(esp_arena *arena, const cli_call *call, esp_error *
 }
 
 static esp_status run(cli_call *call, esp_error *err) {
-    const run_config *c = CLI_CONFIG(call, group);
+    run_config *c = CLI_CONFIG(call, group);
     ESP_TRY(cli_require(call->words.len ? call->words.items : NULL, "the recipe's file", err));
+    const char *named = call->words.items[0], *shipped;
+    ESP_TRY(cli_shipped_find(call->arena, named, &shipped, err));
+    if (shipped && !c->out) ESP_NEED(c->out = esp_path(call->arena, "runs", named));
     ESP_TRY(cli_require(c->out, "--out", err));
-    cli_recipe recipe = {call->words.items[0], c->out, NULL, c->set};
+    cli_recipe recipe = {shipped ? shipped : named, c->out, NULL, c->set};
     if (cli_given(call, "seed"))
         ESP_NEED(recipe.seed = esp_format(call->arena, "%lld", (long long)c->seed));
     cli_stages stages;
@@ -210,8 +215,9 @@ static esp_status run(cli_call *call, esp_error *err) {
 
 const cli_command cli_run = {
     .name = "run",
-    .usage = "RECIPE.yaml --out DIR [--seed N] [--set KEY=VALUE]",
-    .summary = "Runs a recipe's stages.",
+    .usage = "(RECIPE.yaml --out DIR | NAME) [--seed N] [--set KEY=VALUE]",
+    .summary =
+        "Runs the stages of a recipe: a file, or one that comes with Espalier, such as demo.",
     .options = (const esp_option_group *const[]){&group, &esp_machine_options, NULL},
     .on_all_ranks = true,
     .word_count = 1,

@@ -139,13 +139,3 @@ void cli_catch_signals(void) {
     /* Ctrl-C also ends a `tee` that reads our progress, and we still have to save. */
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
 }
-
-void cli_add_harmless(esp_buf *out, esp_str text) {
-    for (size_t plain = 0, i = 0; i <= text.len; i++) {
-        unsigned char c = i < text.len ? (unsigned char)text.ptr[i] : 0;
-        if ((c >= ' ' && c != 0x7F) || c == '\n' || c == '\t') continue;
-        esp_buf_add_lossy(out, esp_str_slice(text, plain, i));
-        if (i < text.len) esp_buf_printf(out, "\\x%02x", c);
-        plain = i + 1;
-    }
-}

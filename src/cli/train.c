@@ -60,12 +60,23 @@ static esp_status make_inputs_absolute(const cli_call *call, esp_error *err) {
     return ESP_OK;
 }
 
+static esp_status find_method(const cli_call *call, const char *name, const esp_method **out,
+                              esp_error *err) {
+    if (!esp_str_starts(esp_cstr(name), ESP_STR("own:"))) return cli_find_method(name, out, err);
+    for (size_t i = 0; i < call->own_methods.len; i++)
+        if (!strcmp((*out = call->own_methods.items[i])->name, name)) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%.100s is a loss that a program adds with esp_command_add_loss; check the "
+                    "name, or train with that program",
+                    name);
+}
+
 static esp_status settle_options(cli_call *call, const esp_method **method, esp_speaker *learner,
                                  esp_error *err) {
     esp_train_config *c = CLI_CONFIG(call, esp_train_options);
     ESP_TRY(cli_require(c->out, "--out", err));
     if (c->method) {
-        ESP_TRY(cli_find_method(c->method, method, err));
+        ESP_TRY(find_method(call, c->method, method, err));
         warn_of_strays(call, *method);
         c->method = (*method)->name;
     }
@@ -78,7 +89,7 @@ static esp_status settle_options(cli_call *call, const esp_method **method, esp_
     } else {
         ESP_TRY(esp_run_check_new(call->arena, c->out, err));
     }
-    ESP_TRY(cli_find_method(c->method, method, err));
+    ESP_TRY(find_method(call, c->method, method, err));
     if ((*method)->steps_left && c->resume)
         ESP_TRY(esp_run_adopt_epochs(c->out, &call->options, err));
     if (two_lengths && !(*method)->steps_left)
