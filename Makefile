@@ -1,11 +1,14 @@
 # Entry points for people; CMake does the building.
 #
-#   make            builds build/espalier
+#   make            builds build/espalier and the library
 #   make demo       trains a small agent, in runs/demo
 #   make test       runs the tests; REFERENCES=1 adds the comparisons with PyTorch and others (large)
 #   make lint       checks format, static analysis and layering; make format fixes the format
 #   make bench      times the same work through Espalier and its peers; ARGS=--help lists the choices
 #   make gpu-check  tests and times the CUDA back end on this machine's GPU
+#   make install    installs the program, the library and the recipes under PREFIX (/usr/local)
+#   make deb        makes a Debian package in dist/
+#   make wheel      makes a Python wheel that carries the program, in dist/
 #   make bundle     gathers the program and its libraries, for machines without packages
 #   make clean      removes what was built
 #
@@ -14,15 +17,17 @@
 
 VENV := $(or $(ESPALIER_VENV),.venv)
 PYTHON_SETS := test $(if $(filter-out 0,$(REFERENCES)),references)
+PREFIX ?= /usr/local
+DIST ?= dist
 CONFIGURE := cmake -S . -B build -G Ninja --log-level=WARNING
 
-.PHONY: all demo test lint format bench gpu-check bundle clean
+.PHONY: all demo test lint format bench gpu-check install deb wheel bundle clean
 .NOTPARALLEL:
 
 all:
 	@scripts/packages.sh build
 	@test -f build/build.ninja || $(CONFIGURE) -DESP_TESTS=OFF
-	@ninja -C build espalier
+	@ninja -C build espalier shared
 
 demo: all
 	rm -rf runs/demo
@@ -53,9 +58,24 @@ gpu-check:
 	@ninja -C build espalier test_cuda
 	@scripts/gpu_check.sh build/espalier build/tests/test_cuda
 
+install: all
+	cmake --install build --prefix "$(PREFIX)"
+
+deb: all
+	@scripts/packages.sh deb
+	cd build && cpack -B packages
+	mkdir -p "$(DIST)" && mv build/packages/*.deb "$(DIST)"
+
+wheel: all
+	@scripts/packages.sh python
+	@scripts/venv.sh "$(VENV)"
+	rm -rf build-wheel
+	ESPALIER_BUILD=build "$(VENV)/bin/python" -m pip wheel --quiet --no-deps --wheel-dir "$(DIST)" .
+
 bundle:
 	@scripts/packages.sh build test
+	@$(CONFIGURE) -DESP_TESTS=ON
 	@scripts/bundle.sh
 
 clean:
-	rm -rf build build-asan build-bundle
+	rm -rf build build-asan build-bundle build-wheel dist

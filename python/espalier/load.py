@@ -6,13 +6,14 @@ import importlib.util
 import random
 import sys
 from pathlib import Path
+from types import ModuleType
 
+from espalier import objects
 from espalier.env import Env, InputError, Team
 
 
-def load(argument: str) -> Env | Team:
-    """Opens FILE.py:Name. The file's neighbours can be imported, as a script's can."""
-    file, _, name = argument.rpartition(":")
+def import_file(file: str) -> ModuleType:
+    """The file's neighbours can be imported, as a script's can."""
     path = Path(file).resolve()
     # A name that is taken, as by a file called random.py, must keep its meaning.
     module_name = f"_espalier_{path.stem}" if path.stem in sys.modules else path.stem
@@ -23,9 +24,15 @@ def load(argument: str) -> Env | Team:
         raise InputError(f"there is no file {file}; check the path")
     sys.path.insert(0, str(path.parent))
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    random.seed(0)  # or a file that shuffles its tasks would split them anew in each worker
     spec.loader.exec_module(module)
-    found = getattr(module, name, None)
+    return module
+
+
+def load(argument: str) -> Env | Team:
+    """Opens FILE.py:Name, or an object that was given to espalier.train."""
+    file, _, name = argument.rpartition(":")
+    random.seed(0)  # or a file that shuffles its tasks would split them anew in each worker
+    found = objects.fetch(name) if file == objects.PLACE else getattr(import_file(file), name, None)
     if isinstance(found, type) and issubclass(found, (Env, Team)):
         return found()
     if isinstance(found, (Env, Team)):
