@@ -62,7 +62,8 @@ static esp_status make_inputs_absolute(const cli_call *call, esp_error *err) {
 
 static esp_status find_method(const cli_call *call, const char *name, const esp_method **out,
                               esp_error *err) {
-    if (!esp_str_starts(esp_cstr(name), ESP_STR("own:"))) return cli_find_method(name, out, err);
+    if (!name || !esp_str_starts(esp_cstr(name), ESP_STR("own:")))
+        return cli_find_method(name, out, err);
     for (size_t i = 0; i < call->own_methods.len; i++)
         if (!strcmp((*out = call->own_methods.items[i])->name, name)) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT,

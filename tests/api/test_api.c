@@ -26,7 +26,8 @@ static esp_status begin(void *context, const esp_own_task *task, void **episode,
 static esp_status step(void *episode, esp_str action, esp_own_step *out, esp_error *err) {
     (void)err;
     out->observation = game.flaw == BLIND ? NULL : "again";
-    out->reward = game.flaw == BAD_REWARD ? NAN : game.flaw != FLAT && action.len % 2;
+    out->reward = game.flaw != FLAT && action.len % 2;
+    if (game.flaw == BAD_REWARD) out->reward = NAN;
     out->done = ++*(int *)episode == 3;
     out->progress += game.flaw == BAD_PROGRESS ? 2 : 0.25;
     return game.flaw == MUTE || action.ptr[action.len] ? ESP_ERR_IO : ESP_OK;

@@ -48,26 +48,16 @@ def test_the_example_builds_and_its_agent_learns(prefix, library, tmp_path, tool
     assert "own:soft-clip is a loss that a program adds" in refusal
 
 
-def test_it_is_usable_from_cpp_and_says_nothing(library, tmp_path):
+def test_the_manual_s_program_works_as_cpp_and_the_library_says_nothing(library, tmp_path):
     if not shutil.which("c++"):
         pytest.skip("needs a C++ compiler")
-    source = """
-        #include <espalier/espalier.h>
-        #include <memory>
-        int main() {
-            std::unique_ptr<esp_arena, void (*)(esp_arena *)> held(esp_arena_new(), esp_arena_free);
-            esp_command *eval;
-            esp_error err;
-            double success = 0;
-            return esp_command_new(held.get(), "eval", &eval, &err) ||
-                   esp_command_set(eval, "env", "babyai:GoToLocal", &err) ||
-                   esp_command_set(eval, "expert", "true", &err) || esp_command_run(eval, &err) ||
-                   esp_command_number(eval, "success", &success, &err) || success != 1;
-        }"""
+    page = (harness.ROOT / "docs" / "library.md").read_text()
+    source, loss = re.findall(r"```c\n(.*?)```", page, re.DOTALL)
+    assert loss in (harness.ROOT / "examples" / "library" / "soft_clip.c").read_text()
     flags = ["-std=c++11", "-Wall", "-pedantic", "-Werror", "-x", "c++", "-", *pkg_config(library)]
     harness.run(*flags, "-o", tmp_path / "program", program="c++", stdin=source)
     done = harness.run(program=tmp_path / "program")
-    assert done.stdout + done.stderr == ""
+    assert (done.stdout, done.stderr) == ("1.00\n", "")
 
 
 def symbols(library, which):
@@ -129,3 +119,9 @@ def test_bash_completes(prefix, line, offered):
     """
     done = harness.run("-c", script, prefix, line, program="bash")
     assert (done.stdout, done.stderr) == (offered + "\n", "")
+
+
+def test_the_manual_lists_the_packages_that_a_build_needs():
+    needed = re.findall(r"^build (\S+)", (harness.ROOT / "scripts/packages.sh").read_text(), re.M)
+    page = (harness.ROOT / "docs" / "install.md").read_text()
+    assert set(re.search(r"apt install (gcc.*?)```", page, re.S)[1].split()) == {*needed, "\\"}
