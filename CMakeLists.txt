@@ -119,8 +119,10 @@ add_library(shared SHARED ${api_sources})
 target_include_directories(shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(shared PRIVATE calls without_mpi)
 set(exports ${PROJECT_SOURCE_DIR}/src/api/exports.map)
-target_link_options(shared PRIVATE LINKER:--version-script=${exports}
-                    $<$<NOT:$<BOOL:${ESP_SANITIZE}>>:LINKER:--no-undefined>)
+target_link_options(shared PRIVATE LINKER:--version-script=${exports})
+if(NOT ESP_SANITIZE) # Clang leaves a sanitizer's symbols to the program
+  target_link_options(shared PRIVATE LINKER:--no-undefined)
+endif()
 # Releases only add to the API, so the SOVERSION stays.
 set_target_properties(shared PROPERTIES OUTPUT_NAME espalier EXPORT_NAME espalier
                       VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
