@@ -23,6 +23,7 @@ LAYERS = [
     "bench",
     "report",
     "cli",
+    "api",
 ]
 SUFFIXES = {".c", ".h", ".cu", ".cuh", ".inc"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh GROUP...   (build, test, python, java, servers, lint, neon, bench, cuda, ci)
+# Usage: packages.sh GROUP...   (build, test, python, java, servers, lint, neon, bench, cuda, deb, ci)
 # Installs the system packages that these groups lack. Without apt, lists them and fails.
 set -eu
 
@@ -47,6 +47,8 @@ neon qemu-user command -v qemu-aarch64
 bench g++ command -v c++
 cuda g++ command -v c++
 cuda nvidia-cuda-toolkit command -v nvcc
+deb dpkg-dev command -v dpkg-shlibdeps
+deb file command -v file
 ci make command -v make
 '
 

@@ -25,6 +25,9 @@ typedef struct {
     esp_buf result;          /* a JSON object, for a recipe's summary */
     esp_world *world;        /* the ranks that perform it together; NULL for one */
     ESP_VEC(esp_env *) envs; /* that it has opened */
+    /* The library's caller may add to the tables. */
+    const esp_env_kind *const *env_kinds;
+    ESP_VEC(const esp_method *) own_methods;
 } cli_call;
 
 struct cli_command {
@@ -62,6 +65,9 @@ esp_status cli_require(const void *value, const char *flag, esp_error *err);
 esp_status cli_open_env(cli_call *call, const char *spec, esp_env **out, esp_error *err);
 /* Makes the folder of a file that the call is to write, and fails if the call reads that file. */
 esp_status cli_prepare_output(const cli_call *call, const char *path, esp_error *err);
+/* Appends a model's or an environment's text, without the control characters that could steer a
+ * terminal. */
+void cli_add_harmless(esp_buf *out, esp_str text);
 
 /* roles.c */
 
@@ -190,6 +196,3 @@ void cli_silence(void);
 void cli_catch_signals(void);
 /* Takes down a progress bar, so that other text starts on a clean line. */
 void cli_clear_progress(void);
-/* Appends a model's or an environment's text, without the control characters that could steer a
- * terminal. */
-void cli_add_harmless(esp_buf *out, esp_str text);
