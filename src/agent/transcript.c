@@ -1,5 +1,8 @@
 #include "agent/transcript.h"
 
+#include "agent/agent.h"
+#include "agent/branch.h"
+#include "agent/sampled.h"
 #include "data/records.h"
 
 enum { EPISODE_VERSION = 1 };
@@ -15,33 +18,69 @@ static void put_if_some(esp_buf *b, const char *key, int64_t count) {
     if (count) esp_put_int(b, key, count);
 }
 
-static void write_exchange(const esp_turn *t, bool with_action, esp_buf *b) {
+/* Goes through a side's trace along with what was said, to give each reply its tokens. */
+typedef struct {
+    const esp_episode *side;
+    const esp_role *role; /* NULL to give none */
+    size_t first_turn;    /* the earlier ones were sampled in another episode */
+    esp_sampled last;
+} scribe;
+
+static scribe scribe_for(const esp_episode *e, size_t side, const esp_agent *agent,
+                         esp_speaker speaker) {
+    scribe s = {esp_episode_side(e, side)};
+    if (!agent || agent->traced != speaker) return s;
+    s.role = speaker == ESP_THINKER ? &agent->thinker.role
+             : agent->team.roles    ? &agent->team.roles[side]
+                                    : &agent->actor;
+    s.first_turn = e->origin ? e->origin->turns : 0;
+    return s;
+}
+
+/* A trace with a reply for each turn goes by their numbers. One that also has plans or drafts goes
+ * by the ids, and a thinker's, whose ids are not kept, by their count. */
+static void put_sampled(scribe *s, size_t turn, const int32_t *ids, size_t count, esp_buf *b) {
+    const esp_trace *trace = &s->side->trace;
+    const bool in_step = ids && !s->side->planned && (size_t)trace->turns == s->side->turns.len;
+    if (!s->role || turn < s->first_turn) return;
+    for (esp_sampled d = s->last; esp_sampled_next(trace, &d);) {
+        const bool same = d.len == count &&
+                          (!ids || !memcmp(esp_sampled_ids(trace, d), ids, count * sizeof *ids));
+        if (in_step ? (size_t)d.turn != turn : !same) continue;
+        esp_sampled_put(b, trace, s->last = d, s->role);
+        return;
+    }
+}
+
+static void write_exchange(scribe *s, size_t turn, bool with_action, esp_buf *b) {
+    const esp_turn *t = &s->side->turns.items[turn];
     esp_put_str(b, "observation", t->observation);
     esp_put_str(b, "reply", t->reply);
     put_if_any(b, "reasoning", t->reasoning);
     if (with_action) esp_put_str(b, "action", t->action);
     if (t->id_count) esp_put_ids(b, "ids", t->ids, t->id_count);
+    if (t->id_count) put_sampled(s, turn, t->ids, t->id_count, b);
 }
 
-static void write_roles(const esp_episode *e, size_t turn, esp_buf *b) {
+static void write_roles(const esp_episode *e, scribe *scribes, size_t turn, esp_buf *b) {
     esp_put_open(b, "roles", '[');
     for (size_t i = 0; i < e->roles.len; i++) {
         const esp_turn *t = &e->roles.items[i].turns.items[turn];
         esp_put_open(b, NULL, '{');
-        write_exchange(t, false, b);
+        write_exchange(&scribes[i], turn, false, b);
         if (t->cut_off) esp_put_bool(b, "cut_off", true);
         esp_put_close(b, '}');
     }
     esp_put_close(b, ']');
 }
 
-static void write_turn(const esp_episode *e, size_t turn, esp_buf *b) {
+static void write_turn(const esp_episode *e, scribe *scribes, size_t turn, esp_buf *b) {
     const esp_turn *t = &e->turns.items[turn];
     esp_put_open(b, NULL, '{');
     if (e->roles.len)
-        write_roles(e, turn, b);
+        write_roles(e, scribes, turn, b);
     else
-        write_exchange(t, true, b);
+        write_exchange(scribes, turn, true, b);
     esp_put_real(b, "reward", t->reward);
     esp_put_real(b, "progress", t->progress);
     if (t->rejected) esp_put_bool(b, "rejected", true);
@@ -52,7 +91,7 @@ static void write_turn(const esp_episode *e, size_t turn, esp_buf *b) {
     esp_put_close(b, '}');
 }
 
-static void write_thoughts(const esp_episode *e, esp_buf *b) {
+static void write_thoughts(const esp_episode *e, scribe s, esp_buf *b) {
     put_if_any(b, "instructions", e->instructions); /* to make the thinker's prompts again */
     esp_put_open(b, "thoughts", '[');
     for (const esp_thought *t = e->thoughts.items; t < e->thoughts.items + e->thoughts.len; t++) {
@@ -64,18 +103,20 @@ static void write_thoughts(const esp_episode *e, esp_buf *b) {
         put_if_some(b, "dropped", (int64_t)t->dropped);
         put_if_some(b, "tokens_read", t->tokens_read);
         put_if_some(b, "tokens_sampled", t->tokens_sampled);
+        put_sampled(&s, t->turn, NULL, (size_t)t->tokens_sampled, b);
         esp_put_close(b, '}');
     }
     esp_put_close(b, ']');
 }
 
-static void write_legs(const esp_episode *e, esp_buf *b) {
+static void write_legs(const esp_episode *e, scribe s, esp_buf *b) {
     esp_put_open(b, "subtasks", '[');
     for (const esp_leg *leg = e->legs.items; leg < e->legs.items + e->legs.len; leg++) {
         esp_put_open(b, NULL, '{');
         esp_put_int(b, "turn", (int64_t)leg->turn);
         esp_put_str(b, "text", leg->text);
         if (leg->id_count) esp_put_ids(b, "ids", leg->ids, leg->id_count);
+        if (leg->id_count) put_sampled(&s, leg->turn, leg->ids, leg->id_count, b);
         esp_put_bool(b, "finished", leg->finished);
         if (leg->cut_off) esp_put_bool(b, "cut_off", true);
         put_if_some(b, "dropped", leg->dropped);
@@ -91,8 +132,11 @@ static void write_others(const esp_episode *e, esp_buf *b) {
     esp_put_close(b, ']');
 }
 
-void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const char *env,
-                     int64_t step) {
+static void put_episode(esp_buf *b, const char *key, const esp_episode *e, const char *env,
+                        int64_t step, const esp_agent *agent) {
+    scribe scribes[ESP_MOST_ROLES];
+    for (size_t i = 0; i < esp_episode_roles(e); i++)
+        scribes[i] = scribe_for(e, i, agent, ESP_ACTOR);
     esp_put_open(b, key, '{');
     esp_put_int(b, "version", EPISODE_VERSION);
     put_if_some(b, "step", step);
@@ -125,14 +169,24 @@ void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const ch
     put_if_any(b, "system", e->system);
     put_if_any(b, "goal", e->goal);
     esp_put_open(b, "turns", '[');
-    for (size_t i = 0; i < e->turns.len; i++) write_turn(e, i, b);
+    for (size_t i = 0; i < e->turns.len; i++) write_turn(e, scribes, i, b);
     esp_put_close(b, ']');
     if (!e->roles.len) esp_put_str(b, "last_observation", e->observation);
-    if (e->thoughts.len) write_thoughts(e, b);
-    if (e->legs.len) write_legs(e, b);
+    if (e->thoughts.len) write_thoughts(e, scribe_for(e, 0, agent, ESP_THINKER), b);
+    if (e->legs.len) write_legs(e, scribe_for(e, 0, agent, ESP_ACTOR), b);
     put_if_any(b, "reflection", e->reflection);
     if (e->others.len) write_others(e, b);
     esp_put_close(b, '}');
+}
+
+void esp_episode_put(esp_buf *b, const char *key, const esp_episode *e, const char *env,
+                     int64_t step) {
+    put_episode(b, key, e, env, step, NULL);
+}
+
+void esp_episode_log(const esp_episode *e, const esp_agent *agent, int64_t step, esp_buf *b) {
+    put_episode(b, NULL, e, agent->env->spec, step, agent);
+    esp_buf_char(b, '\n');
 }
 
 void esp_episode_write(const esp_episode *e, const char *env, int64_t step, esp_buf *b) {

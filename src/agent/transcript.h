@@ -5,7 +5,12 @@
 
 /* Appends a line of JSON. `step` is the training step, or 0. */
 void esp_episode_write(const esp_episode *episode, const char *env, int64_t step, esp_buf *out);
-/* The same as a value, in which `env` may be NULL. */
+/* The same for a run's log, with the tokens that the agent's learner sampled, and their
+ * log-probabilities. */
+struct esp_agent;
+void esp_episode_log(const esp_episode *episode, const struct esp_agent *agent, int64_t step,
+                     esp_buf *out);
+/* As esp_episode_write, but a value, in which `env` may be NULL. */
 void esp_episode_put(esp_buf *out, const char *key, const esp_episode *episode, const char *env,
                      int64_t step);
 bool esp_is_episode(const json_object *record);
