@@ -1,17 +1,16 @@
 #include "train/run.h"
 
-#include "base/yaml.h"
 #include "role/source.h"
+#include "train/events.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
 
 enum { RUN_VERSION = 1, CHECKPOINT_VERSION = 1, STEP_DIGITS = 10 };
-#define CONFIG_FILE "config.yaml"
 #define STEP_PREFIX "step-"
 
-static const char *const log_names[] = {"metrics.jsonl", "episodes.jsonl", "trees.jsonl"};
+const char *const esp_log_names[] = {"metrics.jsonl", "episodes.jsonl", "trees.jsonl"};
 
 static esp_log logs_of(const esp_run_folder *run) {
     return run->has_trees ? ESP_LOGS : ESP_LOG_TREES;
@@ -32,7 +31,7 @@ static esp_status count_entries(esp_arena *arena, const char *folder, size_t *ou
     if (esp_exists(folder)) ESP_TRY(esp_folder_list(arena, folder, &names, err));
     *out = 0;
     for (size_t i = 0; i < names.len; i++)
-        *out += strcmp(names.items[i], CONFIG_FILE ".partial") != 0;
+        *out += strcmp(names.items[i], ESP_CONFIG_FILE ".partial") != 0;
     return ESP_OK;
 }
 
@@ -45,18 +44,18 @@ esp_status esp_run_check_new(esp_arena *arena, const char *folder, esp_error *er
                     folder);
 }
 
-/* *out is NULL for a run that has not begun. */
-static esp_status load_config(esp_arena *arena, const char *folder, const esp_yaml **out,
-                              esp_error *err) {
+esp_status esp_run_config(esp_arena *arena, const char *folder, const esp_yaml **out,
+                          esp_error *err) {
     *out = NULL;
-    const char *path = esp_path(arena, folder, CONFIG_FILE);
+    const char *path = esp_path(arena, folder, ESP_CONFIG_FILE);
     ESP_NEED(path);
     if (!esp_exists(path)) {
         size_t entries;
         ESP_TRY(count_entries(arena, folder, &entries, err));
         if (!entries) return ESP_OK;
         return esp_fail(err, ESP_ERR_INPUT,
-                        "%s has no " CONFIG_FILE ", so it is no run; choose another --out", folder);
+                        "%s has no " ESP_CONFIG_FILE ", so it is no run; choose another --out",
+                        folder);
     }
     ESP_TRY(esp_yaml_load(arena, path, out, err));
     ESP_TRY_AT(esp_yaml_check_version(*out, RUN_VERSION, err), err, "%s", path);
@@ -92,22 +91,22 @@ static esp_status adopt(const esp_yaml *stored, bool fixed, esp_options *options
 
 esp_status esp_run_adopt_options(const char *folder, esp_options *options, esp_error *err) {
     const esp_yaml *config;
-    ESP_TRY(load_config(options->arena, folder, &config, err));
+    ESP_TRY(esp_run_config(options->arena, folder, &config, err));
     bool new_length = false;
     for (size_t i = 0; i < options->settings.len; i++)
         new_length |= options->settings.items[i].given && is_length(options->settings.items[i].key);
     for (size_t i = 0; config && i < config->count; i++) {
         const esp_yaml *stored = &config->items[i];
         if (is_about_the_file(stored->key) || (new_length && is_length(stored->key))) continue;
-        ESP_TRY_AT(adopt(stored, false, options, err), err, "%s/" CONFIG_FILE ", line %zu", folder,
-                   stored->line);
+        ESP_TRY_AT(adopt(stored, false, options, err), err, "%s/" ESP_CONFIG_FILE ", line %zu",
+                   folder, stored->line);
     }
     return ESP_OK;
 }
 
 esp_status esp_run_adopt_epochs(const char *folder, esp_options *options, esp_error *err) {
     const esp_yaml *config;
-    ESP_TRY(load_config(options->arena, folder, &config, err));
+    ESP_TRY(esp_run_config(options->arena, folder, &config, err));
     const esp_yaml *stored = config ? esp_yaml_get(config, "epochs") : NULL;
     return stored ? adopt(stored, true, options, err) : ESP_OK;
 }
@@ -119,10 +118,10 @@ static esp_status find_config(esp_arena *arena, const char *result, const esp_ya
     *out = NULL;
     for (size_t i = 0; i < ESP_COUNT(ways_up) && !*out; i++) {
         const char *folder = esp_format(arena, "%s/%s", result, ways_up[i]);
-        const char *log = folder ? esp_path(arena, folder, log_names[ESP_LOG_EPISODES]) : NULL;
-        const char *path = log ? esp_path(arena, folder, CONFIG_FILE) : NULL;
+        const char *log = folder ? esp_path(arena, folder, esp_log_names[ESP_LOG_EPISODES]) : NULL;
+        const char *path = log ? esp_path(arena, folder, ESP_CONFIG_FILE) : NULL;
         ESP_NEED(path);
-        if (esp_exists(log) && esp_exists(path)) ESP_TRY(load_config(arena, folder, out, err));
+        if (esp_exists(log) && esp_exists(path)) ESP_TRY(esp_run_config(arena, folder, out, err));
     }
     return ESP_OK;
 }
@@ -213,8 +212,8 @@ static esp_status read_state(esp_run_folder *run, esp_error *err) {
                         "the checkpoint has format version %" PRId64 "; use a newer Espalier",
                         version);
     for (esp_log log = 0; log < ESP_LOGS; log++)
-        ESP_TRY(esp_json_int(esp_json_get(run->state, "log_bytes"), log_names[log], 0, INT64_MAX,
-                             &run->log_bytes[log], err));
+        ESP_TRY(esp_json_int(esp_json_get(run->state, "log_bytes"), esp_log_names[log], 0,
+                             INT64_MAX, &run->log_bytes[log], err));
     return ESP_OK;
 }
 
@@ -222,18 +221,19 @@ static void close_logs(void *object) {
     const esp_run_folder *run = object;
     for (esp_log log = 0; log < ESP_LOGS; log++)
         if (run->log_files[log] >= 0) close(run->log_files[log]);
+    if (run->events_file >= 0) close(run->events_file);
 }
 
 esp_status esp_run_open(esp_arena *arena, const char *folder, bool writes, esp_run_inputs inputs,
                         esp_run_folder **out, esp_error *err) {
     esp_run_folder *run;
     ESP_ALLOC(arena, run, 1);
-    *run = (esp_run_folder){arena, folder, writes, .log_files = {-1, -1, -1}};
+    *run = (esp_run_folder){arena, folder, writes, .log_files = {-1, -1, -1}, .events_file = -1};
     ESP_TRY(esp_arena_defer(arena, close_logs, run, err));
     if (writes) ESP_TRY(esp_folder_make(folder, err));
     if (writes) ESP_TRY(esp_folder_lock(arena, folder, err));
     const esp_yaml *config;
-    ESP_TRY(load_config(arena, folder, &config, err));
+    ESP_TRY(esp_run_config(arena, folder, &config, err));
     ESP_TRY(check_input(run, config, "model", inputs.model,
                         "the base model, its chat template or the starting adapter", err));
     ESP_TRY(check_input(run, config, "data", inputs.data, "the data", err));
@@ -278,21 +278,38 @@ static esp_status write_config(const esp_run_folder *run, const esp_options *opt
         if (!is_about_the_file(options->settings.items[i].key))
             put_setting(&b, &options->settings.items[i]);
     esp_str text;
-    const char *path = esp_path(run->arena, run->folder, CONFIG_FILE);
+    const char *path = esp_path(run->arena, run->folder, ESP_CONFIG_FILE);
     ESP_NEED(path);
     ESP_TRY(esp_buf_finish(&b, &text, err));
     return esp_file_write(path, text, err);
 }
 
+static esp_status write_events(const esp_run_folder *run, const esp_buf *records, esp_error *err) {
+    esp_str bytes;
+    ESP_TRY(esp_buf_finish(records, &bytes, err));
+    return esp_fd_write(run->events_file, run->events_path, bytes, err);
+}
+
+/* Older files are superseded and not cut back, since a TensorBoard may be reading them. */
+static esp_status begin_events(esp_run_folder *run, int64_t step, esp_error *err) {
+    esp_buf records = {run->arena};
+    ESP_TRY(esp_events_path(run->arena, run->folder, &run->events_path, err));
+    run->events_file = open(run->events_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (run->events_file < 0) return esp_fail_errno(err, "write", run->events_path);
+    esp_events_begin(&records, step + 1);
+    return write_events(run, &records, err);
+}
+
 esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_run_inputs inputs,
-                         esp_error *err) {
+                         int64_t step, esp_error *err) {
     if (!run->writes) return ESP_OK;
     ESP_TRY(write_config(run, options, inputs, err));
     const char *mark = esp_path(run->arena, run->folder, ESP_UNFINISHED_FILE);
     ESP_NEED(mark);
     ESP_TRY(esp_file_write(mark, ESP_STR("This run has not reached its last step.\n"), err));
     for (esp_log log = 0; log < logs_of(run); log++) {
-        const char *path = run->log_paths[log] = esp_path(run->arena, run->folder, log_names[log]);
+        const char *path = run->log_paths[log] =
+            esp_path(run->arena, run->folder, esp_log_names[log]);
         ESP_NEED(path);
         int fd = run->log_files[log] = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
         if (fd < 0) return esp_fail_errno(err, "write", path);
@@ -301,7 +318,7 @@ esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_ru
         run->log_bytes[log] = ESP_MIN(run->log_bytes[log], size);
         if (ftruncate(fd, run->log_bytes[log])) return esp_fail_errno(err, "write", path);
     }
-    return ESP_OK;
+    return begin_events(run, step, err);
 }
 
 esp_status esp_run_finish(const esp_run_folder *run, esp_error *err) {
@@ -318,6 +335,14 @@ esp_status esp_run_log(esp_run_folder *run, esp_log log, const esp_buf *lines, e
     ESP_TRY(esp_fd_write(run->log_files[log], run->log_paths[log], text, err));
     run->log_bytes[log] += (int64_t)text.len;
     return ESP_OK;
+}
+
+esp_status esp_run_plot(const esp_run_folder *run, int64_t step, const esp_batch *batch,
+                        esp_error *err) {
+    if (!run->writes) return ESP_OK;
+    esp_buf records = {batch->arena};
+    esp_events_add(&records, step, batch->metrics, batch->metric_count);
+    return write_events(run, &records, err);
 }
 
 static esp_status prune(esp_arena *arena, const esp_run_folder *run, int64_t keep, esp_error *err) {
@@ -346,9 +371,10 @@ static esp_status add_checkpoint(esp_arena *arena, esp_run_folder *run, int64_t 
     esp_put_open(&state, "log_bytes", '{');
     for (esp_log log = 0; log < logs_of(run); log++) {
         if (fsync(run->log_files[log])) return esp_fail_errno(err, "write", run->log_paths[log]);
-        esp_put_int(&state, log_names[log], run->log_bytes[log]);
+        esp_put_int(&state, esp_log_names[log], run->log_bytes[log]);
     }
     esp_put_close(&state, '}');
+    if (fsync(run->events_file)) return esp_fail_errno(err, "write", run->events_path);
     ESP_TRY(write(context, staging, &state, err));
     esp_put_close(&state, '}');
     const char *state_path = esp_path(arena, staging, "state.json");

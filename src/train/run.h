@@ -4,9 +4,13 @@
 
 #include "base/json.h"
 #include "base/monitor.h"
-#include "base/options.h"
+#include "base/yaml.h"
+#include "train/batch.h"
+
+#define ESP_CONFIG_FILE "config.yaml"
 
 typedef enum { ESP_LOG_METRICS, ESP_LOG_EPISODES, ESP_LOG_TREES, ESP_LOGS } esp_log;
+extern const char *const esp_log_names[ESP_LOGS];
 
 typedef struct {
     esp_arena *arena;
@@ -16,6 +20,8 @@ typedef struct {
     int log_files[ESP_LOGS];
     const char *log_paths[ESP_LOGS];
     int64_t log_bytes[ESP_LOGS];
+    int events_file; /* TensorBoard's, of this start */
+    const char *events_path;
     const char *checkpoint; /* the newest when the run was opened, or NULL */
     json_object *state;     /* its state.json */
 } esp_run_folder;
@@ -45,15 +51,22 @@ esp_status esp_run_adopt_epochs(const char *folder, esp_options *options, esp_er
 esp_status esp_run_inherit(const char *result, const char *role, esp_options *options,
                            const esp_monitor *monitor, esp_error *err);
 
+/* Reads config.yaml, and checks its version. *out is NULL for a run that has not begun. */
+esp_status esp_run_config(esp_arena *arena, const char *folder, const esp_yaml **out,
+                          esp_error *err);
+
 /* Makes and locks the folder, checks the inputs, and finds the newest checkpoint. */
 esp_status esp_run_open(esp_arena *arena, const char *folder, bool writes, esp_run_inputs inputs,
                         esp_run_folder **out, esp_error *err);
-/* Writes config.yaml, and cuts the logs back to the checkpoint. */
+/* Writes config.yaml, and cuts the logs back to the checkpoint, which is that of `step`. */
 esp_status esp_run_begin(esp_run_folder *run, const esp_options *options, esp_run_inputs inputs,
-                         esp_error *err);
+                         int64_t step, esp_error *err);
 /* Records that the result in the folder is the last step's. */
 esp_status esp_run_finish(const esp_run_folder *run, esp_error *err);
 esp_status esp_run_log(esp_run_folder *run, esp_log log, const esp_buf *lines, esp_error *err);
+/* Gives TensorBoard a step's metrics. */
+esp_status esp_run_plot(const esp_run_folder *run, int64_t step, const esp_batch *batch,
+                        esp_error *err);
 
 /* Writes the weights and moments into `folder`, and its members of state.json into `state`. */
 typedef esp_status esp_checkpoint_fn(void *context, const char *folder, esp_buf *state,

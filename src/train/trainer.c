@@ -1,5 +1,6 @@
 #include "train/trainer.h"
 
+#include "base/skim.h"
 #include "train/checkpoint.h"
 #include "train/feed.h"
 #include "train/forecast.h"
@@ -115,6 +116,12 @@ static esp_status identify_companions(esp_trainer *t, esp_digest actor, const ch
     return esp_world_match(t->world, esp_cstr(*out), "the critic's model", ESP_SAME_FILES, err);
 }
 
+static esp_status recall_step(void *omens, esp_str line, size_t number, esp_error *err) {
+    (void)number, (void)err;
+    esp_omens_read(omens, line);
+    return ESP_OK;
+}
+
 /* Nothing is written until every input has been checked. */
 static esp_status start(esp_trainer *t, esp_error *err) {
     esp_digest model = {"none"}, data;
@@ -144,7 +151,9 @@ static esp_status start(esp_trainer *t, esp_error *err) {
                  "%s has sampled %" PRId64 " tokens already; to go on, raise --sampled-tokens",
                  t->config->out, t->sampled);
     ESP_TRY(esp_world_wait(t->world, err));
-    ESP_TRY(esp_run_begin(t->run, t->options, inputs, err));
+    ESP_TRY(esp_run_begin(t->run, t->options, inputs, t->step, err));
+    if (t->run->writes) /* so that a resumed run warns of what an unbroken one would */
+        ESP_TRY(esp_lines_visit(t->run->log_paths[ESP_LOG_METRICS], recall_step, &t->omens, err));
     const esp_params *trained = t->groups.items[0].optimizer.params;
     esp_note(t->monitor, "%s: training %.3g million of the weights, on %s with %d thread%s",
              t->method->name, (double)esp_params_count(trained) / 1e6, trained->dev->name,
@@ -173,6 +182,14 @@ static void describe(const esp_batch *batch, const char *const *names, esp_buf *
                 esp_buf_printf(out, "%s%s %.3f", out->len ? ", " : "", m->name, m->value);
 }
 
+static void warn_of_omens(esp_trainer *t, const esp_batch *batch) {
+    const esp_omen *omen = t->omens.found + t->omens.count;
+    esp_omens_add(&t->omens, t->step, batch->metrics, batch->metric_count);
+    for (; omen < t->omens.found + t->omens.count; omen++)
+        esp_warn(t->monitor, "steps %" PRId64 " to %" PRId64 ": %s: %s. %s", omen->first_step,
+                 omen->last_step, omen->title, omen->finding, omen->remedy);
+}
+
 static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error *err) {
     esp_buf line = {batch->arena}, detail = {batch->arena}, validation = {batch->arena};
     put_metrics(&line, NULL, t->step, batch);
@@ -180,6 +197,8 @@ static esp_status record_step(esp_trainer *t, const esp_batch *batch, esp_error 
     ESP_TRY(esp_run_log(t->run, ESP_LOG_EPISODES, &t->episodes, err));
     if (t->logs_trees) ESP_TRY(esp_run_log(t->run, ESP_LOG_TREES, &t->trees, err));
     ESP_TRY(esp_run_log(t->run, ESP_LOG_METRICS, &line, err));
+    ESP_TRY(esp_run_plot(t->run, t->step, batch, err));
+    if (t->run->writes) warn_of_omens(t, batch);
     describe(batch,
              (const char *[]){"eval_loss", "eval_perplexity", "eval_solved", "eval_success",
                               "eval_score", NULL},

@@ -6,6 +6,7 @@
 #include "model/optimizer.h"
 #include "role/company.h"
 #include "train/learner.h"
+#include "train/omens.h"
 #include "train/run.h"
 
 typedef struct {
@@ -169,6 +170,7 @@ struct esp_trainer {
     esp_buf marked;          /* the counters and the method's state at the end of that step */
     bool mid_step;           /* the weights have changed since */
     esp_buf episodes, trees; /* the step's lines for the logs */
+    esp_omens omens;
 };
 
 static inline esp_role *esp_trainer_role(esp_trainer *t) {
@@ -193,8 +195,7 @@ static inline bool esp_trainer_logs_play(const esp_trainer *t) {
 }
 
 static inline void esp_trainer_log_episode(esp_trainer *t, const esp_episode *e) {
-    if (esp_trainer_logs_play(t))
-        esp_episode_write(e, t->agent.env->spec, t->step + 1, &t->episodes);
+    if (esp_trainer_logs_play(t)) esp_episode_log(e, &t->agent, t->step + 1, &t->episodes);
 }
 
 /* The run's length. Under --sampled-tokens it is a forecast, until they are used up. */

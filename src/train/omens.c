@@ -1,0 +1,128 @@
+/* A run that learns well also loses entropy and signal, and may write more. So the signs count
+ * only while the tasks are unsolved, or while the reward has not gained by them. */
+#include "train/omens.h"
+
+#include "base/skim.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum { STRETCH_STEPS = 8, STRETCH_EPISODES = 128, PATIENCE = 4 /* stretches */ };
+#define SOLVED 0.8
+
+/* The first metrics are the kinds' own. */
+enum { STEP = ESP_OMEN_KINDS, EPISODES, GROUPS, REWARD, SUCCESS, FIGURES };
+static const char *const names[FIGURES] = {"entropy",      "groups_without_signal",
+                                           "reply_tokens", "rejected",
+                                           "cut_off",      "context_full",
+                                           "step",         "episodes",
+                                           "groups",       "reward",
+                                           "success"};
+
+static const struct {
+    const char *title, *counted, *remedy;
+} kinds[ESP_OMEN_KINDS] = {
+    {"Entropy is falling", NULL, "Lower --lr, or raise --kl or --temperature."},
+    {"Groups have no signal", "of the groups have equal rewards",
+     "Raise --group-size or --temperature, clone some play first, or give partial rewards."},
+    {"Replies are growing", NULL, "Set --length-penalty, or lower --lr."},
+    {"Actions are invalid", "of the actions are refused",
+     "Read those episodes; then lower --lr, raise --kl, or clone some play first."},
+    {"Replies are cut off", "of the replies reach the token limit",
+     "Raise --max-new-tokens, or set --length-penalty."},
+    {"Episodes are cut off", "of the episodes fill the context",
+     "Raise --max-context, or set --window."},
+};
+
+static double reward_variance(const esp_stretch *s) { /* of its mean */
+    return fmax(s->reward_squares - s->reward * s->reward, 0) / (double)(s->steps - 1);
+}
+
+/* Whether the reward is clearly above what it was, and has kept most of its rise. */
+static bool has_gained(const esp_omens *o, const esp_stretch *now, const esp_stretch *then) {
+    const double gain = now->reward - then->reward;
+    return gain > 2 * sqrt(reward_variance(now) + reward_variance(then)) &&
+           gain > (o->best.reward - then->reward) / 2;
+}
+
+static bool shows(const esp_omens *o, esp_omen_kind kind, const esp_stretch *now) {
+    const esp_stretch *safest = &o->safest[kind];
+    const double level = now->level[kind], was = safest->level[kind];
+    const bool solved = now->success >= SOLVED, paid = has_gained(o, now, safest);
+    const bool stuck = !solved && o->stretches >= PATIENCE && !has_gained(o, now, &o->first);
+    switch (kind) {
+    case ESP_OMEN_ENTROPY: return level < was / 4 && !solved && !paid;
+    case ESP_OMEN_NO_SIGNAL: return level >= 0.98 ? !solved : level >= 0.9 && stuck;
+    case ESP_OMEN_LENGTH: return level >= fmax(2 * was, was + 8) && !paid;
+    default: return (level >= was + 0.25 && !paid) || (level >= 0.5 && stuck);
+    }
+}
+
+static void raise_omen(esp_omens *o, esp_omen_kind kind, const esp_stretch *now, int64_t step) {
+    const double level = now->level[kind], was = o->safest[kind].level[kind];
+    esp_omen *omen = &o->found[o->count++];
+    *omen = (esp_omen){kinds[kind].title, kinds[kind].remedy, names[kind], now->first_step, step};
+    o->raised[kind] = true;
+    if (!kinds[kind].counted)
+        snprintf(omen->finding, sizeof omen->finding,
+                 "from %.3g to %.3g %s, and the reward has not gained by it", was, level,
+                 kind == ESP_OMEN_ENTROPY ? "nats a token" : "tokens each");
+    else if (level - was >= 0.05)
+        snprintf(omen->finding, sizeof omen->finding, "%.0f%% %s, up from %.0f%%", 100 * level,
+                 kinds[kind].counted, 100 * was);
+    else
+        snprintf(omen->finding, sizeof omen->finding, "%.0f%% %s", 100 * level,
+                 kinds[kind].counted);
+}
+
+static void judge(esp_omens *o, int64_t step) {
+    esp_stretch now = o->open;
+    const double steps = (double)now.steps;
+    o->open = (esp_stretch){0};
+    now.reward /= steps, now.reward_squares /= steps, now.success /= steps;
+    for (esp_omen_kind k = 0; k < ESP_OMEN_KINDS; k++) now.level[k] /= steps;
+    const bool is_first = !o->stretches++;
+    if (is_first) o->first = now;
+    if (is_first || now.reward > o->best.reward) o->best = now;
+    for (esp_omen_kind k = 0; k < ESP_OMEN_KINDS; k++) {
+        const double was = o->safest[k].level[k];
+        const bool safer = k == ESP_OMEN_ENTROPY ? now.level[k] > was : now.level[k] < was;
+        if (is_first || safer || isnan(was)) o->safest[k] = now;
+        if (!o->raised[k] && shows(o, k, &now)) raise_omen(o, k, &now, step);
+    }
+}
+
+static void add(esp_omens *o, double *figures) {
+    esp_stretch *s = &o->open;
+    if (!(figures[EPISODES] > 0 && isfinite(figures[REWARD]) && fabs(figures[STEP]) < 1e18)) return;
+    figures[ESP_OMEN_NO_SIGNAL] /= figures[GROUPS];
+    figures[ESP_OMEN_CONTEXT_FULL] /= figures[EPISODES];
+    if (!s->steps++) s->first_step = (int64_t)figures[STEP];
+    s->episodes += figures[EPISODES];
+    s->reward += figures[REWARD];
+    s->reward_squares += figures[REWARD] * figures[REWARD];
+    s->success += figures[SUCCESS];
+    for (esp_omen_kind k = 0; k < ESP_OMEN_KINDS; k++) s->level[k] += figures[k];
+    if (s->steps >= STRETCH_STEPS && s->episodes >= STRETCH_EPISODES)
+        judge(o, (int64_t)figures[STEP]);
+}
+
+void esp_omens_add(esp_omens *o, int64_t step, const esp_metric *metrics, size_t count) {
+    double figures[FIGURES];
+    for (int f = 0; f < FIGURES; f++) {
+        figures[f] = f == STEP ? (double)step : NAN;
+        for (const esp_metric *m = metrics; m < metrics + count; m++)
+            if (!strcmp(m->name, names[f]) && isfinite(m->value)) figures[f] = m->value;
+    }
+    add(o, figures);
+}
+
+void esp_omens_read(esp_omens *o, esp_str line) {
+    double figures[FIGURES];
+    esp_skim s = {line};
+    for (int f = 0; f < FIGURES; f++) figures[f] = NAN;
+    while (esp_skim_next(&s))
+        for (int f = 0; f < FIGURES; f++)
+            if (esp_str_equal(s.key, esp_cstr(names[f]))) figures[f] = esp_skim_number(&s);
+    if (s.whole) add(o, figures);
+}

@@ -1,0 +1,45 @@
+/* The signs that usually come before a collapse. Training and the report both find them here, from
+ * the same figures, so they agree. */
+#pragma once
+
+#include "train/batch.h"
+
+typedef enum {
+    ESP_OMEN_ENTROPY,
+    ESP_OMEN_NO_SIGNAL,
+    ESP_OMEN_LENGTH,
+    ESP_OMEN_INVALID,
+    ESP_OMEN_CUT_OFF,
+    ESP_OMEN_CONTEXT_FULL,
+    ESP_OMEN_KINDS,
+} esp_omen_kind;
+
+typedef struct {
+    const char *title, *remedy;
+    const char *metric; /* whose curve shows it */
+    int64_t first_step, last_step;
+    char finding[160];
+} esp_omen;
+
+/* Enough steps in a row for their means to be steady. */
+typedef struct {
+    int64_t first_step, steps;
+    double episodes, reward, reward_squares, success;
+    double level[ESP_OMEN_KINDS]; /* NaN if the method does not log it */
+} esp_stretch;
+
+/* Start with all zeros. */
+typedef struct {
+    esp_omen found[ESP_OMEN_KINDS]; /* in order; each kind once at most */
+    size_t count;
+    int64_t stretches; /* that were judged */
+    bool raised[ESP_OMEN_KINDS];
+    esp_stretch open;                   /* its figures are still sums */
+    esp_stretch first, best;            /* the best has the highest reward */
+    esp_stretch safest[ESP_OMEN_KINDS]; /* the highest entropy, and the lowest of each other */
+} esp_omens;
+
+/* Takes the steps in order. One that played no episodes is passed over. */
+void esp_omens_add(esp_omens *omens, int64_t step, const esp_metric *metrics, size_t count);
+/* The same from a line of metrics.jsonl. */
+void esp_omens_read(esp_omens *omens, esp_str line);
