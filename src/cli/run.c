@@ -1,9 +1,10 @@
 /* Running a recipe. stages.json records each started stage's options, and its result once it has
  * one; summary.json is the results alone. Rank 0 keeps both, and tells the others what to run. */
 #include "cli/recipe.h"
+#include "cli/report.h"
 #include "cli/shipped.h"
-
-enum { STAGES_VERSION = 1 };
+#include "report/report.h"
+#include "train/stages.h"
 
 typedef struct {
     const char *out;
@@ -27,6 +28,7 @@ typedef struct {
     bool writes;
     json_object *earlier;     /* the stages that an earlier run started */
     esp_buf records, results; /* the members of the two files, so far */
+    size_t left;              /* the stages that have yet to finish */
 } runner;
 
 /* The options that decide a stage's result, with the folder left out so that it can be moved. */
@@ -64,9 +66,10 @@ static esp_status save(const runner *r, const char *name, const char *head, cons
 }
 
 static esp_status save_progress(const runner *r, esp_error *err) {
-    const char *head = esp_format(r->call->arena, "{\"version\":%d,\"stages\":{", STAGES_VERSION);
+    const char *head = esp_format(r->call->arena, "{\"version\":%d,\"left\":%zu,\"stages\":{",
+                                  ESP_STAGES_VERSION, r->left);
     ESP_NEED(head);
-    ESP_TRY(save(r, "stages.json", head, &r->records, "}}", err));
+    ESP_TRY(save(r, ESP_STAGES_FILE, head, &r->records, "}}", err));
     return save(r, "summary.json", "{", &r->results, "}", err);
 }
 
@@ -142,10 +145,12 @@ static void put_record(runner *r, const char *name, const plan *p) {
 static esp_status run_stage(runner *r, cli_stage *stage, plan *p, bool done, esp_error *err) {
     size_t finished = r->records.len;
     put_record(r, stage->name, p);
+    r->left -= done;
     if (done) return ESP_OK;
     ESP_TRY(save_progress(r, err));
     ESP_TRY(perform(r, stage, &p->result, err));
     r->records.len = finished;
+    r->left--;
     put_record(r, stage->name, p);
     return save_progress(r, err);
 }
@@ -154,16 +159,20 @@ static esp_status open_folder(runner *r, esp_error *err) {
     esp_arena *arena = r->call->arena;
     ESP_TRY(esp_folder_make(r->folder, err));
     ESP_TRY(esp_folder_lock(arena, r->folder, err));
-    const char *path = esp_path(arena, r->folder, "stages.json");
-    ESP_NEED(path);
-    if (esp_exists(path)) {
-        json_object *root;
-        int64_t version = 0;
-        ESP_TRY(esp_json_load(arena, path, &root, err));
-        ESP_TRY_AT(esp_json_int(root, "version", 1, STAGES_VERSION, &version, err), err,
-                   "%s needs a newer Espalier", path);
-        r->earlier = esp_json_get(root, "stages");
-    }
+    esp_stages stages;
+    ESP_TRY(esp_stages_load(arena, r->folder, &stages, err));
+    r->earlier = stages.started;
+    return ESP_OK;
+}
+
+/* The stages' work stands, whatever becomes of the report. */
+static esp_status conclude(const runner *r, esp_error *err) {
+    const esp_monitor *monitor = r->call->monitor;
+    const esp_status status = cli_report_on(r->folder, monitor, err);
+    if (status == ESP_ERR_INTERRUPTED) return status;
+    if (status) esp_warn(monitor, "there is no report: %s", err->message);
+    esp_note(monitor, "\nThe results are in %s/summary.json.", r->folder);
+    if (!status) esp_note(monitor, "The report is %s/" ESP_REPORT_FILE ".", r->folder);
     return ESP_OK;
 }
 
@@ -192,7 +201,8 @@ static esp_status run(cli_call *call, esp_error *err) {
     ESP_TRY(cli_match_options(call, err));
     ESP_TRY(esp_world_match(call->world, (esp_str){(const char *)&stages.len, sizeof stages.len},
                             "the recipe", ESP_SAME_FILES, err));
-    runner r = {call, c->out, !esp_rank(call->world), NULL, {call->arena}, {call->arena}};
+    runner r = {call,          c->out,    !esp_rank(call->world), NULL, {call->arena},
+                {call->arena}, stages.len};
     if (r.writes) ESP_TRY(open_folder(&r, err));
     plan *plans;
     ESP_ALLOC(call->arena, plans, stages.len);
@@ -209,8 +219,7 @@ static esp_status run(cli_call *call, esp_error *err) {
         ESP_TRY_AT(run_stage(&r, stage, &plans[i], done, err), err, "stage %s", stage->name);
     }
     ESP_TRY(save(&r, "summary.json", "{", &r.results, "}", err));
-    esp_note(call->monitor, "\nThe results are in %s/summary.json.", c->out);
-    return ESP_OK;
+    return r.writes ? conclude(&r, err) : ESP_OK;
 }
 
 const cli_command cli_run = {

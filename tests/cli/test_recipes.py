@@ -41,6 +41,8 @@ def test_the_demo_learns_even_when_cut_short(tmp_path):
     assert results["after"]["success"] > results["before"]["success"] + 0.05
     assert results["after"]["episodes"] == 200
     assert "  agent  " in done.stdout
+    assert done.stderr.endswith(f"The report is {tmp_path}/report.html.\n")
+    assert "warning" not in done.stderr
 
 
 def test_the_babyai_recipe_runs(tiny, tmp_path):
