@@ -136,15 +136,15 @@ typedef struct {
 } row;
 
 static void skim_turns(esp_str list, row *r) {
-    r->figures[TURNS] = 0;
-    for (esp_skim turns = {list}; esp_skim_next(&turns); r->figures[TURNS]++) {
+    size_t count = 0;
+    for (esp_skim turns = {list}; esp_skim_next(&turns); count++) {
         for (esp_skim s = {turns.value}; esp_skim_next(&s);) {
             if (*s.value.ptr == 't' && ESP_SKIM_AT(s, "rejected")) r->flags |= REJECTED;
             if (*s.value.ptr == 't' && ESP_SKIM_AT(s, "cut_off")) r->flags |= CUT_OFF;
-            if (!r->figures[TURNS] && ESP_SKIM_AT(s, "target"))
-                r->figures[REWARD] = esp_skim_number(&s);
+            if (!count && ESP_SKIM_AT(s, "target")) r->figures[REWARD] = esp_skim_number(&s);
         }
     }
+    r->figures[TURNS] = (double)count;
 }
 
 static double end_named(esp_str quoted) {

@@ -24,12 +24,13 @@ static const struct {
 } kinds[ESP_OMEN_KINDS] = {
     {"Entropy is falling", NULL, "Lower --lr, or raise --kl or --temperature."},
     {"Groups have no signal", "of the groups have equal rewards",
-     "Raise --group-size or --temperature, clone some play first, or give partial rewards."},
+     "If the reward fell, lower --lr; else raise --group-size or --temperature, or clone some play "
+     "first."},
     {"Replies are growing", NULL, "Set --length-penalty, or lower --lr."},
     {"Actions are invalid", "of the actions are refused",
      "Read those episodes; then lower --lr, raise --kl, or clone some play first."},
     {"Replies are cut off", "of the replies reach the token limit",
-     "Raise --max-new-tokens, or set --length-penalty."},
+     "If the reward fell, lower --lr; else raise --max-new-tokens, or set --length-penalty."},
     {"Episodes are cut off", "of the episodes fill the context",
      "Raise --max-context, or set --window."},
 };

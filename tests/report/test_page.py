@@ -175,7 +175,7 @@ def test_a_group_is_merged_into_the_tree_of_its_turns(page, recipe):
     page.click(".detail a")
     paths = [[tuple(turn["ids"]) for turn in e["turns"]] for e in group]
     starts = {tuple(path[:n]) for path in paths for n in range(len(path) + 1)}
-    assert len(page.texts(".node")) == len(starts) == len(page.texts(".trellis path")) + 1
+    assert len(page.texts(".node")) == len(starts) == len(page.texts(".edge")) + 1
     mean = sum(e["reward"] for e in group) / 6
     assert float(page.texts(".node.root b")[0]) == pytest.approx(mean, abs=0.0051)
     assert page.texts(".path .pill.good")[0] == "success"

@@ -228,6 +228,7 @@ class Chart {
       .filter((omen) => omen.metric === this.metric)
       .map((omen) =>
         svg("rect.omen", {
+          "data-tip": `${run.name}: ${omen.title}`,
           x: at(omen.first),
           width: Math.max(3, at(omen.last) - at(omen.first)),
           y: PLOT.top,

@@ -29,9 +29,10 @@ async function withText(rows, text, isStale, tell) {
   const words = text.toLowerCase(),
     found = [];
   const isUnescaped = /^[\w ]+$/.test(words); // so a line without it need not be parsed
-  for (let i = 0; i < rows.length && !isStale(); ) {
+  for (let i = 0, told; i < rows.length && !isStale(); ) {
     const { parcel } = rows[i];
-    tell(`Searching: ${Math.floor((100 * i) / rows.length)}%`);
+    const tenths = Math.floor((10 * i) / rows.length);
+    if (tenths !== told) tell(`Searching: ${10 * (told = tenths)}%`);
     const lines = await linesOf(parcel);
     for (; rows[i]?.parcel === parcel; i++) {
       const stored = lines[rows[i].line];

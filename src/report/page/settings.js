@@ -7,21 +7,15 @@ function flattened(value, prefix = "") {
   );
 }
 
+function rounded(value) {
+  if (Array.isArray(value)) return value.map(rounded);
+  return isNumber(value) && !Number.isInteger(value) ? Number(value.toPrecision(6)) : value;
+}
+
 function pairsTable(value) {
   const rows = flattened(value)
     .filter(([, member]) => member !== null)
-    .map(([key, member]) =>
-      h(
-        "tr",
-        {},
-        h("th", {}, key),
-        h(
-          "td",
-          {},
-          isNumber(member) && !Number.isInteger(member) ? figure(member) : longText(member),
-        ),
-      ),
-    );
+    .map(([key, member]) => h("tr", {}, h("th", {}, key), h("td", {}, longText(rounded(member)))));
   return h("table.pairs", {}, rows);
 }
 

@@ -95,20 +95,28 @@ function layOut(nodes) {
 }
 
 function edgeTo({ parent, x, y, advantage, weight, fate }, total) {
-  const [start, level, bend] = [parent.x + CARD.width, y + CARD.height / 2, x - 14];
-  const d =
-    y === parent.y
-      ? `M${start} ${level}H${x}`
-      : `M${start} ${parent.y + CARD.height / 2}H${bend}V${level - 10}q0 10 10 10H${x}`;
+  const [start, level, bend] = [parent.x + CARD.width, y + CARD.height / 2, x - 16];
+  const isLevel = y === parent.y;
+  const d = isLevel ? `M${start} ${level}H${x}` : `M${bend} ${level - 18}v8q0 10 10 10H${x}`;
+  const stem = `M${bend} ${parent.y + CARD.height / 2}V${level - 18}`; // which its siblings share
   const kind = fate ? "lost" : advantage > 0 ? "good" : advantage < 0 ? "bad" : "plain";
-  return svg(`path.${kind}`, { d, "stroke-width": 1.2 + 2.5 * (weight / total || 0) });
+  return [
+    !isLevel && svg("path.stem", { d: stem }),
+    svg(`path.edge.${kind}`, { d, "stroke-width": 1.5 + 2 * (weight / total || 0) }),
+  ];
+}
+
+const twoPlaces = (x) => Number(x.toFixed(2));
+
+function rewardOf({ turn, end }) {
+  if (!isNumber(turn?.reward) || (!turn.reward && !end)) return null;
+  const kind = turn.reward > 0 ? "good" : turn.reward < 0 ? "bad" : "quiet";
+  return h(`b.${kind}`, {}, signed(twoPlaces(turn.reward)));
 }
 
 function nodeCard(node, goal, onclick) {
-  const {
-    turn,
-    brief: [symbol, value],
-  } = node;
+  const { turn } = node;
+  const [symbol, value] = node.brief;
   const sampled = turn?.said.filter((said) => said.tokens);
   const words = turn
     ? (sampled.length ? sampled : turn.said).map((said) => h("div", {}, speech(said, CARD.tokens)))
@@ -121,13 +129,10 @@ function nodeCard(node, goal, onclick) {
     h(
       "div.figures",
       {},
-      isNumber(value) && h("span", {}, `${symbol} `, h("b", {}, figure(Number(value.toFixed(2))))),
+      isNumber(value) && h("span", {}, `${symbol} `, h("b", {}, figure(twoPlaces(value)))),
       node.fate ?? (node.weight > 1 && `×${node.weight}`),
-      turn?.rejected === true
-        ? h("b.bad", {}, "invalid")
-        : isNumber(turn?.reward) &&
-            turn.reward !== 0 &&
-            h(turn.reward > 0 ? "b.good" : "b.bad", {}, signed(Number(turn.reward.toFixed(2)))),
+      turn?.rejected === true && h("span.bad", {}, "invalid"),
+      rewardOf(node),
     ),
   );
 }
@@ -228,6 +233,12 @@ function groupsOf(log, isGrown) {
   return groups;
 }
 
+function membersOf({ members }) {
+  if (members.length <= 8) return members.map(rowDot);
+  const won = members.filter((row) => has(row, "success")).length;
+  return h("span.quiet", {}, `${won}/${members.length} won`);
+}
+
 function hasSignal({ members }) {
   return new Set(members.map((row) => row.reward).filter(isNumber)).size > 1;
 }
@@ -257,9 +268,7 @@ async function treesView() {
     },
     summary: (group) => [
       h("span.place", {}, placeOf(group)),
-      isGrown
-        ? h("span.quiet", {}, counted(group.turns - 1, "turn"))
-        : group.members.slice(0, 8).map(rowDot),
+      isGrown ? h("span.quiet", {}, counted(group.turns - 1, "turn")) : membersOf(group),
       h("b", {}, figure(mean(group.members.map((row) => row.reward).filter(isNumber)))),
     ],
     detail: (group) => treeDetail(group, isGrown),
