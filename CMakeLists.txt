@@ -64,13 +64,11 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 else()
   list(FILTER library_sources EXCLUDE REGEX "isa_avx|isa_neon")
 endif()
-# The program carries the Python package, so that environments need no installation.
-file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS python/espalier/*.py)
-add_custom_command(OUTPUT python_sources.c
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/python -DOUT=python_sources.c
-          -P ${PROJECT_SOURCE_DIR}/scripts/embed_python.cmake
-  DEPENDS ${python_sources} scripts/embed_python.cmake VERBATIM)
-add_library(libespalier STATIC ${library_sources} python_sources.c)
+add_library(libespalier STATIC ${library_sources})
+# The program carries the Python package and the report's page, so that neither needs installing.
+include(scripts/embed.cmake)
+esp_embed(libespalier esp_python_sources ${PROJECT_SOURCE_DIR}/python espalier/*.py)
+esp_embed(libespalier esp_page_sources ${PROJECT_SOURCE_DIR}/src/report/page *.html *.css *.js)
 set_target_properties(libespalier PROPERTIES OUTPUT_NAME espalier_internal)
 target_include_directories(libespalier PUBLIC include src)
 target_link_libraries(libespalier PUBLIC PkgConfig::DEPS ${STEMMER} Threads::Threads m)

@@ -38,6 +38,7 @@ servers php-intl has_php intl
 servers php-mbstring has_php mbstring
 servers php-xml has_php dom
 servers searx command -v searx-run
+servers chromium command -v chromium
 servers mediawiki has_mediawiki
 lint clang-format command -v clang-format
 lint clang-tidy command -v clang-tidy

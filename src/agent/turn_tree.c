@@ -1,5 +1,6 @@
 #include "agent/turn_tree.h"
 
+#include "agent/sampled.h"
 #include "base/json.h"
 
 enum { TREE_VERSION = 1 };
@@ -37,7 +38,7 @@ static void write_verdict(const esp_verdict *v, esp_buf *b) {
     esp_put_real(b, "uncertainty", v->uncertainty);
 }
 
-static void write_node(const esp_turn_node *node, esp_buf *b) {
+static void write_node(const esp_turn_node *node, const esp_role *actor, esp_buf *b) {
     static const char *const fates[] = {"kept", "pruned", "dropped"};
     esp_put_open(b, NULL, '{');
     if (node->depth) {
@@ -45,6 +46,9 @@ static void write_node(const esp_turn_node *node, esp_buf *b) {
         esp_put_str(b, "reply", node->reply);
         esp_put_int(b, "tokens_sampled", node->tokens);
     }
+    esp_sampled reply = {0};
+    if (esp_sampled_next(&node->episode.trace, &reply))
+        esp_sampled_put(b, &node->episode.trace, reply, actor);
     if (node->end == ESP_END_FAILED) {
         esp_put_text(b, "failure", node->episode.failure);
     } else {
@@ -63,7 +67,8 @@ static void write_node(const esp_turn_node *node, esp_buf *b) {
     esp_put_close(b, '}');
 }
 
-void esp_turn_tree_write(const esp_turn_tree *tree, const char *env, int64_t step, esp_buf *out) {
+void esp_turn_tree_write(const esp_turn_tree *tree, const esp_role *actor, const char *env,
+                         int64_t step, esp_buf *out) {
     const esp_episode *root = &tree->nodes.items[0]->episode;
     esp_put_open(out, NULL, '{');
     esp_put_int(out, "version", TREE_VERSION);
@@ -73,7 +78,7 @@ void esp_turn_tree_write(const esp_turn_tree *tree, const char *env, int64_t ste
     esp_put_int(out, "seed", tree->task.seed);
     if (root->goal.len) esp_put_str(out, "goal", root->goal);
     esp_put_open(out, "nodes", '[');
-    for (size_t i = 0; i < tree->nodes.len; i++) write_node(tree->nodes.items[i], out);
+    for (size_t i = 0; i < tree->nodes.len; i++) write_node(tree->nodes.items[i], actor, out);
     esp_put_close(out, ']');
     esp_put_close(out, '}');
     esp_buf_char(out, '\n');

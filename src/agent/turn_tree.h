@@ -68,4 +68,5 @@ static inline bool esp_is_leaf(const esp_turn_node *node) {
 void esp_trace_back(esp_turn_tree *tree, double gamma);
 
 /* Appends a line of JSON. */
-void esp_turn_tree_write(const esp_turn_tree *tree, const char *env, int64_t step, esp_buf *out);
+void esp_turn_tree_write(const esp_turn_tree *tree, const esp_role *actor, const char *env,
+                         int64_t step, esp_buf *out);

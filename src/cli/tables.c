@@ -4,20 +4,12 @@
 #include <strings.h>
 
 const cli_command *const cli_commands[] = {
-    &cli_train,    &cli_eval,
-    &cli_collect,  &cli_run,
-    &cli_init,     &cli_score,
-    &cli_serve,    &cli_generate,
-    &cli_plan,     &cli_research_command,
-    &cli_index,    &cli_perplexity,
-    &cli_embed,    &cli_unmask,
-    &cli_thoughts, &cli_subtasks,
-    &cli_sift,     &cli_dialogues,
-    &cli_cases,    &cli_cut,
-    &cli_convert,  &cli_lightbulb,
-    &cli_play,     &cli_envs,
-    &cli_install,  &cli_bench,
-    NULL,
+    &cli_train,    &cli_eval,       &cli_collect,   &cli_run,    &cli_init,
+    &cli_score,    &cli_serve,      &cli_generate,  &cli_plan,   &cli_research_command,
+    &cli_index,    &cli_perplexity, &cli_embed,     &cli_unmask, &cli_thoughts,
+    &cli_subtasks, &cli_sift,       &cli_dialogues, &cli_cases,  &cli_cut,
+    &cli_convert,  &cli_lightbulb,  &cli_play,      &cli_envs,   &cli_install,
+    &cli_bench,    &cli_report,     NULL,
 };
 
 const esp_method *const cli_methods[] = {

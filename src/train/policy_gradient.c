@@ -172,6 +172,8 @@ void esp_pg_report(const esp_trainer *trainer, const esp_pg *pg, esp_batch *b, d
     *esp_batch_metric(b, "rejected") = (double)t->rejected / (double)t->turns;
     *esp_batch_metric(b, "cut_off") = (double)t->cut_off_replies / (double)t->turns;
     *esp_batch_metric(b, "tokens_sampled") = (double)t->tokens_sampled;
+    *esp_batch_metric(b, "reply_tokens") =
+        (double)t->tokens_sampled / (double)(t->turns + t->thoughts + t->legs);
     *esp_batch_metric(b, "entropy") = surprise / (double)b->tokens;
     if (!t->dialogues.count) return;
     *esp_batch_metric(b, "valid_answers") = esp_tally_valid_answers(t);
@@ -190,6 +192,7 @@ esp_status esp_pg_gather(esp_trainer *t, void *state, esp_batch *batch, esp_erro
     for (int64_t i = 0; i < rounds && h.pg->groups.len < room; i++)
         ESP_TRY(play_round(&h, &room, err));
     esp_pg_report(t, h.pg, batch, esp_tally_mean(&h.pg->tally, h.reward));
+    if (!h.pg->ungrouped) *esp_batch_metric(batch, "groups") = (double)h.groups;
     if (!h.pg->ungrouped) *esp_batch_metric(batch, "groups_without_signal") = (double)h.flat_groups;
     if (rounds && h.pg->groups.len < room)
         esp_warn(t->monitor, "step %" PRId64 ": only %zu of %zu groups have unequal rewards",

@@ -73,7 +73,7 @@ static esp_status write_greeting(esp_arena *arena, const char *kind, const esp_e
     esp_buf b = {arena};
     esp_put_open(&b, NULL, '{');
     esp_put_open(&b, "sources", '{');
-    for (const esp_python_source *s = esp_python_sources; s->path; s++)
+    for (const esp_embedded *s = esp_python_sources; s->path; s++)
         esp_put_text(&b, s->path, s->text);
     esp_put_close(&b, '}');
     esp_put_text(&b, "kind", kind);

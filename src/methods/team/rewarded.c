@@ -153,6 +153,7 @@ esp_status esp_rewarded_weigh(void *state, esp_batch *batch, esp_error *err) {
     for (const esp_credit *c = credits; c < end; c++) {
         replies[c->role] += (double)c->count;
         if (r->critics) continue;
+        *esp_batch_metric(batch, "groups") += 1;
         *esp_batch_metric(batch, "groups_without_signal") += esp_all_equal(c->value, c->count);
         esp_team_baseline(r->algorithm, c->value, c->count);
         if (r->normalizes) esp_standardize(c->value, c->count);

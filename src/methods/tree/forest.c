@@ -68,7 +68,7 @@ static void take_tree(esp_forest *f, esp_turn_tree *tree, census *c) {
     esp_trainer *t = f->trainer;
     esp_forest_credit(f, tree);
     if (esp_trainer_logs_play(t))
-        esp_turn_tree_write(tree, t->agent.env->spec, t->step + 1, &t->trees);
+        esp_turn_tree_write(tree, &t->agent.actor, t->agent.env->spec, t->step + 1, &t->trees);
     for (size_t i = 0; i < tree->nodes.len; i++) {
         const esp_turn_node *node = tree->nodes.items[i];
         count_node(c, node);

@@ -23,7 +23,7 @@ enum { WORK_BYTES = 16 << 20, MOST_TESTS = 64 /* that may each take nearly all t
 static void put_request(const esp_sandbox *s, esp_program p, esp_buf *b) {
     static const char *const keys[] = {"test", "test_list", "test_imports"};
     esp_put_open(b, NULL, '{');
-    for (const esp_python_source *source = esp_python_sources; source->path; source++)
+    for (const esp_embedded *source = esp_python_sources; source->path; source++)
         if (!strcmp(source->path, "espalier/runner.py")) esp_put_text(b, "runner", source->text);
     esp_put_str(b, "preamble", p.preamble);
     esp_put_str(b, "aux", p.aux);
