@@ -1,6 +1,5 @@
 #include "model/activations.h"
 
-static int64_t rank_of(esp_policy policy) { return policy.adapter ? policy.adapter->rank : 0; }
 static esp_dtype type_of(esp_policy policy) { return policy.model->params.dev->activations; }
 
 /* Lines of the device's cache, which are twice as long on a GPU. */
@@ -41,7 +40,7 @@ esp_attending esp_attending_in(esp_mat all, esp_policy policy) {
     a.raw_qk = take(&a.all, policy, c->qk_norm ? esp_q_dim(c) + esp_kv_dim(c) : 0);
     a.attended = take(&a.all, policy, esp_q_dim(c));
     a.lse = take_f32(&a.all, policy, c->heads);
-    a.low = take(&a.all, policy, ESP_O * rank_of(policy));
+    a.low = take(&a.all, policy, ESP_O * esp_low_width(policy));
     return a;
 }
 
@@ -52,7 +51,7 @@ esp_mixing esp_mixing_in(esp_mat all, esp_policy policy) {
     m.all.dtype = type_of(policy);
     m.middle = take(&m.all, policy, c->dim);
     m.gate_up = take(&m.all, policy, (c->naming->projections[ESP_UP] ? 2 : 1) * c->mlp_dim);
-    m.low = take(&m.all, policy, (ESP_PROJECTIONS - ESP_O) * rank_of(policy));
+    m.low = take(&m.all, policy, (ESP_PROJECTIONS - ESP_O) * esp_low_width(policy));
     return m;
 }
 
@@ -93,7 +92,7 @@ size_t esp_buffers_carve(char *memory, esp_policy policy, esp_pass_kind kind, co
     b->dqkv = carve_rows(&m, policy, rows, q + 2 * esp_kv_dim(c), type);
     b->dnormed = carve_rows(&m, policy, span, c->dim, type);
     b->dactive = carve_rows(&m, policy, span, c->mlp_dim, type);
-    b->dlow = carve_rows(&m, policy, span, ESP_PROJECTIONS * rank_of(policy), type);
+    b->dlow = carve_rows(&m, policy, span, ESP_PROJECTIONS * esp_low_width(policy), type);
     b->dlast = carve_rows(&m, policy, ESP_MIN(span, in->output_count), c->dim, type);
     b->dpicked = carve_rows(&m, policy, ESP_MIN(span, in->output_count), q, type);
     b->dhidden = esp_carve_as(&m, in->output_count, c->dim, type);

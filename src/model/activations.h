@@ -20,6 +20,11 @@ typedef struct {
     esp_mat gate_up, low;
 } esp_mixing;
 
+/* From one projection's part of `low` to the next: whole 16 bytes, which a GPU reads as one. */
+static inline int64_t esp_low_width(esp_policy policy) {
+    return policy.adapter ? esp_round_up(policy.adapter->rank, 8) : 0;
+}
+
 /* The columns of `all`. */
 esp_attending esp_attending_in(esp_mat all, esp_policy policy);
 esp_mixing esp_mixing_in(esp_mat all, esp_policy policy);

@@ -94,8 +94,8 @@ typedef struct {
 } fan;
 
 static esp_mat low_part(const esp_workspace *s, esp_mat low, int64_t rows, esp_projection p) {
-    const int64_t rank = s->policy.adapter->rank;
-    return esp_mat_cols(top(low, rows), (p < ESP_O ? p : p - ESP_O) * rank, rank);
+    const int64_t first = (p < ESP_O ? p : p - ESP_O) * esp_low_width(s->policy);
+    return esp_mat_cols(top(low, rows), first, s->policy.adapter->rank);
 }
 
 /* y = base + the projections. Without y, sets only `low`. Columns that `aside` has go there

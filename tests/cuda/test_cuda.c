@@ -1,4 +1,5 @@
 /* The CUDA back end against the reference. It is built twice: for a GPU, and on the host's shim. */
+#include "compute/compound.h"
 #include "compute/cuda/cuda.h"
 #include "engine/scheduler.h"
 #include "support/check.h"
@@ -107,29 +108,40 @@ TEST(a_nearly_certain_token_keeps_its_small_gradient) {
 }
 
 /* It is a thousandth of the main term, and the base is ten times that. */
-TEST(a_small_term_is_not_rounded_away) {
-    enum { ROWS = 4096, COLS = 32, COUNT = ROWS * COLS };
+static void check_small_term(int cols, bool as_fan) {
+    enum { COUNT = 1 << 17 };
+    const int rows = COUNT / cols;
     const float small = 1.0F / 1024;
     esp_device *dev = gpu();
     esp_rng rng = esp_rng_seed(3);
     float *values = test_alloc(COUNT, sizeof *values);
-    for (int i = 0; i < COUNT; i++) values[i] = (float)esp_rng_normal(&rng);
-    const esp_mat x = sent_bf16(dev, values, ROWS, COLS), y = sent_bf16(dev, values, ROWS, COLS);
-    const esp_weight same = identity(dev, COLS), mixing = identity(dev, COLS);
-    ESP_OP(dev, pack, &mixing, esp_matrix(values, COLS, COLS), false, 1 / sqrtf(COLS));
+    for (int i = 0; i < COUNT; i++) values[i] = i % cols ? (float)esp_rng_normal(&rng) : 1;
+    const esp_mat x = sent_bf16(dev, values, rows, cols), y = sent_bf16(dev, values, rows, cols);
+    const esp_weight same = identity(dev, cols), mixing = identity(dev, cols),
+                     a = identity(dev, cols);
+    const esp_strip strip = {y, ESP_NO_MAT, &mixing, &a, &same, sent_bf16(dev, values, rows, cols)};
+    ESP_OP(dev, pack, &mixing, esp_matrix(values, cols, cols), false, 1 / sqrtf((float)cols));
     for (int i = 0; i < COUNT; i++) values[i] = (float)(10 * esp_rng_normal(&rng));
-    const esp_mat bases[] = {ESP_NO_MAT, sent_bf16(dev, values, ROWS, COLS)};
+    const esp_mat bases[] = {ESP_NO_MAT, sent_bf16(dev, values, rows, cols)};
     for (int b = 0; b < 2; b++) {
         double rise = 0;
         for (int present = 0; present < 2; present++) {
-            for (int i = 0; i < COUNT; i++) values[i] = present ? small : 0;
-            const esp_term terms[] = {{x, &mixing}, {sent_bf16(dev, values, ROWS, COLS), &same}};
-            ESP_OP(dev, linear, y, terms, 2, bases[b], ESP_NO_MAT);
+            for (int i = 0; i < COUNT; i++) values[i] = present && i % cols == 0 ? small : 0;
+            ESP_OP(dev, pack, &a, esp_matrix(values, cols, cols), false, 1);
+            esp_fan(dev, x, &strip, 1, bases[b]);
+            const esp_term terms[] = {{x, &mixing}, {strip.low, &same}};
+            if (!as_fan) ESP_OP(dev, linear, y, terms, 2, bases[b], ESP_NO_MAT);
             ESP_OP(dev, download, values, y);
             for (int i = 0; i < COUNT; i++) rise += present ? values[i] : -values[i];
         }
         assert_near(rise / COUNT, small, small / 10);
     }
+}
+
+TEST(a_small_term_is_not_rounded_away) {
+    check_small_term(32, true); /* a thin product */
+    check_small_term(128, true);
+    check_small_term(128, false);
 }
 
 static double largest_gap(const float *a, const float *b, size_t count) {

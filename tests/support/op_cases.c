@@ -355,7 +355,7 @@ static const op_case op_cases[] = {
     OP(fans, 35, 64, 136, ESP_Q4, 0, 2, 0),
     OP(fans, 37, 45, 88, ESP_BF16, 8, 2, 0),
     OP(fans, 17, 70, 40, ESP_Q8, 0, 1, 0),
-    OP(fans, 3, 70, 40, ESP_Q4, 8, 1, 0),
+    OP(fans, 3, 70, 40, ESP_Q4, 12, 1, 0),
     OP(fans, 2, 9, 64, ESP_Q4, 0, 2, 1),
     OP(fans, 5, 13, 21, ESP_F16, 3, 3, 0),
     OP(fans, 70, 128, 40, ESP_BF16, 64, 3, 0),
@@ -430,7 +430,9 @@ static const op_case large_cases[] = {
     OP(logprobs, 530, 151936, 64, ESP_BF16, 10),  OP(logprobs, 70, 50257, 256, ESP_BF16, 10),
     OP(attention, 24, 1300, 4, 2, 128, 0, 40),    OP(attention, 64, 2100, 4, 1, 128, 0, 1),
     OP(fans, 32, 3072, 1024, ESP_BF16, 16, 2, 0), OP(fans, 3000, 1024, 1024, ESP_BF16, 16, 3, 1),
-    OP(fans, 8, 4096, 4096, ESP_Q4, 16, 1, 0),    OP(attention, 100, 300, 8, 8, 64, 0, 1),
+    OP(fans, 8, 4096, 4096, ESP_Q4, 16, 1, 0),    OP(fans, 8, 2048, 1024, ESP_BF16, 16, 3, 1),
+    OP(fans, 8, 4096, 1024, ESP_Q8, 16, 1, 0),    OP(fans, 48, 4096, 1024, ESP_Q8, 16, 1, 0),
+    OP(fans, 48, 4096, 1024, ESP_Q4, 4, 1, 0),    OP(attention, 100, 300, 8, 8, 64, 0, 1),
 };
 
 const size_t op_case_count = ESP_COUNT(op_cases), op_large_case_count = ESP_COUNT(large_cases);

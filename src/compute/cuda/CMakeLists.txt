@@ -11,3 +11,5 @@ target_compile_options(cuda_back_end PRIVATE
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${ESP_WERROR}>>:--Werror=all-warnings>")
 # clang-tidy cannot read nvcc's commands; it checks these files as the tests' shim compiles them.
 set_target_properties(cuda_back_end PROPERTIES CUDA_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
+# Or quantising would give other codes than the CPU does.
+set_source_files_properties(weights.cu PROPERTIES COMPILE_OPTIONS -fmad=false)

@@ -40,10 +40,17 @@ struct lines {
     }
 };
 
-/* Rows past the end repeat the last, and are not stored. */
+__device__ uint4 first_values(uint4 all, int64_t count) {
+    octet values = widen(all);
+    UNROLLED (i, 8) values[i] = i < count ? values[i] : 0;
+    return narrow(values);
+}
+
+/* Only a ragged term's rows may end inside an octet. Rows past the end repeat the last, and are not
+ * stored. */
 template <int DOWN, int ACROSS, class F>
 __device__ void add_term(square (&sums)[DOWN][ACROSS], const term &t, const view &y, int64_t row,
-                         int64_t col, int first, F read_weight) {
+                         int64_t col, int first, bool ragged, F read_weight) {
 #pragma unroll 2
     for (int at = first; at < t.w.cols; at += WARPS * STEP) {
         lines x[2][DOWN], w[2][ACROSS];
@@ -59,6 +66,11 @@ __device__ void add_term(square (&sums)[DOWN][ACROSS], const term &t, const view
                         c == wanted ? *reinterpret_cast<const uint4 *>(t.x + r * t.stride + c)
                                     : make_uint4(0, 0, 0, 0);
                 }
+                if (!ragged) continue;
+                UNROLLED (n, ACROSS)
+                    w[side][n].rows[half] = first_values(w[side][n].rows[half], t.w.cols - c);
+                UNROLLED (m, DOWN)
+                    x[side][m].rows[half] = first_values(x[side][m].rows[half], t.w.cols - c);
             }
         }
         UNROLLED (i, 4)
@@ -98,7 +110,7 @@ __global__ void __launch_bounds__(THREADS, 2) thin_kernel(job j) {
         const int first = STEP * (i ? WARPS - 1 - warp() : warp());
         weight_view w = t.w;
         w.bits = i ? 16 : BITS; /* as it was, but known to the compiler */
-        add_term(sums, t, s.y, row, col, first, [&](int64_t r, int64_t c) {
+        add_term(sums, t, s.y, row, col, first, i > 0, [&](int64_t r, int64_t c) {
             return w.bits == 16 ? *w.codes<uint4>(r, c) : dequantise(w, r, c);
         });
     }
@@ -146,7 +158,7 @@ void start(gpu *g, const sum_of_products *sums, int count, esp_mat base) {
 bool is_readable(const sum_of_products &s, int bits) {
     for (int i = 0; i < s.count; i++) {
         const view x = s.terms[i].x;
-        if (x.dtype != ESP_BF16 || !x.aligned || x.cols % 8 || x.data == s.y.data ||
+        if (x.dtype != ESP_BF16 || !x.aligned || (!i && x.cols % 8) || x.data == s.y.data ||
             weight_view(s.terms[i].w).bits != (i ? 16 : bits))
             return false;
     }

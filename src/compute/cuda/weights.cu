@@ -148,7 +148,9 @@ bool stack(esp_weight *w, const esp_weight *next) {
 esp_mat weight_slice(gpu *g, const esp_weight *w, int64_t first) {
     esp_weight rest = esp_weight_rows(&g->device, w, first, w->rows - first);
     if (!esp_is_quantised(w->dtype)) return matrix_of(rest);
-    rest.rows = ESP_MIN(rest.rows, esp_round_up(g->device.span_rows, ESP_WEIGHT_ROWS));
+    enum { MOST_VALUES = 1 << 26 };
+    const int64_t most = ESP_MIN(g->device.span_rows, esp_ceil_div(MOST_VALUES, w->cols));
+    rest.rows = ESP_MIN(rest.rows, esp_round_up(most, ESP_WEIGHT_ROWS));
     const esp_mat widened = scratch_matrix(g, WIDENED_WEIGHT, rest.rows, rest.cols, ESP_BF16);
     embed(&g->device, widened, &rest, nullptr, 1, false);
     return widened;
