@@ -77,7 +77,10 @@ def found(page):
 
 
 def share(scores, key):
-    low, high = (math.floor(100 * bound + 0.5) for bound in scores["intervals"][key])
+    low, high = scores["intervals"][key]
+    if high - low < 0.02:
+        return f"{100 * scores[key]:.1f}%{100 * low:.1f}–{100 * high:.1f}"
+    low, high = (math.floor(100 * bound + 0.5) for bound in (low, high))
     return f"{100 * scores[key]:.1f}%{low}–{high}"
 
 
@@ -127,6 +130,62 @@ def test_runs_side_by_side_show_the_options_that_differ(page, tmp_path):
     assert page.texts("[data-metric=loss] b") == ["0.5", "0.25"]
     page.click("nav a", 1)
     assert page.texts("tbody th, tbody td") == ["lr", "0.5", "0.25"]
+
+
+def test_a_narrow_window_keeps_the_options_readable(page, tmp_path):
+    runs = [make_run(tmp_path / f"run{i}", f"steps: {1200 + i}\nlr: 1") for i in range(4)]
+    show(page, tmp_path, *runs, choices="view=settings")
+    heights = "$$('.pairs tr').map((e) => e.offsetHeight)"
+    wide = page.value(heights)
+    try:
+        page.set_screen(400, 700)
+        assert page.value(heights) == wide
+        assert page.value("document.documentElement.scrollWidth") == 400
+    finally:
+        page.set_screen(1360, 900)
+
+
+def test_a_narrow_interval_does_not_look_like_none(page, tmp_path):
+    lost = harness.write_records(tmp_path / "lost.jsonl", [{"turns": []}] * 1000)
+    show(page, tmp_path, lost)
+    assert page.texts("td.share")[0] == "0.0%0.0–0.4"
+
+
+def test_curves_offer_only_what_the_runs_have(page, tmp_path):
+    def played(name, steps):
+        lines = [{"step": i + 1, "loss": 1, "tokens_sampled": 5} for i in range(steps)]
+        return make_run(tmp_path / name, metrics=lines, episodes=[{"step": steps, "turns": []}])
+
+    cloned = make_run(tmp_path / "sft", metrics=[{"step": 1, "loss": 1, "seconds": 1}])
+    show(page, tmp_path, cloned)
+    assert page.texts(".heading > .quiet") == [""]
+    assert page.texts("[name=axis] option") == ["step", "seconds"]
+
+    # A click goes to a run that got so far.
+    show(page, tmp_path, played("short", 2), played("long", 20))
+    assert page.texts(".heading > .quiet") == ["Click a curve for the episodes at that step."]
+    page.value("$('.chart svg').dispatchEvent(new MouseEvent('click', {clientX: innerWidth}))")
+    assert page.value("location.hash") == "#view=episodes&of=1&to=20"
+
+
+@pytest.mark.parametrize("with_tokens", [False, True])
+def test_a_programs_episodes_show_their_task_and_where_its_calls_differ(
+    page, tmp_path, with_tokens
+):
+    def episode(item):
+        tokens = ["<tool_call>\n", '{"name": ', '"look_up", ', '"item": ', item, "}", "<end>"]
+        turn = {"observation": "user: Apples?\n\nassistant: 4\n\nuser: Bolts?"}
+        turn |= {"reply": "".join(tokens[:-1])}
+        turn |= {"tokens": tokens, "logprobs": [0, 0, 0, 0, -2, 0, 0]} if with_tokens else {}
+        return {"step": 1, "task": 0, "scattered": True, "turns": [turn]}
+
+    run = make_run(tmp_path / "run", episodes=[episode('"bolts"'), episode('"boats"')])
+    show(page, tmp_path, run, choices="view=trees")
+    end = "}∎" if with_tokens else "}"
+    assert page.texts(".preview") == ["Bolts?"]
+    assert page.texts(".words") == ["Bolts?", f'…"bolts"{end}', f'…"boats"{end}']
+    tips = page.value("$$('.node .token').map((e) => e.dataset.tip.split('log p ')[1])")
+    assert tips == ["−2", "0", "0"] * 2 * with_tokens
 
 
 def test_each_filter_finds_the_episodes_of_the_log(page, recipe):
@@ -305,10 +364,12 @@ def test_a_page_follows_a_run_and_keeps_the_readers_place(page, tmp_path, interr
         try:
             assert b"following" in follower.stderr.readline()
             page.open(run / "report.html", "view=episodes&task=1")
+            page.wait_for("($('[name=task]').focus(), true)")  # as after typing there
             with (run / "episodes.jsonl").open("a") as log:
                 log.writelines(json.dumps(episode) + "\n" for episode in episodes[2:])
             page.wait_for("$('.found')?.textContent == '4 of 8 episodes'")
             page.wait_for("$('#status .pill')?.textContent == 'live'")
+            page.wait_for("document.activeElement.name == 'task'")
             follower.send_signal(signal.SIGINT) if interrupted else (run / "unfinished").unlink()
             assert follower.wait(60) == 130 * interrupted
         finally:

@@ -144,7 +144,9 @@ class Browser {
 
 function previewOf(record) {
   const first = list(record.turns)[0] ?? list(record.nodes)[0];
-  const text =
-    record.goal || first?.observation || list(first?.roles)[0]?.observation || record.query;
-  return textOf(text).slice(0, 200);
+  const text = textOf(
+    record.goal || first?.observation || list(first?.roles)[0]?.observation || record.query,
+  );
+  // A program of the user's may open with several messages, of which the last sets the task.
+  return (record.scattered ? text.split("\n\nuser: ").at(-1) : text).slice(0, 200);
 }

@@ -150,7 +150,8 @@ class Chart {
   }
 
   openEpisodes(x) {
-    const series = this.series.find((s) => s.run.episodes);
+    const played = this.series.filter((s) => hasEpisodes(s.run));
+    const series = played.find((s) => x <= s.positions.at(-1)) ?? played[0];
     const step = series?.run.columns.get("step")[nearest(series.positions, x)];
     if (series) location.hash = state.link({ view: "episodes", of: series.run.id, to: step });
   }
@@ -290,6 +291,14 @@ function chartsOf(runs, hover) {
     .map(([metric, series]) => new Chart(metric, series, axis, hover));
 }
 
+function hintFor(charts) {
+  const series = charts.flatMap((chart) => chart.series);
+  return [
+    series.some((s) => s.validates) && "Dots are validations. ",
+    series.some((s) => hasEpisodes(s.run)) && "Click a curve for the episodes at that step.",
+  ];
+}
+
 function curvesSection() {
   if (!report.runs.length) return null;
   const chips = h("div.chips"),
@@ -298,12 +307,7 @@ function curvesSection() {
   let charts = [];
   const hover = (x) => {
     const unit = AXES.find(([axis]) => axis === state.get("axis"))?.[1];
-    fill(
-      where,
-      x === null
-        ? "Dots are validations. Click a curve for the episodes at that step."
-        : `At ${unit} ${whole(x)}`,
-    );
+    fill(where, x === null ? hintFor(charts) : `At ${unit} ${whole(x)}`);
     for (const chart of charts) chart.point(x);
   };
   const draw = () => {
@@ -330,6 +334,9 @@ function curvesSection() {
     hover(null);
   };
   const slider = { type: "range", min: 0, max: 20, value: state.get("smoothing") || 3 };
+  const axes = AXES.filter(
+    ([axis]) => !axis || report.runs.some((run) => run.columns.get(axis)?.some(Boolean)),
+  );
   draw();
   return section(
     "Curves",
@@ -339,7 +346,7 @@ function curvesSection() {
         "div.controls",
         {},
         field("Smoothing", "smoothing", slider, draw),
-        chooser("Across", "axis", AXES, draw),
+        chooser("Across", "axis", axes, draw),
       ),
     ],
     chips,

@@ -50,13 +50,13 @@ function follow() {
     const isBusy =
       performance.now() - stirred < IDLE_MS ||
       document.getSelection().toString() ||
-      document.activeElement.matches("select:open, input[type=search], input[type=number]");
+      document.activeElement.matches(":is(select:open)"); // bare, it throws where it is unknown
     if (isBusy || document.hidden || state.get("paused")) return setTimeout(reloadIfIdle, 500);
     const places = [...document.querySelectorAll(SCROLLERS)].map((e) => [
       e.scrollLeft,
       e.scrollTop,
     ]);
-    history.replaceState(places, "");
+    history.replaceState({ places, focus: document.activeElement.name }, "");
     location.reload();
   };
   setTimeout(reloadIfIdle, Math.max(500, 1000 * report.refresh));
@@ -86,8 +86,17 @@ function showStatus() {
   );
 }
 
+function refocus(control) {
+  control?.focus({ preventScroll: true });
+  if (control?.matches("input:not([type=range])")) {
+    const { value } = control;
+    control.value = ""; // so that the caret goes to the end
+    control.value = value;
+  }
+}
+
 async function start() {
-  const places = list(history.state);
+  const { places = [], focus } = history.state ?? {};
   await loadReport();
   document.title = `${visible(report.titles.join(", "))} · Espalier`;
   fill(document.querySelector("h1"), report.titles.join(", "));
@@ -96,6 +105,7 @@ async function start() {
   showStatus();
   await showView();
   document.querySelectorAll(SCROLLERS).forEach((e, i) => places[i] && e.scrollTo(...places[i]));
+  refocus(document.getElementsByName(focus)[0]);
   if (report.refresh) follow();
 }
 

@@ -30,6 +30,7 @@ function shareCell(scores, key) {
   const value = scores[key],
     [low, high] = list(scores.intervals?.[key]);
   const bounded = isNumber(value) && isNumber(low) && isNumber(high);
+  const bound = (x) => (100 * x).toFixed(high - low < 0.02 ? 1 : 0); // or the two may look equal
   return h(
     "td.share",
     {},
@@ -37,7 +38,7 @@ function shareCell(scores, key) {
       "div",
       {},
       h("b", {}, percent(value)),
-      bounded && h("span.quiet", {}, `${(100 * low).toFixed(0)}–${(100 * high).toFixed(0)}`),
+      bounded && h("span.quiet", {}, `${bound(low)}–${bound(high)}`),
       bounded && h("span.bar", { style: { "--low": low, "--high": high, "--at": value } }),
     ),
   );

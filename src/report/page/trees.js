@@ -1,7 +1,7 @@
 // Rollout trees: those that a method grew, or else each group's episodes, merged where they agree.
 // A node is {turn, parent, children, figures}; the root has no turn, and its `seen` is the opening.
 
-const CARD = { width: 134, height: 58, across: 158, down: 66, tokens: 24 };
+const CARD = { width: 134, height: 58, across: 158, down: 66, tokens: 24, letters: 15 };
 
 function addNode(nodes, parent, node) {
   nodes.push(Object.assign(node, { parent, children: [], id: nodes.length }));
@@ -114,13 +114,44 @@ function rewardOf({ turn, end }) {
   return h(`b.${kind}`, {}, signed(twoPlaces(turn.reward)));
 }
 
+function wordsOf({ turn }) {
+  const sampled = turn.said.filter((said) => said.tokens);
+  return sampled.length ? sampled : turn.said;
+}
+
+// The length of the whole words with which a text and the most similar of the others start.
+function sharedStart(text, others) {
+  let most = 0;
+  for (const other of others) {
+    let same = 0;
+    while (other !== text && same < text.length && text[same] === other[same]) same++;
+    most = Math.max(most, same);
+  }
+  while (most && !/\s/.test(text[most - 1])) most--;
+  return most;
+}
+
+// Where siblings start with the same line, as tool calls do, a card shows what follows it.
+function cardLine(node, said, at) {
+  const text = textOf(said.text);
+  const others = node.parent.children.map((sibling) => textOf(wordsOf(sibling)[at]?.text));
+  const start = sharedStart(text, others);
+  if (start <= CARD.letters) return h("div", {}, speech(said, CARD.tokens));
+  const pieces = list(said.tokens).map(textOf);
+  let first = 0;
+  for (let end = 0; first < pieces.length && (end += pieces[first].length) <= start; ) first++;
+  const rest = {
+    text: first ? text.slice(pieces.slice(0, first).join("").length) : text.slice(start),
+    tokens: pieces.slice(first),
+    logprobs: list(said.logprobs).slice(first),
+  };
+  return h("div", {}, "…", speech(rest, CARD.tokens));
+}
+
 function nodeCard(node, goal, onclick) {
   const { turn } = node;
   const [symbol, value] = node.brief;
-  const sampled = turn?.said.filter((said) => said.tokens);
-  const words = turn
-    ? (sampled.length ? sampled : turn.said).map((said) => h("div", {}, speech(said, CARD.tokens)))
-    : textOf(goal).slice(0, 200);
+  const words = turn ? wordsOf(node).map((said, at) => cardLine(node, said, at)) : goal;
   const kind = !turn ? "root" : node.fate ? "lost" : node.success === true ? "won" : "plain";
   return h(
     `button.node.${kind}`,
