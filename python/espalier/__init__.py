@@ -18,6 +18,9 @@ else:
         module = "program" if name == "CommandError" else "commands"
         return getattr(importlib.import_module(f"espalier.{module}"), name)
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "CommandError",

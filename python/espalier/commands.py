@@ -19,6 +19,13 @@ Environment = Union[str, Env, Team, type[Env], type[Team]]
 Value = Union[Place, float, bool, None, Environment, Sequence["Value"], Mapping[str, "Value"]]
 
 
+# Options, by how their names end, for which a dictionary is no prefix and a list no repetition.
+TAKE_JSON = ("chat_template_kwargs", "endpoint.extra")
+TAKE_COMMAS = ("lora_targets", "simplify")
+# Repeated, these would silently keep only the last.
+TAKE_ONE = ("env", "eval_env", "data", "eval_data", "model", "adapter")
+
+
 @dataclass(frozen=True)
 class Run:
     """A finished run. As a path it is its folder, so it can be given as a model."""
@@ -42,16 +49,24 @@ class Evaluation:
 
 
 def flags(name: str, value: Value) -> Iterator[str]:
+    option = name.replace("-", "_")
     if isinstance(value, bool):
         yield f"--{name}={str(value).lower()}"
     elif isinstance(value, os.PathLike):
         yield f"--{name}={os.fspath(value)}"
     elif isinstance(value, str) or hasattr(value, "__float__"):  # as NumPy's numbers have
         yield f"--{name}={value}"
+    elif isinstance(value, Mapping) and option.endswith(TAKE_JSON):
+        yield f"--{name}={json.dumps(dict(value))}"
     elif isinstance(value, Mapping):
         for key, member in value.items():
             yield from flags(f"{name}.{key}", member)
+    elif isinstance(value, (list, tuple)) and option.endswith(TAKE_COMMAS):
+        yield f"--{name}={','.join(map(str, value))}"
     elif isinstance(value, (list, tuple)):
+        if option in TAKE_ONE and len(value) > 1:
+            remedy = 'give one, or "mix:A + B"' if option.endswith("env") else "give one"
+            raise InputError(f"{name} cannot be a list; {remedy}")
         for item in value:
             yield from flags(name, item)
     elif value is not None:
@@ -108,5 +123,5 @@ def evaluate(
     """`espalier eval`. Options, errors and Ctrl-C are as for `command`."""
     options["json"] = True
     details = json.loads(command("eval", quiet=quiet, env=env, model=model, **options))
-    main = {key: details[key] for key in ("episodes", "failed", "score", "success", "progress")}
-    return Evaluation(**main, details=details)
+    score, success, progress = (float(details[key]) for key in ("score", "success", "progress"))
+    return Evaluation(details["episodes"], details["failed"], score, success, progress, details)

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -78,6 +79,44 @@ def test_the_result_is_the_command_s(run):
     want, got = json.loads(harness.run("eval", *flags).stdout), json.loads(done.stdout)
     assert 0 < want["success"] < 1
     assert all(got[key] == want[key] for key in got.keys() - {"details"})
+
+
+def test_no_item_of_a_list_is_dropped_and_a_dictionary_may_be_json(run, tmp_path):
+    done = run("""
+        more = dict(lora_targets=["q_proj", "v_proj"], stop=["a", "b"], steps=1, out="run")
+        espalier.train(chat_template_kwargs={"enable_thinking": False}, **more, **grpo)
+        for wrong in ({"env": [Parity, Parity]}, {"data": ["a.jsonl", "b.jsonl"]}):
+            try:
+                espalier.train(out="other", **wrong)
+            except espalier.InputError as error:
+                print(error)
+    """)
+    config = (tmp_path / "run" / "config.yaml").read_text().splitlines()
+    stored = dict(line.split(": ", 1) for line in config if ": " in line)
+    assert json.loads(stored["lora_targets"]) == "q_proj,v_proj"
+    assert json.loads(stored["stop"]) == ["a", "b"]
+    assert json.loads(json.loads(stored["chat_template_kwargs"])) == {"enable_thinking": False}
+    assert done.stdout.splitlines() == [
+        'env cannot be a list; give one, or "mix:A + B"',
+        "data cannot be a list; give one",
+    ]
+
+
+def test_every_option_that_takes_json_takes_a_dictionary(run):
+    names = re.findall(r"^\| `--(\S+) JSON`", harness.run("--reference").stdout, re.MULTILINE)
+    done = run(f"""
+        from espalier.commands import flags
+        print(*(flag for name in {names} for flag in flags(name, dict(a=None))), sep="\\n")
+    """)
+    assert done.stdout.splitlines() == [f'--{name}={{"a": null}}' for name in names] != []
+
+
+def test_a_notebook_can_complete_the_functions_and_shares_are_floats(run):
+    done = run("""
+        result = espalier.evaluate(env=Parity, expert=True, episodes=1)
+        print(repr(result.success), {"train", "evaluate"} < set(dir(espalier)))
+    """)
+    assert done.stdout == "1.0 True\n"
 
 
 def test_instances_and_reward_functions_keep_their_state_and_chance_is_seeded(run, tmp_path):
