@@ -148,7 +148,8 @@ typedef struct {
     bool wants_reference;
     void *context;
     /* Returns these tokens' part of the loss, and sets dlogp[t], which starts at 0, to its
-     * derivative by logp[t]. It runs on the thread of esp_command_run. NaN ends the run. */
+     * derivative by logp[t]. It runs on the thread of esp_command_run. A loss or a derivative
+     * that is not finite ends the run. */
     double (*compute)(void *context, const esp_own_tokens *tokens, float *dlogp);
 } esp_own_loss;
 esp_status esp_command_add_loss(esp_command *command, const esp_own_loss *loss, esp_error *err);

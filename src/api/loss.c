@@ -4,6 +4,8 @@
 #include "methods/methods.h"
 #include "train/losses.h"
 
+#include <math.h>
+
 /* Those whose loss reads no more than an esp_own_tokens holds. Every hook of theirs that takes the
  * method's state must be passed on below. */
 static const esp_method *const bases[] = {
@@ -67,6 +69,9 @@ static double loss(const void *state, esp_batch *b, size_t begin, size_t end) {
         };
         memset(b->dlogp + s->first, 0, s->count * sizeof *b->dlogp);
         total += m->own.compute(m->own.context, &tokens, b->dlogp + s->first);
+        /* The trainer would only skip the update, with a warning that no one may be watching. */
+        for (size_t t = s->first; t < s->first + s->count; t++)
+            if (!isfinite(b->dlogp[t])) total = NAN;
         for (size_t t = s->first; kl && t < s->first + s->count; t++)
             *kl += esp_loss_kl(ESP_KL_K3, (double)b->logp[t] - anchor[t]).value / (double)b->tokens;
     }

@@ -182,8 +182,8 @@ TEST(a_loss_sees_each_episode_once_and_whole_even_with_no_advantage) {
 }
 
 static double broken(void *context, const esp_own_tokens *x, float *dlogp) {
-    (void)context, (void)x, (void)dlogp;
-    return NAN;
+    dlogp[x->count - 1] = context ? NAN : 0;
+    return context ? 0 : NAN;
 }
 
 TEST(mistakes_about_a_loss_are_refused) {
@@ -191,6 +191,9 @@ TEST(mistakes_about_a_loss_are_refused) {
     esp_own_loss loss = {sizeof loss, "nan", "grpo", false, NULL, broken};
     assert_fails(esp_command_run(training("own:nan", "a", &loss), &test_err), ESP_ERR_NUMERIC,
                  "not finite");
+    loss.context = &loss; /* now only a derivative is NaN */
+    assert_fails(esp_command_run(training("own:nan", "d", &loss), &test_err), ESP_ERR_NUMERIC,
+                 "loss of step 1 is not finite");
     assert_fails(esp_command_run(training("own:other", "b", &loss), &test_err), ESP_ERR_INPUT,
                  "esp_command_add_loss");
     esp_command *c = training("own:nan", "c", &loss);
@@ -288,6 +291,55 @@ TEST(a_struct_from_a_newer_header_is_taken_unless_it_uses_what_is_new) {
                  "sizeof(esp_own_env)");
 }
 
+/* Programs that were built against a release have these in them, so none may ever change. A new
+ * member must start at or after the old sizeof: one in the padding would not show in `size`. */
+#define AT(type, member, offset) assert_int_equal(offsetof(type, member), offset)
+TEST(the_released_layouts_stay) {
+    const esp_status in_order[] = {
+        ESP_OK,          ESP_ERR_INPUT,      ESP_ERR_IO, ESP_ERR_MEMORY, ESP_ERR_UNSUPPORTED,
+        ESP_ERR_NUMERIC, ESP_ERR_INTERRUPTED};
+    for (size_t i = 0; i < ESP_COUNT(in_order); i++) assert_int_equal(in_order[i], i);
+    assert_int_equal(sizeof(esp_error), 1024);
+    assert_int_equal(sizeof(esp_str), 16);
+    AT(esp_str, len, 8);
+    AT(esp_watcher, context, 8);
+    AT(esp_watcher, note, 16);
+    AT(esp_watcher, progress, 24);
+    AT(esp_own_task, split, 8);
+    AT(esp_own_task, index, 16);
+    AT(esp_own_task, seed, 24);
+    AT(esp_own_opening, observation, 8);
+    AT(esp_own_opening, goal, 16);
+    AT(esp_own_opening, instructions, 24);
+    AT(esp_own_step, observation, 8);
+    AT(esp_own_step, reward, 16);
+    AT(esp_own_step, progress, 24);
+    AT(esp_own_step, done, 32);
+    AT(esp_own_step, truncated, 33);
+    AT(esp_own_step, success, 34);
+    AT(esp_own_step, rejected, 35);
+    AT(esp_own_env, name, 8);
+    AT(esp_own_env, context, 16);
+    AT(esp_own_env, begin, 24);
+    AT(esp_own_env, step, 32);
+    AT(esp_own_env, end, 40);
+    AT(esp_own_env, count, 48);
+    AT(esp_own_env, actions, 56);
+    AT(esp_own_env, expert, 64);
+    AT(esp_own_env, fingerprint, 72);
+    AT(esp_own_tokens, count, 8);
+    AT(esp_own_tokens, logp, 16);
+    AT(esp_own_tokens, logp_old, 24);
+    AT(esp_own_tokens, logp_ref, 32);
+    AT(esp_own_tokens, advantage, 40);
+    AT(esp_own_tokens, weight, 48);
+    AT(esp_own_loss, name, 8);
+    AT(esp_own_loss, base, 16);
+    AT(esp_own_loss, wants_reference, 24);
+    AT(esp_own_loss, context, 32);
+    AT(esp_own_loss, compute, 40);
+}
+
 TEST(misuse_is_refused) {
     esp_command *c;
     assert_fails(esp_command_new(test_arena, "play", &c, &test_err), ESP_ERR_INPUT, "train, eval");
@@ -318,4 +370,4 @@ TEST_MAIN(CASE(the_example_s_loss_has_the_gradient_that_it_claims),
           CASE(an_environment_is_scored_alone_and_in_a_mixture),
           CASE(a_broken_environment_fails_episodes_and_each_is_ended),
           CASE(a_struct_from_a_newer_header_is_taken_unless_it_uses_what_is_new),
-          CASE(misuse_is_refused))
+          CASE(the_released_layouts_stay), CASE(misuse_is_refused))
