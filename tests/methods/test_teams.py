@@ -34,6 +34,7 @@ def test_a_tree_has_the_nodes_replies_and_rewards_of_its_mode(train, mode, nodes
     (line,) = harness.metrics(train(*flags, "--num-generations", 4, "--system", ""))
     assert (line["nodes"], line["tokens_trained"], line["episodes"]) == (nodes, replies, rewards)
     assert line["tokens_sampled"] == replies
+    assert line["reply_tokens"] == 2  # one of each role
 
 
 def test_fault_7_a_tree_stops_early_only_when_asked_and_by_shifted_rewards(train):

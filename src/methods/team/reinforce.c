@@ -98,6 +98,8 @@ esp_status esp_reinforce_gather(esp_rewarded *r, const esp_agent *agent, const e
             const esp_episode *e = n->actions[a].episode;
             const size_t child = n->actions[a].child;
             if (!e) continue;
+            r->recombined +=
+                a != esp_joint_aligned(&trees.shape, esp_joint_reply_of(&trees.shape, a, 0));
             const double verdicts = before[n - trees.nodes.items] + e->verdict;
             if (child) before[child] = verdicts;
             if (child && !isnan(mean_value(&trees.shape, &trees.nodes.items[child], SIZE_MAX, 0)))

@@ -100,6 +100,7 @@ esp_status esp_rewarded_gather(esp_trainer *t, void *state, esp_batch *batch, es
     r->credits = (__typeof__(r->credits)){0};
     r->episodes = (__typeof__(r->episodes)){0};
     r->ends = (esp_ends){0};
+    r->recombined = 0;
     batch->temperature = t->agent.actor.sampling.temperature;
     ESP_TRY(esp_crew_begin(&r->crew, batch, err));
     do {
@@ -110,6 +111,9 @@ esp_status esp_rewarded_gather(esp_trainer *t, void *state, esp_batch *batch, es
     esp_pg_report(t, &r->pg, batch, esp_tally_mean(ends, ends->reward));
     *esp_batch_metric(batch, "success") = esp_tally_mean(ends, (double)ends->successes);
     *esp_batch_metric(batch, "score") = esp_tally_mean(ends, ends->score);
+    if (r->recombined)
+        *esp_batch_metric(batch, "reply_tokens") =
+            (double)tally->tokens_sampled / (double)(tally->turns - r->recombined);
     if (r->oracle.score)
         *esp_batch_metric(batch, "learned_reward") = esp_tally_mean(ends, r->ends.verdicts);
     return esp_crew_seal(&r->crew, err);

@@ -67,6 +67,7 @@ typedef struct {
     ESP_VEC(esp_credit) credits;
     ESP_VEC(const esp_episode *) episodes; /* that a critic judges */
     esp_ends ends;
+    int64_t recombined; /* turns whose replies were sampled for others */
 } esp_rewarded;
 
 /* Sets the algorithm's defaults, and refuses the options that it has no use for. */
