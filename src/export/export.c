@@ -1,0 +1,116 @@
+#include "export/export.h"
+
+#include "export/folder.h"
+#include "export/llama_cpp.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FIELD(f) ESP_FIELD(esp_export_config, f)
+static const esp_option options[] = {
+    {FIELD(model), .input = true, .value = "X",
+     .help = "In place of RUN, as in a recipe: a run, one of its checkpoints or folders, a Hugging "
+             "Face or PEFT folder, or a Hub id."},
+    {FIELD(adapter), .input = true, .value = "DIR", .help = "A LoRA adapter to put on the model."},
+    {FIELD(format), .initial = "merged", .choices = "merged|peft|gguf",
+     .help = "A folder for transformers, with the adapter added into the weights; the adapter "
+             "alone, for PEFT; or a file for llama.cpp."},
+    {FIELD(out), .value = "PATH", .help = "The new folder or file."},
+    {FIELD(adapter_only), .help = "For gguf: the adapter alone, for llama.cpp's --lora."},
+    {FIELD(dtype), .initial = "auto", .choices = ESP_PRECISION_CHOICES,
+     .help = "The weights' type. By default it is the checkpoint's, or a wider one if that would "
+             "round much of the adapter away. q8 and q4 are GGUF's Q8_0 and Q4_0."},
+    {FIELD(chat_template), .input = true, .value = "FILE",
+     .help = "A Jinja template to use in place of the model's own."},
+    {FIELD(threads), .initial = "0", .max = 1024,
+     .help = "0 is one for each processor. The result does not depend on it."},
+};
+const esp_option_group esp_export_options = ESP_GROUP("Export", NULL, esp_export_config, options);
+
+static esp_status check_config(const esp_export_config *c, esp_error *err) {
+    if (c->adapter_only && c->format == ESP_EXPORT_MERGED)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "a merged model is more than its adapter; give --format peft or gguf");
+    if (c->dtype >= ESP_PRECISION_Q8 && (c->format != ESP_EXPORT_GGUF || c->adapter_only))
+        return esp_fail(
+            err, ESP_ERR_INPUT,
+            "only a whole model in GGUF can be quantised; give --dtype bf16, f16 or f32");
+    return ESP_OK;
+}
+
+static esp_status check_vacant(esp_arena *arena, const esp_export_config *c, const char *path,
+                               esp_error *err) {
+    struct stat info;
+    esp_names names;
+    if (lstat(path, &info)) return ESP_OK;
+    if (S_ISDIR(info.st_mode) && c->format != ESP_EXPORT_GGUF) {
+        ESP_TRY(esp_folder_list(arena, path, &names, err));
+        if (!names.len) return ESP_OK;
+    }
+    return esp_fail(err, ESP_ERR_INPUT, "%s exists already; remove it, or choose another --out",
+                    c->out);
+}
+
+/* The result is written in a locked folder beside its place, so two exports cannot mix. */
+typedef struct {
+    const char *folder, *result, *place;
+} staging;
+
+static void clear_staging(void *object) {
+    const staging *at = object;
+    esp_error unused;
+    esp_remove(at->result, &unused);
+    rmdir(at->folder);
+}
+
+static esp_status stage(esp_arena *arena, const esp_export_config *c, const staging **out,
+                        esp_error *err) {
+    esp_str place = esp_cstr(c->out);
+    staging *at;
+    ESP_ALLOC(arena, at, 1);
+    while (place.len > 1 && esp_str_ends(place, ESP_STR("/"))) place.len--;
+    ESP_NEED(at->place = esp_strdup(arena, place));
+    if (esp_is_folder(at->place)) ESP_TRY(esp_path_absolute(arena, c->out, &at->place, err));
+    ESP_TRY(check_vacant(arena, c, at->place, err));
+    ESP_NEED(at->folder = esp_format(arena, "%s.partial", at->place));
+    ESP_NEED(at->result = esp_path(arena, at->folder, "export"));
+    ESP_TRY(esp_folder_make(at->folder, err));
+    ESP_TRY(esp_folder_lock(arena, at->folder, err));
+    ESP_TRY(esp_arena_defer(arena, clear_staging, at, err));
+    *out = at;
+    /* What an export that was killed has left. */
+    const char *torn = esp_format(arena, "%s.partial", at->result);
+    ESP_NEED(torn);
+    ESP_TRY(esp_remove(torn, err));
+    return esp_remove(at->result, err);
+}
+
+static esp_status write_result(esp_arena *arena, const esp_export_config *c,
+                               const esp_monitor *monitor, const char *path, esp_exported *out,
+                               esp_error *err) {
+    esp_subject s;
+    ESP_TRY(esp_subject_open(arena, c, monitor, &s, err));
+    if (!s.adapter && (c->format == ESP_EXPORT_PEFT || c->adapter_only))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s is a whole model, and has no adapter; give --format merged, or gguf "
+                        "without --adapter-only",
+                        c->model);
+    ESP_TRY((c->format == ESP_EXPORT_GGUF ? esp_export_gguf : esp_export_folder)(&s, path, err));
+    *out = s.result;
+    return ESP_OK;
+}
+
+static esp_status publish(esp_arena *arena, const esp_export_config *c, const esp_monitor *monitor,
+                          esp_exported *out, esp_error *err) {
+    const staging *at;
+    ESP_TRY(check_config(c, err));
+    ESP_TRY(stage(arena, c, &at, err));
+    ESP_TRY(write_result(arena, c, monitor, at->result, out, err));
+    ESP_TRY(check_vacant(arena, c, at->place, err));
+    return esp_folder_commit(at->result, at->place, err);
+}
+
+esp_status esp_export(const esp_export_config *config, const esp_monitor *monitor,
+                      esp_exported *out, esp_error *err) {
+    return ESP_WITH_ARENA(publish, config, monitor, out, err);
+}
