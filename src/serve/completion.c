@@ -236,21 +236,33 @@ esp_status esp_completion_write(esp_completion *c, const esp_glimpse *replies, e
     return ESP_OK;
 }
 
+static void put_chunk(const esp_completion *c, size_t index, const esp_glimpse *g, esp_buf *out) {
+    esp_buf_text(out, "data: ");
+    open_object(c, out);
+    put_choice(c, index, g, out);
+    esp_buf_text(out, c->order.streams_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
+}
+
+/* A chat's choice opens with a chunk that has no token. OpenAI's client would count the
+ * log-probabilities in it twice, for every choice but the first. */
+static void put_opening(const esp_completion *c, size_t index, esp_glimpse g, esp_buf *out) {
+    g.reply.len = 0;
+    g.done = false;
+    put_chunk(c, index, &g, out);
+}
+
 esp_status esp_completion_stream(esp_completion *c, const esp_glimpse *replies, esp_buf *out,
                                  esp_error *err) {
     const esp_order *o = &c->order;
     for (size_t i = 0; i < esp_completion_count(c); i++) {
         esp_choice_state *s = &c->choices[i];
         if (s->has_ended || s->decoded == replies[i].reply.len) continue;
+        if (o->is_chat && !s->has_begun) put_opening(c, i, replies[i], out);
         ESP_TRY(catch_up(c, s, &replies[i], err));
         const bool has_text =
             s->said.content.len > s->content_sent || s->said.reasoning.len > s->reasoning_sent;
-        if (s->has_begun && !has_text && !replies[i].done && !o->gives_logprobs && !o->gives_ids)
-            continue;
-        esp_buf_text(out, "data: ");
-        open_object(c, out);
-        put_choice(c, i, &replies[i], out);
-        esp_buf_text(out, o->streams_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
+        if (!s->has_begun || has_text || replies[i].done || o->gives_logprobs || o->gives_ids)
+            put_chunk(c, i, &replies[i], out);
     }
     if (!esp_all_done(replies, esp_completion_count(c))) return ESP_OK;
     if (o->streams_usage) {

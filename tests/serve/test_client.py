@@ -143,6 +143,16 @@ def test_top_logprobs_are_the_models(client, talker, temperature):
     assert got == pytest.approx([value - total for value in cooled[:20]], abs=1e-4)
 
 
+def test_the_clients_own_accumulator_counts_each_token_once(client):
+    ask = {"model": "talker", "messages": user("coin"), "n": 3, "seed": 1, "logprobs": True}
+    plain = client.chat.completions.create(**ask)
+    with client.chat.completions.stream(**ask) as stream:
+        gathered = stream.get_final_completion()
+    for got, want in zip(gathered.choices, plain.choices, strict=True):
+        assert got.message.content == want.message.content
+        assert [t.bytes for t in got.logprobs.content] == [t.bytes for t in want.logprobs.content]
+
+
 def test_bias_and_penalties(client, talker):
     def ids(**more):
         return chat(
