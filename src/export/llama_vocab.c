@@ -48,8 +48,7 @@ typedef struct {
     esp_tokenizer_contents contents;
     json_object *model; /* tokenizer.json's */
     const scheme *scheme;
-    bool composes; /* NFC */
-    size_t size;   /* the model's, which may have more rows than there are tokens */
+    size_t size; /* the model's, which may have more rows than there are tokens */
     esp_str *spellings;
     int32_t *types;
 } vocabulary;
@@ -97,8 +96,9 @@ static esp_status describe(vocabulary *v, esp_str *out, esp_error *err) {
     esp_buf b = {v->s->arena};
     ESP_TRY(esp_part_flatten(esp_json_get(root, "normalizer"), "normalizers", &steps, err));
     ESP_TRY(esp_part_flatten(esp_json_get(root, "pre_tokenizer"), "pretokenizers", &steps, err));
-    v->composes = steps.len && esp_part_is(steps.items[0], "NFC");
-    for (size_t i = v->composes; i < steps.len; i++) {
+    /* llama.cpp leaves this step out, but nearly all text is in that form already. */
+    const bool composes = steps.len && esp_part_is(steps.items[0], "NFC");
+    for (size_t i = composes; i < steps.len; i++) {
         /* Gemma splits at spaces when there are none left. */
         const bool idle = esp_str_ends((esp_str){b.ptr, b.len}, ESP_STR("Replace ")) &&
                           esp_part_is(steps.items[i], "Split") &&
@@ -288,7 +288,6 @@ static esp_status add_tokenizer(vocabulary *v, esp_gguf *g, esp_error *err) {
         ESP_TRY(add_scores(v, g, err));
         esp_gguf_flag(g, "add_space_prefix", wants_prefix(v));
     }
-    if (v->composes) esp_gguf_flag(g, "normalizer.nfc", true);
     ESP_TRY(add_special_ids(v, g, err));
     esp_gguf_texts(g, "tokens", v->spellings, v->size);
     esp_gguf_numbers(g, "token_type", ESP_GGUF_I32, v->types, v->size);

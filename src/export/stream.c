@@ -2,6 +2,8 @@
 
 #include "export/encode.h"
 
+#include <assert.h>
+
 enum { SLAB_VALUES = 1 << 20, TASK_VALUES = 1 << 14, SAMPLED_ROWS = 8 };
 /* How large the rounding errors may be, beside the adapter's change to the weights. */
 #define MOST_BLUR 0.1
@@ -45,22 +47,23 @@ static void run_tasks(const esp_subject *s, slab *b, esp_pool_task *task) {
     esp_pool_run(s->pool, esp_ceil_div(b->values.rows, task_rows(b)), task, b);
 }
 
-/* Declares `r`. */
-#define EACH_ROW(b, task)                                                                          \
-    for (int64_t r = task_rows(b) * (task), end_ = ESP_MIN(r + task_rows(b), (b)->values.rows);    \
-         r < end_; r++)
+static int64_t task_end(const slab *b, int64_t task) {
+    return ESP_MIN((task + 1) * task_rows(b), b->values.rows);
+}
 
 static void widen(void *context, int64_t task, int thread) {
     const slab *b = context;
     const esp_mat from = b->t->source;
-    const int64_t across = b->t->read_transposed ? from.stride : 1;
-    const int64_t down = b->t->read_transposed ? 1 : from.stride;
+    const int64_t cols = b->values.cols;
     (void)thread;
-    EACH_ROW(b, task) {
+    for (int64_t r = task * task_rows(b); r < task_end(b, task); r++) {
         float *row = esp_row(b->values, r);
-        for (int64_t c = 0; c < b->values.cols; c++)
-            row[c] = esp_load(from.data, from.dtype, (b->first + r) * down + c * across);
-        for (int64_t c = 0; b->t->offset != 0 && c < b->values.cols; c++) row[c] += b->t->offset;
+        if (b->t->read_transposed)
+            for (int64_t c = 0; c < cols; c++)
+                row[c] = esp_load(from.data, from.dtype, c * from.stride + b->first + r);
+        else
+            esp_decode(row, esp_mat_rows(from, b->first + r, 1).data, cols, from.dtype);
+        for (int64_t c = 0; b->t->offset != 0 && c < cols; c++) row[c] += b->t->offset;
     }
 }
 
@@ -76,7 +79,7 @@ static void encode(void *context, int64_t task, int thread) {
     slab *b = context;
     const int64_t head = b->t->interleave, cols = b->values.cols;
     (void)thread;
-    EACH_ROW(b, task) {
+    for (int64_t r = task * task_rows(b); r < task_end(b, task); r++) {
         const int64_t from = head ? r - r % head + r % head / 2 + r % 2 * (head / 2) : r;
         if (!esp_encode(b->bytes + r * esp_encoded_bytes(cols, b->t->dtype),
                         esp_row(b->values, from), cols, b->t->dtype))
@@ -95,6 +98,7 @@ typedef struct {
 static esp_status write_slab(stream *w, const esp_outgoing *t, int64_t first, int64_t rows,
                              esp_error *err) {
     esp_subject *s = w->s;
+    assert(rows > 0 && t->cols > 0);
     const size_t count = (size_t)(rows * t->cols);
     const size_t size = esp_encoded_bytes((int64_t)count, t->dtype);
     ESP_RESERVE(s->arena, w->values, count);
