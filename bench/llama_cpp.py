@@ -6,24 +6,25 @@ import re
 import shutil
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import commands
-from work import BenchError, Inference, expect
+from work import BenchError, Crowd, Inference, expect
 
 REQUIREMENT = Path(__file__).resolve().parent.parent / "requirements" / "llama-cpp.txt"
 VERSION = re.findall(r"==(\S+)", REQUIREMENT.read_text())[0]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "espalier"
 HOME = CACHE / f"llama-cpp-python-{VERSION}"
 SOURCE, BUILD = HOME / "source", HOME / "build"
-PROGRAM = BUILD / "bin" / "llama-batched-bench"
+PROGRAM, SERVER = BUILD / "bin" / "llama-batched-bench", BUILD / "bin" / "llama-server"
 CMAKE_OPTIONS = [
     "-DCMAKE_BUILD_TYPE=Release",
     "-DGGML_NATIVE=ON",
     "-DBUILD_SHARED_LIBS=OFF",
     "-DLLAMA_BUILD_APP=OFF",
     "-DLLAMA_BUILD_EXAMPLES=OFF",
-    "-DLLAMA_BUILD_SERVER=OFF",
+    "-DLLAMA_BUILD_SERVER=ON",
     "-DLLAMA_BUILD_TESTS=OFF",
     "-DLLAMA_OPENSSL=OFF",
     "-DLLAMA_USE_PREBUILT_UI=OFF",
@@ -39,8 +40,8 @@ def fetch() -> None:
         next(Path(name).glob("*/vendor/llama.cpp")).rename(SOURCE)
 
 
-def build() -> None:
-    if PROGRAM.exists():
+def build(program: Path) -> None:
+    if program.exists():
         return
     if not shutil.which(os.environ.get("CXX", "c++")):
         raise BenchError("llama.cpp needs a C++ compiler; install one, such as g++")
@@ -49,12 +50,11 @@ def build() -> None:
         fetch()
     commands.run("cmake", "-S", SOURCE, "-B", BUILD, "-G", "Ninja", *CMAKE_OPTIONS)
     jobs = len(os.sched_getaffinity(0))
-    commands.run("cmake", "--build", BUILD, "--target", PROGRAM.name, "--parallel", jobs)
+    commands.run("cmake", "--build", BUILD, "--target", program.name, "--parallel", jobs)
 
 
-def gguf(model: Path, q8: bool) -> Path:
+def gguf(model: Path, kind: str) -> Path:
     """The model as a GGUF file, which is written beside it on first use."""
-    kind = "q8_0" if q8 else "f16"
     path = model.with_suffix(f".{kind}.gguf")
     if not path.exists():
         converter = SOURCE / "convert_hf_to_gguf.py"
@@ -77,7 +77,7 @@ def tokens_per_second(model: Path, work: Inference, threads: int) -> float:
     # The program's own warm-up is only 16 tokens, so a prefill runs twice and the second counts.
     prompts = f"{work.prompt}" if work.reply else f"{work.prompt},{work.prompt}"
     options = {
-        "--model": gguf(model, work.q8),
+        "--model": gguf(model, "q8_0" if work.q8 else "f16"),
         "--threads": threads,
         "--threads-batch": threads,
         "--ctx-size": work.batch * (work.prompt + max(work.reply, 1)),
@@ -96,3 +96,36 @@ def tokens_per_second(model: Path, work: Inference, threads: int) -> float:
     expect("llama.cpp's prompt", (row["pp"], row["is_pp_shared"]), (work.prompt, work.shared))
     expect("tokens that llama.cpp timed", row["pl"] * row[part], work.tokens)
     return float(row[f"speed_{part}"])
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    """Those whose best value depends on the processor, so that the benchmark tries them."""
+
+    bf16: bool = True
+    flash_attention: bool = False
+    unified_cache: bool = False
+
+    def __str__(self) -> str:
+        flash = "flash attention" if self.flash_attention else "no flash attention"
+        cache = "a unified cache" if self.unified_cache else "a cache for each slot"
+        return f"{'BF16' if self.bf16 else 'F16'}, {flash}, {cache}"
+
+
+def server_command(model: Path, work: Crowd, threads: int, chosen: ServerSettings) -> list[object]:
+    """A slot for each client, which keeps its prompt. With that, a second cache of prompts in
+    memory would only cost copies."""
+    options = {
+        "--model": gguf(model, "bf16" if chosen.bf16 else "f16"),
+        "--threads": threads,
+        "--threads-batch": threads,
+        "--parallel": work.clients,
+        "--ctx-size": work.clients * (work.system + work.user + 2 * work.reply + 32),
+        "--flash-attn": "on" if chosen.flash_attention else "off",
+        "--cache-ram": 0,
+        "--samplers": "top_k",  # its quickest way to the likeliest token
+        "--top-k": 1,
+    }
+    unified = "--kv-unified" if chosen.unified_cache else "--no-kv-unified"
+    flags = [word for option in options.items() for word in option]
+    return [SERVER, *flags, unified, "--cache-prompt", "--offline", "--no-ui"]

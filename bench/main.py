@@ -9,6 +9,7 @@ linear layers. A comparison's figures are medians over the rounds, without warm-
   fresh      8 rollouts of 2 turns, each with its own 256-token prompt, against the same
   team       2 roles with 4 replies of 64 tokens each to a 256-token prompt, against CoMLRL
   llama      prefill and decoding, against llama.cpp, which is built on first use
+  serve      16 clients that share a 512-token system prompt, against llama.cpp's server
   babyai     random steps of BabyAI, against minigrid
 
 This runs when named or with `all`, and installs its peer on first use:
@@ -21,6 +22,7 @@ These have no peer, and run when named or with `all`; all but the first run once
   scaling    turns, at ten times the group size and at ten times the turns
   large      a 4,096-token SFT step of a model of Qwen2.5-1.5B's shape, in 6 GiB
   quantised  the real SmolLM2's perplexity on WikiText-2 with 16, 8 and 4-bit weights
+  soak       the server's failures and memory under 64 clients, some leaving in mid-stream
 """
 
 import argparse
@@ -37,8 +39,8 @@ from pathlib import Path
 from work import BenchError
 
 ROOT = Path(__file__).resolve().parent.parent
-WITH_PEER = ["grpo", "turns", "sft", "fresh", "team", "llama", "babyai"]
-ALL = [*WITH_PEER, "alfworld", "ranks", "scaling", "large", "quantised"]
+WITH_PEER = ["grpo", "turns", "sft", "fresh", "team", "llama", "serve", "babyai"]
+ALL = [*WITH_PEER, "alfworld", "ranks", "scaling", "large", "quantised", "soak"]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ours import Step
+from serving import Soak
 from work import Rollouts
 
 SECONDS, RATE = "s", "tokens/s"
@@ -35,6 +36,7 @@ class Results:
     scaling: list[tuple[Rollouts, Step]] = field(default_factory=list)
     alone: dict[str, Step] = field(default_factory=dict)
     perplexity: dict[str, float] = field(default_factory=dict)
+    soaks: list[Soak] = field(default_factory=list)
     not_run: dict[str, str] = field(default_factory=dict)
 
 
@@ -84,6 +86,15 @@ def scaling_row(work: Rollouts, step: Step, base: Rollouts, base_step: Step) -> 
     ]
 
 
+def soak_row(s: Soak) -> list[str]:
+    return [
+        s.work,
+        size(s.memory_bytes),
+        *(f"{count:,}" for count in (s.finished, s.left, sum(s.failures.values()))),
+        ", ".join(f"{peak / 2**20:.1f}" for peak in s.peaks),
+    ]
+
+
 def markdown(r: Results) -> str:
     memory = ["Peak memory", "Estimate"]
     parts = [
@@ -106,6 +117,10 @@ def markdown(r: Results) -> str:
                 [dtype, f"{value:.3f}", f"{value / r.perplexity['auto'] - 1:+.2%}"]
                 for dtype, value in r.perplexity.items()
             ],
+        ),
+        table(
+            ["Soak", "`--memory`", "Finished", "Left", "Failed", "Peak MiB in each quarter"],
+            [soak_row(s) for s in r.soaks],
         ),
         "\n".join(f"- No figure for {name}: {why}" for name, why in r.not_run.items()),
     ]

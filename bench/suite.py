@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,11 +12,13 @@ import babyai
 import llama_cpp
 import models
 import peer
+import serving
 from ours import Espalier
 from report import RATE, SECONDS, Comparison, Results, number
-from work import FULL, QUICK, Rollouts, Sizes, expect
+from work import FULL, QUICK, BenchError, Rollouts, Sizes, expect
 
 PEFT = "transformers + PEFT"
+MOST_GROWTH = 0.01  # of a server's memory, in the last quarter of a soak
 
 
 def note(text: str) -> None:
@@ -86,9 +88,12 @@ class Suite:
                 record(row, work.tokens / theirs.seconds, work.tokens / row.steps[-1].seconds)
         self.results.comparisons.append(row)
 
-    def llama(self) -> None:
-        llama_cpp.build()
+    def build_llama(self, program: Path) -> None:
+        llama_cpp.build(program)
         self.results.setting["llama.cpp"] = f"native, from llama-cpp-python {llama_cpp.VERSION}"
+
+    def llama(self) -> None:
+        self.build_llama(llama_cpp.PROGRAM)
         one = self.sizes.decode
         works = {f"Prefill of {one.prompt} tokens": replace(one, reply=0), "Decode, batch 1": one}
         for prompts, shared in (("one prompt", True), ("separate prompts", False)):
@@ -105,6 +110,65 @@ class Suite:
                 theirs = llama_cpp.tokens_per_second(self.model.folder, work, self.espalier.threads)
                 record(row, theirs, self.espalier.tokens_per_second(self.model, work))
         self.results.comparisons += rows.values()
+
+    def llama_server(self, settings: llama_cpp.ServerSettings) -> list[object]:
+        threads = self.espalier.threads
+        return llama_cpp.server_command(self.model.folder, self.sizes.serve, threads, settings)
+
+    def fastest_llama_server(self, chats: serving.Chats) -> llama_cpp.ServerSettings:
+        """Changes each setting in turn, and keeps the change if it gains."""
+
+        def rate(settings: llama_cpp.ServerSettings) -> float:
+            with serving.started(*self.llama_server(settings)) as server:
+                serving.warm_up(server, chats)
+                timing = serving.throughput(server, chats, 0)
+            note(f"llama.cpp with {settings}: {timing}")
+            return timing.rate
+
+        best = llama_cpp.ServerSettings()
+        best_rate = rate(best)
+        for setting in fields(best):
+            other = replace(best, **{setting.name: not getattr(best, setting.name)})
+            if (other_rate := rate(other)) > best_rate:
+                best, best_rate = other, other_rate
+        return best
+
+    def serve(self) -> None:
+        self.build_llama(llama_cpp.SERVER)
+        work = self.sizes.serve
+        chats = serving.Chats(self.model, work)
+        settings = self.fastest_llama_server(chats)
+        title = f"Serving {work.clients} clients with one system prompt"
+        row = Comparison(title, f"llama.cpp ({settings})", RATE)
+        with (
+            serving.started(*self.llama_server(settings)) as theirs,
+            serving.started(*self.espalier.command("serve", model=self.model.folder)) as ours,
+        ):
+            for server in theirs, ours:
+                serving.warm_up(server, chats)
+            for seed in range(self.rounds):
+                their, our = (serving.throughput(server, chats, seed) for server in (theirs, ours))
+                expect("tokens that llama.cpp read", their.read, our.read)
+                note(f"llama.cpp: {their}\nEspalier: {our}")
+                record(row, their.rate, our.rate)
+        self.results.comparisons.append(row)
+
+    def soak(self) -> None:
+        """A tiny model gets through the most requests, and so shows the smallest leak. Each has
+        so little memory that its cache is soon full."""
+        tiny = models.write(models.small_config(quick=True), self.scratch / "tiny")
+        work, seconds = self.sizes.soak, self.sizes.soak_seconds
+        for name, model, mib in ("SmolLM2's shape", self.model, 512), ("2 layers", tiny, 128):
+            title = f"{work.clients} clients for {seconds:.0f} s, {name}"
+            result = serving.Soak(title, mib * 2**20)
+            options = {"model": model.folder, "memory": f"{mib}M", "max_context": 512}
+            with serving.started(*self.espalier.command("serve", **options)) as server:
+                serving.soak(server, serving.Chats(model, work), seconds, result)
+            self.results.soaks.append(result)
+            note(str(result))
+            expect("the soak's failures", result.failures, {})
+            if result.growth > MOST_GROWTH and not self.quick:
+                raise BenchError(f"{title}: memory still grew by {result.growth:.1%} at the end")
 
     def babyai(self) -> None:
         rows = babyai.compare(self.espalier, self.rounds, self.quick, self.scratch)

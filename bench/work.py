@@ -88,6 +88,17 @@ class Inference:
 
 
 @dataclass(frozen=True)
+class Crowd:
+    """Clients of a server. Each request has the same system prompt, and a message of its own."""
+
+    clients: int
+    system: int
+    user: int
+    reply: int  # on average
+    each: int = 0  # requests for each client in a timed round
+
+
+@dataclass(frozen=True)
 class Sizes:
     grpo: Rollouts
     turns: Rollouts
@@ -97,6 +108,9 @@ class Sizes:
     large: Records
     decode: Inference
     perplexity: Records
+    serve: Crowd
+    soak: Crowd
+    soak_seconds: float
 
 
 FULL = Sizes(
@@ -108,6 +122,9 @@ FULL = Sizes(
     large=Records(rows=1, row_tokens=4096),
     decode=Inference(prompt=512, reply=32),
     perplexity=Records(rows=32, row_tokens=512),
+    serve=Crowd(clients=16, system=512, user=32, reply=64, each=3),
+    soak=Crowd(clients=64, system=128, user=24, reply=24),
+    soak_seconds=120,
 )
 QUICK = Sizes(
     grpo=Rollouts(group=4, turns=1, prompt=32, reply=4),
@@ -118,4 +135,7 @@ QUICK = Sizes(
     large=Records(rows=1, row_tokens=64),
     decode=Inference(prompt=32, reply=4),
     perplexity=Records(rows=1, row_tokens=32),
+    serve=Crowd(clients=4, system=64, user=8, reply=16, each=2),
+    soak=Crowd(clients=8, system=32, user=8, reply=8),
+    soak_seconds=4,
 )
