@@ -104,17 +104,16 @@ class ServerSettings:
 
     bf16: bool = True
     flash_attention: bool = False
-    unified_cache: bool = False
 
     def __str__(self) -> str:
         flash = "flash attention" if self.flash_attention else "no flash attention"
-        cache = "a unified cache" if self.unified_cache else "a cache for each slot"
-        return f"{'BF16' if self.bf16 else 'F16'}, {flash}, {cache}"
+        return f"{'BF16' if self.bf16 else 'F16'}, {flash}"
 
 
 def server_command(model: Path, work: Crowd, threads: int, chosen: ServerSettings) -> list[object]:
     """A slot for each client, which keeps its prompt. With that, a second cache of prompts in
-    memory would only cost copies."""
+    memory would only cost copies. A unified cache is four times slower, since slots share no
+    prefix in it and attend across each other's cells."""
     options = {
         "--model": gguf(model, "bf16" if chosen.bf16 else "f16"),
         "--threads": threads,
@@ -126,6 +125,5 @@ def server_command(model: Path, work: Crowd, threads: int, chosen: ServerSetting
         "--samplers": "top_k",  # its quickest way to the likeliest token
         "--top-k": 1,
     }
-    unified = "--kv-unified" if chosen.unified_cache else "--no-kv-unified"
     flags = [word for option in options.items() for word in option]
-    return [SERVER, *flags, unified, "--cache-prompt", "--offline", "--no-ui"]
+    return [SERVER, *flags, "--no-kv-unified", "--cache-prompt", "--offline", "--no-ui"]

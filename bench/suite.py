@@ -18,7 +18,7 @@ from report import RATE, SECONDS, Comparison, Results, number
 from work import FULL, QUICK, BenchError, Rollouts, Sizes, expect
 
 PEFT = "transformers + PEFT"
-MOST_GROWTH = 0.01  # of a server's memory, in the last quarter of a soak
+MOST_GROWTH = 0.02  # of memory, in a soak's last quarter; the allocator alone moves it by 1%
 
 
 def note(text: str) -> None:
