@@ -14,6 +14,7 @@ LAYERS = [
     "model",
     "engine",
     "role",
+    "export",
     "serve",
     "retrieval",
     "env",

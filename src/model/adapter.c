@@ -218,8 +218,8 @@ static void put_targets(esp_buf *b, const esp_adapter *adapter) {
     esp_put_close(b, ']');
 }
 
-static esp_status save(esp_arena *arena, const esp_adapter *adapter, const char *base_name,
-                       const char *folder, esp_error *err) {
+esp_status esp_adapter_save_config(esp_arena *arena, const esp_adapter *adapter,
+                                   const char *base_name, const char *folder, esp_error *err) {
     esp_buf b = {arena};
     esp_put_open(&b, NULL, '{');
     esp_put_text(&b, "peft_type", "LORA");
@@ -235,9 +235,15 @@ static esp_status save(esp_arena *arena, const esp_adapter *adapter, const char 
     esp_put_bool(&b, "inference_mode", true);
     esp_put_close(&b, '}');
     const char *config = esp_path(arena, folder, CONFIG_FILE);
+    ESP_NEED(config);
+    return esp_json_save(&b, config, err);
+}
+
+static esp_status save(esp_arena *arena, const esp_adapter *adapter, const char *base_name,
+                       const char *folder, esp_error *err) {
     const char *weights = esp_path(arena, folder, WEIGHTS_FILE);
-    ESP_NEED(config && weights);
-    ESP_TRY(esp_json_save(&b, config, err));
+    ESP_NEED(weights);
+    ESP_TRY(esp_adapter_save_config(arena, adapter, base_name, folder, err));
     return esp_params_write(&adapter->params, adapter->params.values, weights, err);
 }
 

@@ -53,5 +53,8 @@ esp_status esp_adapter_base_name(esp_arena *arena, const char *folder, const cha
 /* Writes a trainable adapter into an existing folder. */
 esp_status esp_adapter_save(const esp_adapter *adapter, const char *base_name, const char *folder,
                             esp_error *err);
+/* Only its adapter_config.json. */
+esp_status esp_adapter_save_config(esp_arena *arena, const esp_adapter *adapter,
+                                   const char *base_name, const char *folder, esp_error *err);
 /* Adds a trainable adapter into the weights of its trainable base. */
 void esp_adapter_merge(const esp_adapter *adapter, esp_model *base);

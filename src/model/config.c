@@ -151,6 +151,7 @@ static esp_status read_rope(esp_arena *arena, json_object *json, esp_config *c, 
         return esp_fail(err, ESP_ERR_UNSUPPORTED,
                         "rotating only part of a head is not supported; use another model");
     ESP_ALLOC(arena, c->frequencies, c->head_dim / 2);
+    c->rope_base = (float)base;
     /* In single precision, as the models were trained. */
     for (int64_t i = 0; i < c->head_dim / 2; i++)
         c->frequencies[i] = 1 / powf((float)base, (float)(2 * i) / (float)c->head_dim);

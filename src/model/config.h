@@ -44,6 +44,7 @@ typedef struct {
     esp_activation activation;
     int64_t *windows;   /* of each layer; 0 for full attention */
     float *frequencies; /* head_dim / 2 rotary frequencies; NULL with learned positions */
+    float rope_base;    /* from which they came, before any scaling */
 } esp_config;
 
 esp_status esp_config_read(esp_arena *arena, json_object *json, esp_config *out, esp_error *err);

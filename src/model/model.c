@@ -240,8 +240,10 @@ esp_status esp_model_create(esp_arena *arena, esp_device *dev, json_object *conf
     return fill(*out, ESP_FILL_NORMAL, rng, err);
 }
 
-static esp_status save(esp_arena *arena, const esp_model *model, const char *folder,
-                       esp_error *err) {
+esp_status esp_model_save_config(esp_arena *arena, const esp_model *model, esp_dtype dtype,
+                                 const char *folder, esp_error *err) {
+    static const char *const types[] = {
+        [ESP_F32] = "float32", [ESP_BF16] = "bfloat16", [ESP_F16] = "float16"};
     esp_buf config = {arena};
     esp_put_open(&config, NULL, '{');
     json_object_object_foreach(model->json, key, value) {
@@ -253,13 +255,19 @@ static esp_status save(esp_arena *arena, const esp_model *model, const char *fol
         esp_put_raw(&config, key, esp_cstr(text));
     }
     esp_put_bool(&config, "tie_word_embeddings", model->config.tied);
-    esp_put_text(&config, "torch_dtype", "float32");
+    esp_put_text(&config, "torch_dtype", types[dtype]);
     esp_put_close(&config, '}');
-    const char *config_path = esp_path(arena, folder, "config.json");
-    const char *weights_path = esp_path(arena, folder, "model.safetensors");
-    ESP_NEED(config_path && weights_path);
-    ESP_TRY(esp_json_save(&config, config_path, err));
-    return esp_params_write(&model->params, model->params.values, weights_path, err);
+    const char *path = esp_path(arena, folder, "config.json");
+    ESP_NEED(path);
+    return esp_json_save(&config, path, err);
+}
+
+static esp_status save(esp_arena *arena, const esp_model *model, const char *folder,
+                       esp_error *err) {
+    const char *path = esp_path(arena, folder, "model.safetensors");
+    ESP_NEED(path);
+    ESP_TRY(esp_model_save_config(arena, model, ESP_F32, folder, err));
+    return esp_params_write(&model->params, model->params.values, path, err);
 }
 
 esp_status esp_model_save(const esp_model *model, const char *folder, esp_error *err) {

@@ -58,6 +58,9 @@ esp_status esp_model_create(esp_arena *arena, esp_device *dev, json_object *conf
 
 /* Writes a trainable model's config.json and fp32 weights into an existing folder. */
 esp_status esp_model_save(const esp_model *model, const char *folder, esp_error *err);
+/* Only its config.json, for weights of that type. */
+esp_status esp_model_save_config(esp_arena *arena, const esp_model *model, esp_dtype dtype,
+                                 const char *folder, esp_error *err);
 
 /* The rotary angles of depths 0 to count - 1, a row each. */
 esp_status esp_model_angles(esp_model *model, int64_t count, esp_mat *out, esp_error *err);

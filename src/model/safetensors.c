@@ -8,6 +8,8 @@
 #define MAX_HEADER 100000000
 #define GET_AGAIN "download or copy the file again"
 
+static const char *const types[] = {[ESP_F32] = "F32", [ESP_BF16] = "BF16", [ESP_F16] = "F16"};
+
 static bool is_count(json_object *value) {
     return json_object_is_type(value, json_type_int) && json_object_get_int64(value) >= 0;
 }
@@ -139,7 +141,6 @@ esp_status esp_tensors_hash(const esp_tensors *tensors, esp_hash *hash, const es
 
 esp_status esp_tensor_view(esp_tensor *t, int64_t rows, int64_t cols, esp_mat *out,
                            esp_error *err) {
-    static const char *const types[] = {[ESP_F32] = "F32", [ESP_BF16] = "BF16", [ESP_F16] = "F16"};
     size_t type = 0;
     while (type < ESP_COUNT(types) && strcmp(t->type, types[type]) != 0) type++;
     if (type == ESP_COUNT(types))
@@ -168,14 +169,15 @@ esp_status esp_tensors_create(esp_arena *arena, const char *path, const esp_tens
     int64_t offset = 0;
     for (const esp_tensor_shape *s = shapes; s < shapes + count; s++) {
         esp_put_open(&b, s->name, '{');
-        esp_put_text(&b, "dtype", "F32");
+        esp_put_text(&b, "dtype", types[s->dtype]);
         esp_put_open(&b, "shape", '[');
         if (s->rows) esp_put_int(&b, NULL, s->rows);
         esp_put_int(&b, NULL, s->cols);
         esp_put_close(&b, ']');
         esp_put_open(&b, "data_offsets", '[');
         esp_put_int(&b, NULL, offset);
-        esp_put_int(&b, NULL, offset += ESP_MAX(s->rows, 1) * s->cols * (int64_t)sizeof(float));
+        offset += ESP_MAX(s->rows, 1) * s->cols * (int64_t)esp_dtype_size(s->dtype);
+        esp_put_int(&b, NULL, offset);
         esp_buf_text(&b, "]}");
     }
     esp_put_close(&b, '}');

@@ -36,8 +36,9 @@ esp_status esp_tensor_view(esp_tensor *tensor, int64_t rows, int64_t cols, esp_m
 typedef struct {
     const char *name;
     int64_t rows, cols; /* 0 rows for a vector */
+    esp_dtype dtype;    /* not a quantised one */
 } esp_tensor_shape;
 
-/* Starts a file of fp32 tensors. The caller adds their bytes in this order, and commits. */
+/* Starts a file of tensors. The caller adds their bytes in this order, and commits. */
 esp_status esp_tensors_create(esp_arena *arena, const char *path, const esp_tensor_shape *shapes,
                               size_t count, esp_writer **out, esp_error *err);

@@ -190,10 +190,12 @@ esp_str esp_template_source(const esp_template *tpl) { return tpl->chat.source; 
 
 bool esp_template_is_default(const esp_template *tpl) { return tpl->is_default; }
 
-esp_str esp_template_eos(const esp_template *tpl) {
-    const jinja_entry *eos = find_token(tpl, "eos_token");
-    return eos ? eos->value.str : ESP_STR("");
+esp_str esp_template_token(const esp_template *tpl, const char *name) {
+    const jinja_entry *token = find_token(tpl, name);
+    return token ? token->value.str : ESP_STR("");
 }
+
+esp_str esp_template_eos(const esp_template *tpl) { return esp_template_token(tpl, "eos_token"); }
 
 /* Rendering */
 

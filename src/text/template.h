@@ -22,6 +22,8 @@ esp_str esp_template_source(const esp_template *tpl);
 bool esp_template_is_default(const esp_template *tpl);
 /* The spelling of the end token that the template sees; empty if there is none. */
 esp_str esp_template_eos(const esp_template *tpl);
+/* The same for another of its tokens, such as "bos_token". */
+esp_str esp_template_token(const esp_template *tpl, const char *name);
 
 /* Renders as transformers' apply_chat_template does, but with a fixed date. `variables` is an
  * optional object of further variables, such as tools and enable_thinking; it is only read. An

@@ -56,6 +56,23 @@ static esp_status read_role(esp_arena *arena, const json_object *entry, const ch
     return ESP_OK;
 }
 
+esp_status esp_roster_size(esp_arena *arena, const char *model, size_t *out, esp_error *err) {
+    json_object *roles;
+    ESP_TRY(load(arena, model, &roles, err));
+    *out = esp_json_len(roles);
+    return ESP_OK;
+}
+
+esp_status esp_roster_role(esp_arena *arena, size_t role, const char *flag, esp_lm_config *c,
+                           esp_error *err) {
+    const char *name = c->model;
+    json_object *roles;
+    ESP_TRY(load(arena, name, &roles, err));
+    ESP_TRY_AT(read_role(arena, json_object_array_get_idx(roles, role), flag, c, err), err,
+               "%s/" ESP_ROSTER_FILE ", role %zu", name, role);
+    return ESP_OK;
+}
+
 esp_status esp_roster_find(esp_arena *arena, const esp_lm_config *usual, esp_names names,
                            const char *flag, size_t size, esp_lm_config **out, esp_error *err) {
     if (names.len && names.len != size)
@@ -65,19 +82,17 @@ esp_status esp_roster_find(esp_arena *arena, const esp_lm_config *usual, esp_nam
     for (size_t i = 0; i < size; i++) {
         esp_lm_config *c = &(*out)[i];
         const char *name = names.len ? names.items[i] : usual->model;
-        json_object *roles;
+        size_t count;
         *c = *usual;
         c->model = name;
-        ESP_TRY(load(arena, name, &roles, err));
-        if (!roles) continue;
-        const size_t count = esp_json_len(roles), own = count > 1 ? i : 0;
+        ESP_TRY(esp_roster_size(arena, name, &count, err));
+        if (!count) continue;
         if (count != size && count != 1)
             return esp_fail(
                 err, ESP_ERR_INPUT,
                 "%s is a team of %zu, but there are %zu roles; name each one's folder with %s",
                 name, count, size, flag);
-        ESP_TRY_AT(read_role(arena, json_object_array_get_idx(roles, own), flag, c, err), err,
-                   "%s/" ESP_ROSTER_FILE ", role %zu", name, own);
+        ESP_TRY(esp_roster_role(arena, count > 1 ? i : 0, flag, c, err));
     }
     return ESP_OK;
 }

@@ -11,6 +11,12 @@ void esp_roster_put(esp_buf *out, const esp_role *role, const char *folder);
 /* The file's text, around such a list's items. */
 esp_status esp_roster_finish(const esp_buf *items, esp_str *out, esp_error *err);
 
+/* The number of roles in the roster of `model`; 0 if it has none. */
+esp_status esp_roster_size(esp_arena *arena, const char *model, size_t *out, esp_error *err);
+/* One of them: `c` comes with that model, and gets the role's. `flag` is what can name it instead.
+ */
+esp_status esp_roster_role(esp_arena *arena, size_t role, const char *flag, esp_lm_config *c,
+                           esp_error *err);
 /* Whether both name the same model and adapter. */
 bool esp_roster_same(const esp_lm_config *a, const esp_lm_config *b);
 /* A copy of `usual` for each role: with the role's own of `names`, or else of the roster in
