@@ -15,30 +15,41 @@ static const esp_option options[] = {
 };
 static const esp_option_group group = ESP_GROUP("Teams", NULL, role_config, options);
 
-static esp_status choose_role(const cli_call *call, esp_export_config *c, esp_error *err) {
+/* *chosen stays as it is unless `team` is one. */
+static esp_status find_role(const cli_call *call, const char *team, esp_lm_config *chosen,
+                            esp_error *err) {
     const size_t role = (size_t)((role_config *)CLI_CONFIG(call, group))->role;
     const char *other_way = "a role's own folder";
-    esp_lm_config chosen = {c->model};
     size_t size;
-    ESP_TRY(esp_roster_size(call->arena, c->model, &size, err));
-    if (!size) return esp_options_refuse(&call->options, "role", "a team's run", err);
+    ESP_TRY(esp_roster_size(call->arena, team, &size, err));
+    if (!size) return ESP_OK;
+    *chosen = (esp_lm_config){team};
     for (size_t i = 1; i < size && !cli_given(call, "role"); i++) {
-        esp_lm_config first = chosen, other = chosen;
+        esp_lm_config first = *chosen, other = *chosen;
         esp_error unused;
         if (esp_roster_role(call->arena, 0, other_way, &first, &unused) ||
             esp_roster_role(call->arena, i, other_way, &other, &unused) ||
             !esp_roster_same(&first, &other))
             return esp_fail(
                 err, ESP_ERR_INPUT,
-                "%s is a team with several models; choose one with --role, from 0 to %zu", c->model,
+                "%s is a team with several models; choose one with --role, from 0 to %zu", team,
                 size - 1);
     }
     if (role >= size)
-        return esp_fail(err, ESP_ERR_INPUT, "%s has %zu roles; give a --role from 0 to %zu",
-                        c->model, size, size - 1);
-    ESP_TRY(esp_roster_role(call->arena, role, other_way, &chosen, err));
-    c->model = chosen.model;
-    if (!c->adapter) c->adapter = chosen.adapter;
+        return esp_fail(err, ESP_ERR_INPUT, "%s has %zu roles; give a --role from 0 to %zu", team,
+                        size, size - 1);
+    return esp_roster_role(call->arena, role, other_way, chosen, err);
+}
+
+static esp_status choose_role(const cli_call *call, esp_export_config *c, esp_error *err) {
+    esp_lm_config base = {0}, added = {0};
+    ESP_TRY(find_role(call, c->model, &base, err));
+    ESP_TRY(find_role(call, c->adapter, &added, err));
+    if (!base.model && !added.model)
+        return esp_options_refuse(&call->options, "role", "a team's run", err);
+    if (base.model) c->model = base.model;
+    if (added.model) c->adapter = added.adapter ? added.adapter : added.model;
+    if (!c->adapter) c->adapter = base.adapter;
     return ESP_OK;
 }
 
@@ -74,6 +85,9 @@ static esp_status run(cli_call *call, esp_error *err) {
     if (call->words.len) c.model = call->words.items[0];
     ESP_TRY(cli_require(c.model, "RUN", err));
     ESP_TRY(cli_require(c.out && *c.out ? c.out : NULL, "--out", err));
+    if (!cli_given(call, "format") && esp_str_ends(esp_cstr(c.out), ESP_STR(".gguf")))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "%s would be a folder for transformers; give --format gguf", c.out);
     ESP_TRY(choose_role(call, &c, err));
     ESP_TRY(warn_of_training(call, &c, err));
     ESP_TRY(esp_export(&c, call->monitor, &done, err));

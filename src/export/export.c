@@ -32,23 +32,33 @@ static esp_status check_config(const esp_export_config *c, esp_error *err) {
         return esp_fail(err, ESP_ERR_INPUT,
                         "a merged model is more than its adapter; give --format peft or gguf");
     if (c->dtype >= ESP_PRECISION_Q8 && (c->format != ESP_EXPORT_GGUF || c->adapter_only))
-        return esp_fail(
-            err, ESP_ERR_INPUT,
-            "only a whole model in GGUF can be quantised; give --dtype bf16, f16 or f32");
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "only a whole model in GGUF can be quantised; give --format gguf without "
+                        "--adapter-only, or --dtype bf16, f16 or f32");
+    if (c->format == ESP_EXPORT_GGUF &&
+        (esp_is_folder(c->out) || esp_str_ends(esp_cstr(c->out), ESP_STR("/"))))
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "--out %s is a folder; name the file to write, such as model.gguf in it",
+                        c->out);
     return ESP_OK;
 }
 
 static esp_status check_vacant(esp_arena *arena, const esp_export_config *c, const char *path,
                                esp_error *err) {
-    struct stat info;
+    struct stat info, here;
     esp_names names;
     if (lstat(path, &info)) return ESP_OK;
-    if (S_ISDIR(info.st_mode) && c->format != ESP_EXPORT_GGUF) {
-        ESP_TRY(esp_folder_list(arena, path, &names, err));
-        if (!names.len) return ESP_OK;
-    }
-    return esp_fail(err, ESP_ERR_INPUT, "%s exists already; remove it, or choose another --out",
-                    c->out);
+    if (!S_ISDIR(info.st_mode) || c->format == ESP_EXPORT_GGUF)
+        return esp_fail(err, ESP_ERR_INPUT, "%s exists already; remove it, or choose another --out",
+                        c->out);
+    ESP_TRY(esp_folder_list(arena, path, &names, err));
+    if (names.len)
+        return esp_fail(err, ESP_ERR_INPUT, "%s is not empty; give a new folder as --out", c->out);
+    /* The user's shell would stay in the old folder, and see nothing. */
+    if (!stat(".", &here) && here.st_dev == info.st_dev && here.st_ino == info.st_ino)
+        return esp_fail(err, ESP_ERR_INPUT,
+                        "the export would replace the working folder; give a new folder as --out");
+    return ESP_OK;
 }
 
 /* The result is written in a locked folder beside its place, so two exports cannot mix. */
@@ -103,10 +113,14 @@ static esp_status write_result(esp_arena *arena, const esp_export_config *c,
 static esp_status publish(esp_arena *arena, const esp_export_config *c, const esp_monitor *monitor,
                           esp_exported *out, esp_error *err) {
     const staging *at;
+    struct stat empty;
     ESP_TRY(check_config(c, err));
     ESP_TRY(stage(arena, c, &at, err));
     ESP_TRY(write_result(arena, c, monitor, at->result, out, err));
     ESP_TRY(check_vacant(arena, c, at->place, err));
+    /* A folder that was made private stays so. */
+    if (!lstat(at->place, &empty) && chmod(at->result, empty.st_mode & 07777))
+        return esp_fail_errno(err, "write", at->result);
     return esp_folder_commit(at->result, at->place, err);
 }
 

@@ -77,9 +77,12 @@ static esp_status write_text_files(const esp_subject *s, const char *folder, esp
                                             "added_tokens.json", "tokenizer.model",
                                             "vocab.json",        "merges.txt",
                                             "vocab.txt",         NULL};
+    static const char *const pooling[] = {"modules.json", "sentence_bert_config.json",
+                                          "config_sentence_transformers.json",
+                                          "1_Pooling/config.json", NULL};
     ESP_TRY(copy_from_base(s, tokenizer, folder, err));
     ESP_TRY(write_template(s, folder, err));
-    if (s->model->config.encoder) return ESP_OK;
+    if (s->model->config.encoder) return copy_from_base(s, pooling, folder, err);
     return rewrite(s, GENERATION_SETTINGS, "eos_token_id", s->voice.end_tokens, folder, err);
 }
 
@@ -106,6 +109,16 @@ static esp_status write_weights(esp_subject *s, const esp_params *params, const 
     return esp_writer_commit(writer, err);
 }
 
+/* An encoder's checkpoint may have heads that we do not run. transformers would draw new ones. */
+static void warn_of_other_heads(const esp_subject *s) {
+    for (size_t i = 0; i < s->model->tensors.list.len; i++) {
+        const esp_tensor *t = &s->model->tensors.list.items[i];
+        if (!t->used && esp_str_ends(esp_cstr(t->name), ESP_STR(".weight")))
+            esp_warn(s->monitor, "%s is left out, since it belongs to a head that we do not run",
+                     t->name);
+    }
+}
+
 esp_status esp_export_folder(esp_subject *s, const char *folder, esp_error *err) {
     esp_dtype dtype;
     ESP_TRY(esp_folder_make(folder, err));
@@ -117,6 +130,7 @@ esp_status esp_export_folder(esp_subject *s, const char *folder, esp_error *err)
         return esp_adapter_save_config(s->arena, s->adapter, s->source.name, folder, err);
     }
     const char *path = esp_path(s->arena, folder, "model.safetensors");
+    warn_of_other_heads(s);
     ESP_TRY(write_weights(s, &s->model->params, path, &dtype, err));
     return esp_model_save_config(s->arena, s->model, dtype, folder, err);
 }

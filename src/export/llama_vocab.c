@@ -269,9 +269,15 @@ static esp_status add_special_ids(vocabulary *v, esp_gguf *g, esp_error *err) {
     if (unk >= 0) esp_gguf_count(g, "unknown_token_id", unk);
     if (unk >= 0 && v->types[unk] == CONTROL) v->types[unk] = UNKNOWN;
     /* From the last, which is the one that closes the template's turns. */
-    for (size_t i = voice->end_tokens.len, used = 0; i-- && used < ESP_COUNT(end_keys);)
-        if (voice->end_tokens.items[i] != voice->eos)
-            esp_gguf_count(g, end_keys[used++], voice->end_tokens.items[i]);
+    for (size_t i = voice->end_tokens.len, used = 0; i--;) {
+        const int32_t end = voice->end_tokens.items[i];
+        if (end == voice->eos) continue;
+        if (used < ESP_COUNT(end_keys))
+            esp_gguf_count(g, end_keys[used++], end);
+        else
+            esp_warn(v->s->monitor,
+                     "GGUF holds three end tokens, so llama.cpp may not stop at the token %d", end);
+    }
     esp_gguf_flag(g, "add_bos_token", frame.before.len);
     esp_gguf_flag(g, "add_eos_token", frame.after.len);
     return ESP_OK;

@@ -8,13 +8,14 @@ import shutil
 import struct
 
 import pytest
-from support import harness, methods, teams
+from support import bert, harness, methods, teams
 
 RECORDS = [{"text": "go to the red ball"}]
 
 
-def export(model, out, *flags, status=0):
-    done = harness.run("export", model, "--out", out, "--threads", 1, *flags, status=status)
+def export(model, out, *flags, status=0, cwd=None):
+    flags = ["--out", out, "--threads", 1, *flags]
+    done = harness.run("export", model, *flags, status=status, cwd=cwd)
     assert done.stdout == ("" if status else f"{out}\n")
     return done.stderr
 
@@ -66,6 +67,9 @@ def test_a_team_needs_a_role_unless_it_has_one_model(tiny, tmp_path):
         export(team, tmp_path / folder, "--role", role)
         assert agree(tmp_path / folder, team / folder)
     assert not agree(team / "adapter", team / "agent_1")
+    assert "--role, from 0 to 1" in export(tiny, tmp_path / "out", "--adapter", team, status=2)
+    export(tiny, tmp_path / "renamed", "--adapter", team, "--role", 1, "--format", "peft")
+    assert agree(tmp_path / "renamed", team / "agent_1")
     shared = train(tiny, tmp_path / "shared", *flags, "--share-weights", method="magrpo")
     export(shared, tmp_path / "out")
     assert agree(tmp_path / "out", shared / "adapter")
@@ -73,9 +77,32 @@ def test_a_team_needs_a_role_unless_it_has_one_model(tiny, tmp_path):
 
 def test_a_critic_keeps_its_head(tiny, tmp_path):
     critic, name = methods.judging(tiny)[1], "value_head.safetensors"
-    assert "critic" in export(critic, tmp_path / "out", "--format", "gguf", status=2)
+    assert "is a critic" in export(critic, tmp_path / "out", "--format", "gguf", status=2)
     export(critic, tmp_path / "out")
     assert (tmp_path / "out" / name).read_bytes() == (critic / name).read_bytes()
+
+
+def test_an_encoder_keeps_its_pooling(tmp_path):
+    base = bert.save(tmp_path / "base")
+    bert.add_pooling(base, {"pooling_mode": "cls"}, max_seq_length=5)
+    assert "warning" not in export(base, tmp_path / "out")
+    flags = ["--text", "go to the red ball", "--threads", 1]
+    want, got = (harness.run("embed", "--model", m, *flags) for m in (base, tmp_path / "out"))
+    assert got.stdout == want.stdout
+
+
+def test_a_head_that_is_left_out_is_named(tmp_path):
+    weights = bert.save(tmp_path / "base", "score") / "model.safetensors"
+    weights.write_bytes(weights.read_bytes().replace(b'"classifier.', b'"qa_outputs.'))
+    assert "qa_outputs.weight" in export(weights.parent, tmp_path / "out")
+
+
+@pytest.mark.parametrize("ends", [[0, 1, 2], [0, 1, 2, 3]])
+def test_an_end_token_that_gguf_has_no_place_for_is_named(tiny, ends, tmp_path):
+    base = shutil.copytree(tiny, tmp_path / "base")
+    (base / "generation_config.json").write_text(json.dumps({"eos_token_id": ends}))
+    said = export(base, tmp_path / "out", "--format", "gguf")
+    assert ("may not stop at the token 1" in said) == (len(ends) > 3)
 
 
 def test_what_no_file_can_hold_is_said(tiny, demonstrations, tmp_path):
@@ -92,12 +119,29 @@ def test_what_no_file_can_hold_is_said(tiny, demonstrations, tmp_path):
 def test_nothing_is_overwritten(run, kind, tmp_path):
     (tmp_path / "file").write_text("mine")
     (tmp_path / "link").symlink_to(tmp_path / "nowhere")
-    for out in tmp_path / "file", tmp_path / "link", tmp_path, run / "adapter":
+    for out in tmp_path / "file", tmp_path / "link":
         assert "exists already" in export(run, out, "--format", kind, status=2)
+    for out in tmp_path, run / "adapter":
+        said = export(run, out, "--format", kind, status=2)
+        assert ("is not empty" if kind == "merged" else "name the file") in said
     assert (tmp_path / "file").read_text() == "mine"
     (tmp_path / "empty").mkdir()
     export(run, tmp_path / "empty", "--format", kind, status=0 if kind == "merged" else 2)
     assert sorted(os.listdir(tmp_path)) == ["empty", "file", "link"]
+
+
+def test_a_gguf_is_never_taken_for_a_folder(tiny, tmp_path):
+    assert "give --format gguf" in export(tiny, tmp_path / "agent.gguf", status=2)
+    assert "name the file" in export(tiny, f"{tmp_path}/new/", "--format", "gguf", status=2)
+    assert not os.listdir(tmp_path)
+
+
+def test_an_empty_folder_stays_private_and_under_its_shell(tiny, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir(mode=0o700)
+    assert "working folder" in export(tiny, ".", status=2, cwd=out)
+    export(tiny, out)
+    assert out.stat().st_mode & 0o777 == 0o700
 
 
 def test_another_export_is_left_alone_until_it_has_died(run, tmp_path):
@@ -136,7 +180,7 @@ def test_a_weight_that_does_not_fit_leaves_nothing(tiny, kind, value, dtype, wor
         (["--format", "peft"], "has no adapter"),
         (["--format", "gguf", "--adapter-only"], "has no adapter"),
         (["--adapter-only"], "give --format peft or gguf"),
-        (["--dtype", "q8"], "only a whole model in GGUF"),
+        (["--dtype", "q8"], "only a whole model in GGUF can be quantised; give --format gguf"),
         (["--role", 1], "a team's run"),
         (["--model", "other"], "give one"),
     ],
