@@ -122,7 +122,7 @@ FULL = Sizes(
     large=Records(rows=1, row_tokens=4096),
     decode=Inference(prompt=512, reply=32),
     perplexity=Records(rows=32, row_tokens=512),
-    serve=Crowd(clients=16, system=512, user=32, reply=64, each=3),
+    serve=Crowd(clients=16, system=512, user=32, reply=64, each=6),
     soak=Crowd(clients=64, system=128, user=24, reply=24),
     soak_seconds=120,
 )

@@ -109,7 +109,8 @@ __global__ void __launch_bounds__(THREADS, 2) thin_kernel(job j) {
         /* A short second term goes to the warp that has least of the first. */
         const int first = STEP * (i ? WARPS - 1 - warp() : warp());
         weight_view w = t.w;
-        w.bits = i ? 16 : BITS; /* as it was, but known to the compiler */
+        w.bits = BITS; /* as it was, but known to the compiler */
+        if (i) w.bits = 16;
         add_term(sums, t, s.y, row, col, first, i > 0, [&](int64_t r, int64_t c) {
             return w.bits == 16 ? *w.codes<uint4>(r, c) : dequantise(w, r, c);
         });
