@@ -2,9 +2,13 @@
 # Run it from the folder that holds examples/, after `pip install openai`.
 version: 1
 
-defaults:
-  env: agent:python3 examples/clerk.py
+variables:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
+  agent: python3 examples/clerk.py
+
+defaults:
+  env: agent:${agent}
+  model: ${model}
   temperature: 1
   max_new_tokens: 32
 

@@ -185,3 +185,14 @@ def test_what_needs_steps_is_refused(talker, tmp_path):
     ]:
         assert "plays whole episodes" in harness.run(*words, status=2).stderr
     assert "local --model" in harness.run("eval", "--expert", *env, status=2).stderr
+
+
+def test_the_example_agent_is_trained_by_its_recipe(tiny, tmp_path):
+    pytest.importorskip("openai")
+    examples = harness.ROOT / "examples"
+    program = shlex.join([sys.executable, str(examples / "clerk.py")])
+    settings = {"model": tiny, "agent": program, "before.episodes": 1, "after.episodes": 1}
+    settings |= {"grpo.steps": 1, "grpo.batch_size": 1, "grpo.group_size": 2}
+    harness.run_recipe(examples / "clerk.yaml", tmp_path, settings)
+    (step,) = harness.metrics(tmp_path / "grpo")
+    assert (step["failed"], step["turns"]) == (0, 2)
