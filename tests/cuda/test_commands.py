@@ -50,8 +50,7 @@ def test_every_method_takes_the_step_of_the_cpu(method, tiny, tmp_path):
             "on cpu" if method in ("world-model", *methods.RESEARCH) else "on cuda (shim 0)"
         ) in said
         (want,), (got,) = harness.metrics(cpu), harness.metrics(gpu)
-        logs = [(run / "episodes.jsonl").read_text() for run in (gpu, cpu)]
-        same = len({re.sub(r'"logprobs":\[.*?\]', "", log) for log in logs}) == 1
+        same = harness.played(gpu) == harness.played(cpu)
         # It can also take one of the few ReLUs of GLIDER's heads across 0.
         same &= got.get("heads_grad_norm", 0) == pytest.approx(want.get("heads_grad_norm", 0), 0.01)
         if same and want.get("reward_grad_norm", want["grad_norm"]):

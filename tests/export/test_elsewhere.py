@@ -11,7 +11,6 @@ import unicodedata
 import pytest
 from support import harness, llama_peer
 from support.texts import varied_texts
-
 from text import test_tokenizer as shapes
 
 torch = pytest.importorskip("torch")

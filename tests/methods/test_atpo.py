@@ -183,7 +183,7 @@ def test_ranks_agree_over_steps_mini_batches_and_statistics(method, asker, tmp_p
     for ranks in (1, 2):
         mpi.run(ranks, *flags, "--out", tmp_path / str(ranks))
     two, one = tmp_path / "2", tmp_path / "1"
-    assert (two / "episodes.jsonl").read_text() == (one / "episodes.jsonl").read_text()
+    assert harness.played(two) == harness.played(one)
     for group in ("actor", "critic", "critic_head"):
         name = f"{group}.moment1.safetensors"
         assert distance(checkpoint(two, 3) / name, checkpoint(one, 3) / name) < 1e-3

@@ -397,7 +397,7 @@ def test_ranks_agree_online_over_steps(tiny, tmp_path):
     for ranks in (1, 2):
         mpi.run(ranks, *flags, "--out", tmp_path / str(ranks))
     two, one = tmp_path / "2", tmp_path / "1"
-    assert (two / "episodes.jsonl").read_text() == (one / "episodes.jsonl").read_text()
+    assert harness.played(two) == harness.played(one)
     for name in ("actor.moment1", "heads.moment1", "target_heads"):
         a, b = (checkpoint(run, 5) / f"{name}.safetensors" for run in (two, one))
         assert distance(a, b) < 1e-3

@@ -36,6 +36,11 @@ def run(*args, program=PROGRAM, status=0, stdin="", env=None, cwd=None):
     return done
 
 
+def played(run):
+    """Its episodes but for their log-probabilities, which show the weights' last bits."""
+    return re.sub(r'"logprobs":\[.*?\]', "", (run / "episodes.jsonl").read_text())
+
+
 def set_flags(settings):
     return [f"--set={key}={value}" for key, value in settings.items()]
 

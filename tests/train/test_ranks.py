@@ -32,7 +32,8 @@ def figures(run):
 
 def assert_alike(run, alone, step, within=1e-5):
     """After one step, AdamW's first moment is the gradient times a constant."""
-    assert (run / "episodes.jsonl").read_text() == (alone / "episodes.jsonl").read_text()
+    log = harness.played if step > 1 else lambda folder: (folder / "episodes.jsonl").read_text()
+    assert log(run) == log(alone)
     for got, want in zip(figures(run), figures(alone), strict=True):
         assert list(got) == list(want)
         assert got == pytest.approx(want, rel=within, abs=within / 10)
