@@ -22,24 +22,13 @@ const int32_t *esp_sampled_ids(const esp_trace *trace, esp_sampled r) {
     return b->ids.items + b->written.items[r.first];
 }
 
-/* How many bytes at the end begin a character, and do not finish it. */
-static size_t unfinished(esp_str text) {
-    for (size_t back = 1; back <= ESP_MIN(text.len, 3); back++) {
-        const unsigned char c = (unsigned char)text.ptr[text.len - back];
-        if ((c & 0xC0) == 0x80) continue;
-        const size_t needed = c >= 0xF0 ? 4 : c >= 0xE0 ? 3 : c >= 0xC0 ? 2 : 1;
-        return back < needed ? back : 0;
-    }
-    return 0;
-}
-
 static void put_tokens(esp_buf *out, const int32_t *ids, size_t count, const esp_tokenizer *tok) {
     esp_buf bytes = {out->arena};
     esp_put_open(out, "tokens", '[');
     for (size_t i = 0, shown = 0; i < count && !bytes.failed; i++) {
         esp_buf_add(&bytes, esp_tokenizer_bytes(tok, ids[i]));
         esp_str piece = esp_str_from((esp_str){bytes.ptr, bytes.len}, shown);
-        if (i + 1 < count) piece.len -= unfinished(piece);
+        if (i + 1 < count) piece.len -= esp_utf8_unfinished(piece);
         esp_put_str(out, NULL, piece);
         shown += piece.len;
     }

@@ -82,6 +82,16 @@ static size_t utf8_step(esp_str s, bool *valid) {
     return len;
 }
 
+size_t esp_utf8_unfinished(esp_str text) {
+    for (size_t back = 1; back <= ESP_MIN(text.len, 3); back++) {
+        const unsigned char c = (unsigned char)text.ptr[text.len - back];
+        if ((c & 0xC0) == 0x80) continue;
+        const size_t needed = c >= 0xF0 ? 4 : c >= 0xE0 ? 3 : c >= 0xC0 ? 2 : 1;
+        return back < needed ? back : 0;
+    }
+    return 0;
+}
+
 size_t esp_utf8_valid_prefix(esp_str s) {
     size_t at = 0;
     while (at < s.len) {

@@ -47,6 +47,8 @@ char *esp_format(esp_arena *arena, const char *format, ...) ESP_PRINTF(2, 3);
 
 /* The length of the longest prefix that is valid UTF-8. */
 size_t esp_utf8_valid_prefix(esp_str s);
+/* How many bytes at the end begin a character, and do not finish it. */
+size_t esp_utf8_unfinished(esp_str text);
 
 /* Start with `esp_buf b = {arena}`. Appending cannot fail: running out of memory sets `failed`,
  * which esp_buf_finish reports. Set `len` to 0 to reuse the storage. */

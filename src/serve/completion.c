@@ -40,16 +40,6 @@ esp_status esp_completion_start(esp_completion *c, const esp_request *requests, 
     return ESP_OK;
 }
 
-/* The bytes at the end that are a character still to be completed. */
-static size_t open_character(esp_str bytes) {
-    for (size_t len = 1; len <= ESP_MIN(bytes.len, 3); len++) {
-        const unsigned char c = (unsigned char)bytes.ptr[bytes.len - len];
-        if ((c & 0xC0) != 0x80)
-            return len < (c >= 0xF0 ? 4U : c >= 0xE0 ? 3U : c >= 0xC0 ? 2U : 0U) ? len : 0;
-    }
-    return 0;
-}
-
 /* The bytes that are sure to be part of the reply's text. */
 static esp_str settled(const esp_order *o, esp_str bytes, const esp_glimpse *g) {
     size_t held = 0, kept = bytes.len;
@@ -64,7 +54,7 @@ static esp_str settled(const esp_order *o, esp_str bytes, const esp_glimpse *g) 
             bytes, 0,
             o->keeps_stop && g->reply.finish == ESP_FINISH_STOP ? kept : g->reply.text.len);
     bytes.len -= held;
-    bytes.len -= open_character(bytes);
+    bytes.len -= esp_utf8_unfinished(bytes);
     return bytes;
 }
 
