@@ -1,5 +1,6 @@
 #include "agent/journal.h"
 
+#include "base/json_values.h"
 #include "base/log.h"
 
 #include <stdlib.h>
@@ -24,11 +25,6 @@ static int by_number(const void *left, const void *right) {
     return (a->number > b->number) - (a->number < b->number);
 }
 
-static const char *spelled(json_object *value) {
-    const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
-    return text ? text : "a value";
-}
-
 /* A setting that only one of them has comes from another release. */
 static esp_status check_header(esp_arena *scratch, esp_str line, esp_str settings, esp_error *err) {
     json_object *header, *now, *then;
@@ -45,10 +41,12 @@ static esp_status check_header(esp_arena *scratch, esp_str line, esp_str setting
         if (!json_object_object_get_ex(esp_json_get(header, "settings"), key, &then) ||
             json_object_equal(then, value))
             continue;
+        const char *before = esp_json_print(scratch, then), *after = esp_json_print(scratch, value);
+        ESP_NEED(before && after);
         return esp_fail(err, ESP_ERR_INPUT,
                         "it began with %s %.200s, and cannot go on with %.200s; restore that, or "
                         "leave out --resume",
-                        key, spelled(then), spelled(value));
+                        key, before, after);
     }
     return ESP_OK;
 }

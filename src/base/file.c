@@ -47,6 +47,11 @@ bool esp_is_folder(const char *path) {
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+bool esp_is_plain_file(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
 static esp_status read_all(esp_arena *arena, int fd, const char *path, size_t limit, esp_str *out,
                            esp_error *err) {
     struct stat info;

@@ -16,6 +16,7 @@ bool esp_exists(const char *path);
 /* For where a disk's fault must not pass for absence. A broken link exists. */
 esp_status esp_path_exists(const char *path, bool *out, esp_error *err);
 bool esp_is_folder(const char *path);
+bool esp_is_plain_file(const char *path); /* and no pipe or device */
 
 /* Reads a file or pipe of at most `limit` bytes. The result ends with an uncounted NUL. */
 esp_status esp_file_read(esp_arena *arena, const char *path, size_t limit, esp_str *out,

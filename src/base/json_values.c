@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -231,6 +232,12 @@ void esp_put_value(esp_buf *b, const char *key, json_object *value) {
         json_object_object_foreach(value, name, member) esp_put_value(b, name, member);
         esp_put_close(b, '}');
     }
+}
+
+const char *esp_json_print_as_digested(json_object *value, int flags) {
+    errno = 0; /* the only sign that it left some text out */
+    const char *text = json_object_to_json_string_ext(value, flags);
+    return errno == ENOMEM ? NULL : text;
 }
 
 const char *esp_json_print(esp_arena *arena, json_object *value) {

@@ -19,5 +19,8 @@ esp_status esp_json_build(esp_str text, int deepest, esp_json_built *out, esp_er
 void esp_put_value(esp_buf *b, const char *key, json_object *value);
 /* The same as text of its own; NULL when out of memory. */
 const char *esp_json_print(esp_arena *arena, json_object *value);
+/* As json-c spells it with those flags, for text that stored runs hold a digest of. It lasts as
+ * long as the value. NULL when out of memory. */
+const char *esp_json_print_as_digested(json_object *value, int flags);
 /* Appends valid JSON with each member and item on a line of its own. */
 void esp_json_indent(esp_buf *b, esp_str json);

@@ -14,6 +14,17 @@ bool esp_str_ends(esp_str s, esp_str suffix) {
     return suffix.len <= s.len && esp_str_starts(esp_str_from(s, s.len - suffix.len), suffix);
 }
 
+bool esp_caseless_equal(esp_str a, esp_str b) {
+    return a.len == b.len && esp_caseless_starts(a, b);
+}
+
+bool esp_caseless_starts(esp_str s, esp_str prefix) {
+    if (prefix.len > s.len) return false;
+    for (size_t i = 0; i < prefix.len; i++)
+        if (esp_lower(s.ptr[i]) != esp_lower(prefix.ptr[i])) return false;
+    return true;
+}
+
 size_t esp_str_find(esp_str s, esp_str needle, size_t from) {
     if (from > s.len || needle.len > s.len - from) return ESP_NOT_FOUND;
     if (!needle.len) return from;

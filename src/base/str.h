@@ -28,12 +28,16 @@ static inline uint64_t esp_little_endian(const char *bytes, size_t width) {
     return value;
 }
 
-/* ASCII white space, in any locale. */
+/* For ASCII alone, in any locale. */
 static inline bool esp_is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+static inline char esp_lower(char c) { return c >= 'A' && c <= 'Z' ? (char)(c - 'A' + 'a') : c; }
 
 bool esp_str_equal(esp_str a, esp_str b);
 bool esp_str_starts(esp_str s, esp_str prefix);
 bool esp_str_ends(esp_str s, esp_str suffix);
+/* These two take ASCII letters in either case. */
+bool esp_caseless_equal(esp_str a, esp_str b);
+bool esp_caseless_starts(esp_str s, esp_str prefix);
 size_t esp_str_find(esp_str s, esp_str needle, size_t from); /* or ESP_NOT_FOUND */
 size_t esp_str_find_last(esp_str s, esp_str needle);         /* or ESP_NOT_FOUND */
 esp_str esp_str_trim(esp_str s);                             /* ASCII white space */

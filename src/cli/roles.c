@@ -2,6 +2,8 @@
 #include "cli/cli.h"
 #include "env/dialogue/patient.h"
 
+#include "base/json_values.h"
+
 /* The agent's speakers, and the part that an environment plays. */
 typedef int part;
 enum { PATIENT = ESP_SPEAKERS, PARTS };
@@ -224,7 +226,7 @@ static esp_status turn_thinking_off(esp_arena *arena, const char **variables, es
     ESP_TRY(esp_codec_variables(arena, *variables ? *variables : "{}", &object, err));
     if (esp_json_get(object, "enable_thinking")) return ESP_OK;
     ESP_NEED(!json_object_object_add(object, "enable_thinking", json_object_new_boolean(false)));
-    ESP_NEED(*variables = json_object_to_json_string(object));
+    ESP_NEED(*variables = esp_json_print(arena, object));
     return ESP_OK;
 }
 

@@ -142,7 +142,7 @@ static bool is_named(const char *path, const char *ending) {
     size_t len = strlen(path);
     if (len > 3 && !strcasecmp(path + len - 3, ".gz")) len -= 3;
     return len >= strlen(ending) &&
-           !strncasecmp(path + len - strlen(ending), ending, strlen(ending));
+           esp_caseless_starts(esp_cstr(path + len - strlen(ending)), esp_cstr(ending));
 }
 
 /* JSON is known by how it starts, or else by its name. */

@@ -5,6 +5,8 @@
 #include "env/record_env.h"
 #include "serve/routes.h"
 
+#include "base/json_values.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -205,9 +207,7 @@ static esp_status begin(esp_env *base, esp_task task, esp_arena *arena, void **s
     if (e.env->record_env.records) {
         json_object *record;
         ESP_TRY(esp_record_env_take(&e.env->record_env, task, arena, &record, err));
-        const char *text = json_object_to_json_string_ext(record, JSON_C_TO_STRING_NOSLASHESCAPE);
-        ESP_NEED(text);
-        esp_put_raw(&line, "record", esp_cstr(text));
+        esp_put_value(&line, "record", record);
     }
     esp_buf_text(&line, "}\n");
     ESP_TRY(esp_buf_finish(&line, &e.input, err));
@@ -244,6 +244,7 @@ static esp_status open_outside(esp_arena *arena, const esp_env_args *args, esp_e
     *out = &env->record_env.base;
     ESP_TRY(esp_arena_child(arena, &env->offer_arena, err));
     file.argument = c->tasks;
+    env->record_env.is_verbatim = true;
     if (c->tasks) ESP_TRY(esp_record_env_open(&env->record_env, arena, &file, "tasks", NULL, err));
     ESP_TRY(esp_listener_open(arena, (esp_listener_config){"127.0.0.1", 0, NULL, handle, env},
                               &env->listener, err));

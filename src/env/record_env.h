@@ -9,13 +9,13 @@ typedef struct {
     esp_env base;
     const esp_records *records;
     esp_splits splits;
-    esp_status (*get)(const esp_records *, size_t, esp_arena *, json_object **, esp_error *);
+    bool is_verbatim; /* set before it opens, if the records are another program's to read */
 } esp_record_env;
 
 typedef esp_status esp_record_check(const esp_record_env *record_env, const json_object *record,
                                     esp_arena *scratch, esp_error *err);
-/* Opens the file that the argument names, and checks each record. With no `check` they are
- * another program's, and stay verbatim. Messages call them `tasks`. */
+/* Opens the file that the argument names, and gives each record to `check`, if there is one.
+ * Messages call them `tasks`. */
 esp_status esp_record_env_open(esp_record_env *record_env, esp_arena *arena,
                                const esp_env_args *args, const char *tasks, esp_record_check *check,
                                esp_error *err);

@@ -3,7 +3,6 @@
 #include "data/hub.h"
 
 #include <math.h>
-#include <strings.h>
 
 #define CONFIG_FILE "adapter_config.json"
 #define WEIGHTS_FILE "adapter_model.safetensors"
@@ -134,7 +133,7 @@ static esp_status read_config(json_object *json, esp_adapter *adapter, esp_error
     static const char *const starts[] = {"pissa", "olora", "corda", "astra", "loftq"};
     const char *start = esp_json_str(esp_json_get(json, "init_lora_weights")).ptr;
     for (size_t i = 0; start && i < ESP_COUNT(starts); i++)
-        if (!strncasecmp(start, starts[i], strlen(starts[i])))
+        if (esp_caseless_starts(esp_cstr(start), esp_cstr(starts[i])))
             return esp_fail(err, ESP_ERR_UNSUPPORTED,
                             "an adapter whose \"init_lora_weights\" is %.40s belongs to a changed "
                             "base; merge it into its base with PEFT",

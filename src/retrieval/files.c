@@ -53,7 +53,7 @@ static esp_status descend(walk *w, const char *below, esp_error *err) {
         if (!lstat(path, &info) && S_ISDIR(info.st_mode)) {
             ESP_NEED(name = esp_path(w->arena, name, ""));
             ESP_TRY(descend(w, name, err));
-        } else if (kind_of(name) && !stat(path, &info) && S_ISREG(info.st_mode)) {
+        } else if (kind_of(name) && esp_is_plain_file(path)) {
             ESP_PUSH(w->arena, *w->documents, name);
         } else {
             ESP_PUSH(w->arena, w->others, name);

@@ -3,8 +3,6 @@
 #include "base/top.h"
 #include "model/sigmoid.h"
 
-#include <strings.h>
-
 enum { HIDDEN = 32 };
 
 esp_status esp_ranker_new(esp_arena *arena, esp_device *dev, esp_rng rng, esp_ranker **out,
@@ -116,7 +114,8 @@ double esp_authority(json_object *table, esp_str url) {
         const esp_str end = esp_cstr(key + (*key == '.'));
         if (end.len <= longest || end.len > host.len) continue;
         const char *tail = host.ptr + host.len - end.len;
-        if (strncasecmp(tail, end.ptr, end.len) != 0 || (tail > host.ptr && tail[-1] != '.'))
+        if (!esp_caseless_equal((esp_str){tail, end.len}, end) ||
+            (tail > host.ptr && tail[-1] != '.'))
             continue;
         longest = end.len;
         trust = json_object_get_double(value);

@@ -1,5 +1,6 @@
 #include "role/endpoint.h"
 
+#include "base/json_values.h"
 #include "data/api.h"
 #include "role/record.h"
 
@@ -81,7 +82,7 @@ static esp_status read_extra(esp_arena *arena, esp_endpoint *e, const char *text
             return esp_fail(err, ESP_ERR_INPUT, "--endpoint.extra cannot set \"%s\"; leave it out",
                             key);
         ESP_PUSH(arena, e->extra_keys, key);
-        if (value) esp_put_raw(&e->extra, key, esp_cstr(json_object_to_json_string(value)));
+        if (value) esp_put_value(&e->extra, key, value);
     }
     ESP_NEED(!e->extra.failed);
     return ESP_OK;
@@ -92,7 +93,7 @@ static esp_status read_variables(esp_arena *arena, esp_endpoint *e, const char *
     json_object *variables;
     if (!text) return ESP_OK;
     ESP_TRY(esp_codec_variables(arena, text, &variables, err));
-    ESP_NEED(e->variables = json_object_to_json_string(variables));
+    ESP_NEED(e->variables = esp_json_print(arena, variables));
     return ESP_OK;
 }
 

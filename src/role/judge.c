@@ -3,7 +3,6 @@
 #include "text/thinking.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
 static const esp_option options[] = {
     {ESP_FIELD(esp_judge_config, instruction), .value = "TEXT",
@@ -24,7 +23,7 @@ double esp_judge_score(esp_str reply) {
     size_t at = ESP_NOT_FOUND;
     reply = esp_after_thinking(reply);
     for (size_t i = 0; i + label.len <= reply.len; i++)
-        if (!strncasecmp(reply.ptr + i, label.ptr, label.len)) at = i;
+        if (esp_caseless_starts(esp_str_from(reply, i), label)) at = i;
     esp_str rest = at == ESP_NOT_FOUND ? reply : esp_str_from(reply, at + label.len);
     char digits[32] = "", *end;
     while (rest.len && (*rest.ptr == ' ' || *rest.ptr == '*')) rest = esp_str_from(rest, 1);

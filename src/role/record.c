@@ -1,5 +1,7 @@
 #include "role/record.h"
 
+#include "base/json_values.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <strings.h>
@@ -133,7 +135,7 @@ esp_status esp_record_codec(const esp_codec *codec, esp_arena *arena, json_objec
     json_object *tools = esp_json_get(record, "tools");
     if (!tools) return ESP_OK;
     esp_codec *copy = esp_arena_copy(arena, codec, 1, sizeof *codec);
-    const char *variables = codec->variables ? json_object_to_json_string(codec->variables) : "{}";
+    const char *variables = codec->variables ? esp_json_print(arena, codec->variables) : "{}";
     ESP_NEED(copy && variables);
     ESP_TRY(esp_json_parse(arena, esp_cstr(variables), &copy->variables, err));
     ESP_NEED(json_object_object_add(copy->variables, "tools", tools) == 0);

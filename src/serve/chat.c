@@ -1,5 +1,6 @@
 #include "serve/chat.h"
 
+#include "base/json_values.h"
 #include "role/record.h"
 #include "serve/tools.h"
 #include "text/thinking.h"
@@ -100,7 +101,7 @@ static esp_status add_tools_note(const reader *r, esp_dialogue *chat, esp_error 
     esp_buf_text(&b, TOOLS_NOTE);
     for (size_t i = 0; i < esp_json_len(r->box.list); i++) {
         json_object *tool = esp_json_get(json_object_array_get_idx(r->box.list, i), "function");
-        const char *line = json_object_to_json_string_ext(tool, JSON_C_TO_STRING_NOSLASHESCAPE);
+        const char *line = esp_json_print(r->arena, tool);
         ESP_NEED(line);
         esp_buf_printf(&b, "%s\n", line);
     }

@@ -10,7 +10,6 @@
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <unistd.h>
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -91,7 +90,7 @@ static const char *header_of(const exchange *x, const char *name) {
 
 static bool has_key(const exchange *x, const char *key) {
     const char *given = header_of(x, MHD_HTTP_HEADER_AUTHORIZATION);
-    if (!given || strncasecmp(given, "Bearer ", strlen("Bearer ")) != 0) return false;
+    if (!esp_caseless_starts(esp_cstr(given), ESP_STR("Bearer "))) return false;
     const esp_str token = esp_str_trim(esp_cstr(given + strlen("Bearer ")));
     return token.len == strlen(key) && !CRYPTO_memcmp(token.ptr, key, token.len);
 }

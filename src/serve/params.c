@@ -1,5 +1,7 @@
 #include "serve/params.h"
 
+#include "base/json_values.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -13,7 +15,7 @@ static esp_status read_real(const json_object *body, const char *key, double min
                     *out);
 }
 
-static esp_status refuse_unsupported(const json_object *body, esp_error *err) {
+static esp_status refuse_unsupported(esp_arena *arena, const json_object *body, esp_error *err) {
     static const struct {
         const char *key, *harmless, *remedy;
     } members[] = {
@@ -31,9 +33,10 @@ static esp_status refuse_unsupported(const json_object *body, esp_error *err) {
     };
     for (size_t i = 0; i < ESP_COUNT(members); i++) {
         json_object *value = esp_json_get(body, members[i].key);
-        const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN);
+        if (!value) continue;
+        const char *text = esp_json_print(arena, value);
         ESP_NEED(text);
-        if (!value || !strcmp(text, members[i].harmless) ||
+        if (!strcmp(text, members[i].harmless) ||
             (*members[i].harmless == '1' && json_object_get_double(value) == 1))
             continue;
         return esp_fail(err, ESP_ERR_UNSUPPORTED, "\"%s\" is not supported; %s", members[i].key,
@@ -145,7 +148,7 @@ esp_status esp_completion_params_read(esp_arena *arena, json_object *body, bool 
                                       const esp_codec *codec, const esp_sampling_config *usual,
                                       esp_completion_params *o, esp_error *err) {
     *o = (esp_completion_params){is_chat, 1, .sampling = *usual};
-    ESP_TRY(refuse_unsupported(body, err));
+    ESP_TRY(refuse_unsupported(arena, body, err));
     ESP_TRY(read_sampling(arena, body, o, err));
     ESP_TRY(read_ends(arena, body, codec, &o->end_tokens, err));
     ESP_TRY(read_real(body, "presence_penalty", -2, 2, &o->steering.presence, err));

@@ -1,5 +1,6 @@
 #include "serve/reply_format.h"
 
+#include "base/json_values.h"
 #include "text/form.h"
 #include "text/thinking.h"
 
@@ -113,7 +114,7 @@ static esp_status spell_arguments(esp_arena *arena, esp_str call, const char *ke
         if (!esp_json_parse(arena, *out, &spelled, err) && json_object_equal(spelled, arguments))
             return ESP_OK;
     }
-    *out = esp_cstr(json_object_to_json_string_ext(arguments, JSON_C_TO_STRING_NOSLASHESCAPE));
+    *out = esp_cstr(esp_json_print(arena, arguments));
     ESP_NEED(out->ptr);
     return ESP_OK;
 }

@@ -2,6 +2,8 @@
 #include "base/memory.h"
 #include "support/check.h"
 
+#include <sys/resource.h>
+
 static uint64_t limit_for(const char *groups) {
     return esp_cgroup_memory(test_file("list", groups), test_path("fs"));
 }
@@ -24,4 +26,18 @@ TEST(a_jobs_limit_is_found_above_the_process) {
     assert_int_equal(limit_for("0::/not/mounted\n"), 500);
 }
 
-TEST_MAIN(CASE(a_jobs_limit_is_found_above_the_process))
+TEST(each_rank_has_its_own_ulimit_but_shares_the_machine) {
+    const uint64_t machine = esp_memory_limit(1);
+    struct rlimit was;
+    assert_int_equal(getrlimit(RLIMIT_DATA, &was), 0);
+    assert_int_equal(setrlimit(RLIMIT_DATA, &(struct rlimit){machine / 2, was.rlim_max}), 0);
+    const uint64_t alone = esp_memory_limit(1), two = esp_memory_limit(2),
+                   many = esp_memory_limit(64);
+    assert_int_equal(setrlimit(RLIMIT_DATA, &was), 0);
+    assert_int_equal(alone, machine / 4);
+    assert_int_equal(two, 2 * alone);
+    assert_int_equal(many, machine);
+}
+
+TEST_MAIN(CASE(a_jobs_limit_is_found_above_the_process),
+          CASE(each_rank_has_its_own_ulimit_but_shares_the_machine))

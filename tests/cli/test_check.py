@@ -156,6 +156,18 @@ def test_a_recipe_is_checked_stage_by_stage_and_nothing_is_written(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["bad.csv", "r.yaml"]
 
 
+def test_a_recipe_s_records_must_be_chats_only_for_a_stage_that_learns_chats(tmp_path):
+    harness.write_records(tmp_path / "a.jsonl", [{"instruction": "a", "output": "b", "history": 1}])
+    (tmp_path / "r.yaml").write_text(
+        "stages:\n  start: {command: init, data: a.jsonl}\n"
+        '  read: {command: train, method: lm, model: "${start}", data: a.jsonl}\n'
+        '  clone: {command: train, method: sft, model: "${start}", data: a.jsonl}\n'
+    )
+    done = harness.run("check", "r.yaml", "--json", cwd=tmp_path, status=2)
+    (problem,) = json.loads(done.stdout)["problems"]
+    assert problem.startswith("stage clone: ") and "line 1" in problem and "history" in problem
+
+
 @pytest.mark.parametrize("name", ["demo", "atpo", "ttexplore", "team-magrpo", "world-model"])
 def test_a_shipped_recipe_that_needs_nothing_is_sound(name):
     got = check(name)

@@ -103,6 +103,33 @@ def test_finished_work_is_taken_from_the_samples_and_not_done_again(releases, tm
         assert "other weights" not in stored.run(stored.USES["stamp"], folder).stderr
 
 
+def write_parquet(path):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    column = pa.array(['{"a": "x\\r\\b/\u2028"}'], pa.json_())
+    pq.write_table(pa.table({"text": ["go left"], "metadata": column}), path)
+
+
+# A run resumes only if its inputs' digests are as stored. These are from version 1's program.
+DIGESTS = {
+    "lm --data crlf.txt --block-length 4 --keep-crlf": "c10df2140805bbf74fb9158a41d99d47",
+    "sft --data texts.jsonl --chat-template crlf.jinja": "2e0d83b65491ca8856de1ab41f339095",
+    "sft --data a.parquet": "e4e410eed90566a2a4eafdcb2a60f4d8",
+}
+
+
+@pytest.mark.parametrize("flags", DIGESTS)
+def test_inputs_with_carriage_returns_keep_their_digests(flags, releases, tmp_path):
+    folder = stored.copy(releases[0], tmp_path / "copy")
+    (folder / "crlf.txt").write_bytes(b"go left\r\nturn right\r\nand then go on to the door\r\n")
+    (folder / "crlf.jinja").write_bytes(
+        b"{% for m in messages %}\r\n{{ m.content }}\r\n{% endfor %}\r\n"
+    )
+    if "parquet" in flags:
+        write_parquet(folder / "a.parquet")
+    stored.run(f"train --model model --batch-size 1 --steps 1 --out new --method {flags}", folder)
+    assert DIGESTS[flags] in (folder / "new" / "config.yaml").read_text()
+
+
 def test_every_version_of_every_format_has_a_sample(releases):
     newest = versions_in_the_sources()
     assert newest.keys() == FORMATS.keys(), "add the format to FORMATS, and to stored.WRITERS"

@@ -42,7 +42,7 @@ const char *fuzz_file(esp_arena *arena, const char *name, esp_str bytes);
 typedef struct {
     esp_str lines; /* that workers answer, one for each request */
     int code;      /* of a server's replies, */
-    esp_str body;  /* and their body */
+    esp_str body;  /* and their body; without one, each takes a part of `lines` */
 } fuzz_script;
 extern fuzz_script fuzz_peer;
 

@@ -38,7 +38,8 @@ esp_status __wrap_esp_http_send(esp_http *http, const esp_http_request *request,
                                 esp_http_response *out, esp_error *err) {
     (void)http;
     if (request->method == ESP_HTTP_POST) check_request(arena, request->body, err);
-    *out = (esp_http_response){fuzz_peer.code, .body = fuzz_peer.body};
+    const esp_str body = fuzz_peer.body.ptr ? fuzz_peer.body : fuzz_part(arena, &fuzz_peer.lines);
+    *out = (esp_http_response){fuzz_peer.code, .body = body};
     return ESP_OK;
 }
 

@@ -1,7 +1,5 @@
 #include "agent/levels/views.h"
 
-#include <strings.h>
-
 #define PLANNER                                                                                    \
     "You plan for an executor. You are given a task and, each time, the commands of the last "     \
     "sub-task and the latest observation. Reply with the next simple sub-task, and nothing else."
@@ -30,10 +28,6 @@ static const esp_option executor_options[] = {
 const esp_option_group esp_executor_options =
     ESP_GROUP("Executor", "executor", esp_executor_config, executor_options);
 
-static bool starts_with_word(esp_str text, const char *word) {
-    return text.len >= strlen(word) && !strncasecmp(text.ptr, word, strlen(word));
-}
-
 esp_str esp_executor_command(esp_str reply, bool *finished) {
     *finished = false;
     for (size_t at = 0, line = 0; at < reply.len; at++) {
@@ -41,8 +35,8 @@ esp_str esp_executor_command(esp_str reply, bool *finished) {
         if (reply.ptr[at] != ';') continue;
         const esp_str verdict = esp_str_trim(esp_str_from(reply, at + 1));
         const esp_str command = esp_str_trim(esp_str_slice(reply, line, at));
-        const bool yes = starts_with_word(verdict, "true");
-        if (!yes && !starts_with_word(verdict, "false")) continue;
+        const bool yes = esp_caseless_starts(verdict, ESP_STR("true"));
+        if (!yes && !esp_caseless_starts(verdict, ESP_STR("false"))) continue;
         *finished = yes && command.len;
         return command;
     }

@@ -254,7 +254,11 @@ esp_status esp_researcher_hash(const esp_researcher *r, esp_hash *hash, esp_erro
     const esp_library *l = &r->tools.library;
     esp_hash_add(hash, esp_cstr(l->encoders->embedder.identity.hex));
     esp_hash_add(hash, esp_cstr(l->encoders->cross.identity.hex));
-    if (l->authority) esp_hash_add(hash, esp_cstr(json_object_to_json_string(l->authority)));
+    if (l->authority) {
+        const char *spelled = esp_json_print_as_digested(l->authority, JSON_C_TO_STRING_SPACED);
+        ESP_NEED(spelled);
+        esp_hash_add(hash, esp_cstr(spelled));
+    }
     if (l->ranker) {
         const esp_mat values = l->ranker->params.values;
         esp_hash_add(hash, (esp_str){values.data, (size_t)values.cols * sizeof(float)});

@@ -5,8 +5,6 @@
 #include "agent/search/search.h"
 #include "base/top.h"
 
-#include <strings.h>
-
 enum { BREADTH = 3, DEPTH = 2, EVALUATIONS = 8, SIMULATIONS = 200, LEAST_TERMS = 2 };
 
 typedef struct {
@@ -26,10 +24,8 @@ typedef struct {
 static size_t break_at(esp_str text) {
     static const char *const breaks[] = {" and ", " or ", " but ", " while ", " whereas ",
                                          ", ",    "; ",   "? ",    ". "};
-    for (size_t i = 0; i < ESP_COUNT(breaks); i++) {
-        const size_t len = strlen(breaks[i]);
-        if (text.len >= len && !strncasecmp(text.ptr, breaks[i], len)) return len - 1;
-    }
+    for (size_t i = 0; i < ESP_COUNT(breaks); i++)
+        if (esp_caseless_starts(text, esp_cstr(breaks[i]))) return strlen(breaks[i]) - 1;
     return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "agent/search/thoughts.h"
 
 #include "base/encoding.h"
+#include "base/json_values.h"
 #include "base/top.h"
 #include "role/beam.h"
 #include "role/score.h"
@@ -53,9 +54,10 @@ static esp_status read_outline(esp_arena *arena, json_object *outline, option_li
     } else if (json_object_is_type(outline, json_type_string)) {
         ESP_PUSH(arena, *out, (option){esp_json_str(outline), .copies = 1});
     } else if (outline && !json_object_is_type(outline, json_type_array)) {
+        const char *given = esp_json_print(arena, outline);
+        ESP_NEED(given);
         return esp_fail(err, ESP_ERR_INPUT,
-                        "%.100s is no thought; give text, a list, an object or null",
-                        json_object_to_json_string(outline));
+                        "%.100s is no thought; give text, a list, an object or null", given);
     }
     for (size_t i = 0; i < esp_json_len(outline); i++)
         ESP_TRY(read_outline(arena, json_object_array_get_idx(outline, i), out, err));

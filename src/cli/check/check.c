@@ -112,7 +112,7 @@ static esp_status check_model(cli_findings *f, const char *name, const esp_lm *l
 static esp_status open_data(cli_call *call, esp_trainer *t, cli_data *data, esp_error *err) {
     esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
     const bool is_corpus = t->method == &esp_method_lm || t->method == &esp_method_mlm;
-    const bool is_piped = !cli_is_plain_file(t->config->data);
+    const bool is_piped = !esp_is_plain_file(t->config->data);
     ESP_TRY(cli_data_open(call, t->config->data, is_corpus, data, err));
     if (t->method) return ESP_OK;
     if (data->env && !agent->env && !is_piped)

@@ -88,4 +88,3 @@ esp_status cli_check_env(cli_findings *f, const esp_agent *agent, int64_t episod
 
 esp_status cli_check_recipe(cli_findings *f, const char *path, esp_names settings, esp_error *err);
 /* Any other, such as a pipe, can be read only once. */
-bool cli_is_plain_file(const char *path);

@@ -8,7 +8,6 @@
 #include "train/masking.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 
 /* What is odd in a record that can be learned. */
 enum { SKIPPED, CUT, REPEATED, SEEN, SAME_SIDES, EMPTY_REPLY, NO_END, RAW, STRAY_SYSTEM, ODDITIES };
@@ -56,22 +55,17 @@ static void guess_use(const json_object *record, cli_data *data) {
         data->method = esp_json_get(record, "content") && !is_chat ? "lm" : "sft";
 }
 
-bool cli_is_plain_file(const char *path) {
-    struct stat info;
-    return !stat(path, &info) && S_ISREG(info.st_mode);
-}
-
 esp_status cli_data_open(cli_call *call, const char *path, bool is_corpus, cli_data *out,
                          esp_error *err) {
     json_object *first;
     esp_str text = {0};
     *out = (cli_data){path, .method = "lm"};
-    if (esp_is_folder(path) || (is_corpus && !cli_is_plain_file(path))) return ESP_OK;
+    if (esp_is_folder(path) || (is_corpus && !esp_is_plain_file(path))) return ESP_OK;
     const esp_corpus_config *corpus = CLI_CONFIG(call, esp_corpus_options);
     const esp_plain_rules rules = {
         is_corpus ? esp_column_name(call->arena, esp_cstr(corpus->text_field)) : NULL,
         corpus->keep_crlf, !is_corpus};
-    const bool may_be_plain = is_corpus || (!cli_given(call, "method") && cli_is_plain_file(path));
+    const bool may_be_plain = is_corpus || (!cli_given(call, "method") && esp_is_plain_file(path));
     ESP_TRY(may_be_plain ? esp_records_or_text(call->arena, path, rules, call->monitor,
                                                &out->records, &text, err)
                          : esp_records_open(call->arena, path, call->monitor, &out->records, err));

@@ -13,6 +13,7 @@ typedef struct {
     cli_stages stages;
     esp_set tried; /* the files and environments */
     esp_buf detail;
+    bool reads_chats; /* this stage does, so ShareGPT's and Alpaca's records must make sense */
 } audit;
 
 /* The stage whose output the path is, or is in. */
@@ -33,8 +34,8 @@ static esp_status check_reference(const cli_stage *from, cli_input in, esp_error
                     is_file ? "a file of records" : "a model");
 }
 
-static esp_status read_through(esp_arena *arena, const char *path, const esp_monitor *monitor,
-                               esp_error *err) {
+static esp_status read_through(esp_arena *arena, const audit *a, const char *path, esp_error *err) {
+    const esp_monitor *monitor = &a->f->monitor;
     esp_records *records;
     esp_arena *scratch;
     ESP_TRY(esp_records_or_text(arena, path, (esp_plain_rules){0}, monitor, &records, &(esp_str){0},
@@ -42,7 +43,8 @@ static esp_status read_through(esp_arena *arena, const char *path, const esp_mon
     ESP_TRY(esp_arena_child(arena, &scratch, err));
     for (size_t i = 0; records && i < esp_records_count(records); i++, esp_arena_clear(scratch)) {
         ESP_TRY(esp_check_stop(monitor, err));
-        ESP_TRY(esp_records_get_verbatim(records, i, scratch, &(json_object *){0}, err));
+        ESP_TRY((a->reads_chats ? esp_records_get : esp_records_get_verbatim)(
+            records, i, scratch, &(json_object *){0}, err));
     }
     return ESP_OK;
 }
@@ -64,7 +66,7 @@ static esp_status check_file(esp_arena *arena, const audit *a, cli_input in, esp
     }
     if (!esp_exists(in.path))
         return esp_fail(err, ESP_ERR_INPUT, "there is no %s; check the path", in.path);
-    if (is_data && !esp_is_folder(in.path)) return read_through(arena, in.path, monitor, err);
+    if (is_data && !esp_is_folder(in.path)) return read_through(arena, a, in.path, err);
     const char *run = esp_path(arena, in.path, ESP_CONFIG_FILE);
     ESP_NEED(run);
     if (!is_language_model || esp_exists(run)) return ESP_OK; /* a run may hold another kind */
@@ -85,7 +87,9 @@ static esp_status check_input(audit *a, cli_input in, esp_error *err) {
     }
     if (in.kind == CLI_NAME) return ESP_OK;
     esp_buf_printf(&a->detail, ", %s %s", in.key, in.path);
-    ESP_TRY(is_new(a, in.path, &untried, err));
+    const char *use = esp_format(a->f->arena, "%s %s", a->reads_chats ? "chats" : "file", in.path);
+    ESP_NEED(use);
+    ESP_TRY(is_new(a, use, &untried, err));
     return untried ? ESP_WITH_ARENA(check_file, a, in, err) : ESP_OK;
 }
 
@@ -113,7 +117,9 @@ static esp_status check_stage(audit *a, cli_stage *stage, esp_error *err) {
     const esp_train_config *train = CLI_CONFIG(call, esp_train_options);
     const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
     const char *env = agent && call->command->takes_env ? agent->env : NULL;
+    const esp_method *method;
     cli_inputs inputs;
+    a->reads_chats = train && !cli_find_method(train->method, &method, err) && method->read;
     ESP_NEED(f->place = esp_format(f->arena, "stage %s", stage->name));
     a->detail.len = 0;
     esp_buf_printf(&a->detail, "%s%s%s", call->command->name, train ? " " : "",

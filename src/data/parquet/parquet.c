@@ -1,6 +1,7 @@
 #include "data/parquet/parquet.h"
 
 #include "base/json.h"
+#include "base/json_values.h"
 #include "data/parquet/column.h"
 
 #include <inttypes.h>
@@ -63,7 +64,7 @@ static esp_status put_json(esp_arena *scratch, esp_buf *b, const char *key, esp_
                            esp_error *err) {
     json_object *value;
     ESP_TRY(esp_json_parse(scratch, text, &value, err));
-    const char *line = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
+    const char *line = esp_json_print_as_digested(value, JSON_C_TO_STRING_NOSLASHESCAPE);
     ESP_NEED(line);
     if (value || !key) esp_put_raw(b, key, esp_cstr(line));
     return ESP_OK;

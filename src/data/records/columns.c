@@ -1,8 +1,8 @@
 #include "data/records/columns.h"
 
-#include <ctype.h>
+#include "data/records/dialects.h"
+
 #include <math.h>
-#include <strings.h>
 
 enum {
     MAIN = 1,     /* a header has at least one of these */
@@ -44,22 +44,27 @@ static const struct {
     /* clang-format on */
 };
 
-static bool is_word(esp_str text, const char *word) {
-    return text.len == strlen(word) && !strncasecmp(text.ptr, word, text.len);
-}
-
 static int holds(esp_str name) {
     for (size_t i = 0; i < ESP_COUNT(columns); i++)
-        if (is_word(name, columns[i].name)) return columns[i].holds;
+        if (esp_caseless_equal(name, esp_cstr(columns[i].name))) return columns[i].holds;
     return 0;
 }
 
 bool esp_column_is_main(esp_str name) { return holds(name) & MAIN; }
 
+static char folded(char c) { return c == ' ' ? '_' : esp_lower(c); }
+
 char *esp_column_name(esp_arena *arena, esp_str written) {
     char *name = esp_strdup(arena, written);
-    for (char *c = name; c && *c; c++) *c = (char)(*c == ' ' ? '_' : tolower((unsigned char)*c));
+    for (char *c = name; c && *c; c++) *c = folded(*c);
     return name;
+}
+
+bool esp_column_is_named(esp_str written, esp_str name) {
+    if (written.len != name.len) return false;
+    for (size_t i = 0; i < name.len; i++)
+        if (folded(written.ptr[i]) != name.ptr[i]) return false;
+    return true;
 }
 
 esp_status esp_member_set(json_object *object, const char *key, json_object *value,
@@ -78,18 +83,25 @@ static bool take(esp_str *text, const char *mark) {
 
 static bool take_quote(esp_str *text) { return take(text, "\"") || take(text, "'"); }
 
-static bool has_key(esp_str cell, const char *key) {
-    for (size_t at = 0; (at = esp_str_find(cell, esp_cstr(key), at)) != ESP_NOT_FOUND;) {
-        esp_str after = esp_str_from(cell, at += strlen(key));
-        if (take_quote(&after) && take(&after, ":")) return true;
+/* Takes all up to the value of the next member of that name. */
+static bool take_key(esp_str *cell, const char *key) {
+    for (size_t at; (at = esp_str_find(*cell, esp_cstr(key), 0)) != ESP_NOT_FOUND;) {
+        *cell = esp_str_from(*cell, at + strlen(key));
+        if (take_quote(cell) && take(cell, ":")) return true;
     }
     return false;
 }
 
+static bool has_key(esp_str cell, const char *key) { return take_key(&cell, key); }
+
+/* Whether some member "from" names one who speaks in ShareGPT's chats. */
 static bool names_speaker(esp_str cell) {
-    static const char *const speakers[] = {"human", "gpt", "user", "assistant", "function_call"};
-    for (size_t i = 0; i < ESP_COUNT(speakers); i++)
-        if (esp_str_find(cell, esp_cstr(speakers[i]), 0) != ESP_NOT_FOUND) return true;
+    while (take_key(&cell, "from")) {
+        if (!take_quote(&cell)) continue;
+        size_t len = 0;
+        while (len < cell.len && cell.ptr[len] != '"' && cell.ptr[len] != '\'') len++;
+        if (esp_dialect_role(esp_str_slice(cell, 0, len))) return true;
+    }
     return false;
 }
 
@@ -99,10 +111,9 @@ static bool is_nested(esp_str cell, int kinds) {
     const bool is_closed = is_list && esp_str_ends(cell, ESP_STR("]"));
     if (kinds & NESTED) return has_object || is_closed;
     if (!has_object) return kinds & TEXTS && is_closed && take_quote(&cell);
-    return kinds & CHAT &&
-           ((has_key(cell, "role") && has_key(cell, "content")) ||
-            (has_key(cell, "from") && has_key(cell, "value") && names_speaker(cell)) ||
-            (has_key(cell, "turns") && has_key(cell, "observation")));
+    return kinds & CHAT && ((has_key(cell, "role") && has_key(cell, "content")) ||
+                            (names_speaker(cell) && has_key(cell, "value")) ||
+                            (has_key(cell, "turns") && has_key(cell, "observation")));
 }
 
 esp_status esp_column_add(esp_arena *arena, json_object *record, const char *name, esp_str cell,
@@ -125,8 +136,10 @@ static esp_status read_scalar(esp_arena *arena, json_object *record, const char 
         const char *word = esp_column_name(arena, cell);
         return esp_member_set(record, name, word ? json_object_new_string(word) : NULL, err);
     }
-    const bool is_true = is_word(cell, "true") || is_word(cell, "1");
-    if (kinds & BOOLEAN && (is_true || is_word(cell, "false") || is_word(cell, "0")))
+    const bool is_true =
+        esp_caseless_equal(cell, ESP_STR("true")) || esp_caseless_equal(cell, ESP_STR("1"));
+    if (kinds & BOOLEAN && (is_true || esp_caseless_equal(cell, ESP_STR("false")) ||
+                            esp_caseless_equal(cell, ESP_STR("0"))))
         return esp_member_set(record, name, json_object_new_boolean(is_true), err);
     ESP_NEED(!(kinds & NUMBER) || esp_json_parse(arena, cell, &number, err) != ESP_ERR_MEMORY);
     if (esp_json_is_number(number) && isfinite(json_object_get_double(number)))

@@ -6,6 +6,8 @@
 
 /* In lower case, with _ for each space. NULL when out of memory. */
 char *esp_column_name(esp_arena *arena, esp_str written);
+/* Whether that would give `name`. */
+bool esp_column_is_named(esp_str written, esp_str name);
 /* Whether the name, in any letter case, is one that marks a row as a header. */
 bool esp_column_is_main(esp_str name);
 /* Adds a cell that is not blank to a record. */

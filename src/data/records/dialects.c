@@ -32,14 +32,14 @@ static esp_status add_message(json_object *chat, const char *role, json_object *
     return content ? esp_member_set(message, "content", json_object_get(content), err) : ESP_OK;
 }
 
-static const char *role_of(const char *speaker) {
+const char *esp_dialect_role(esp_str speaker) {
     static const char *const roles[][2] = {
         {"human", "user"},          {"gpt", "assistant"},     {"user", "user"},
         {"assistant", "assistant"}, {"chatgpt", "assistant"}, {"bing", "assistant"},
         {"bard", "assistant"},      {"model", "assistant"},   {"function_call", "assistant"},
         {"system", "system"},       {"observation", "tool"},  {"tool", "tool"}};
-    for (size_t i = 0; speaker && i < ESP_COUNT(roles); i++)
-        if (!strcasecmp(speaker, roles[i][0])) return roles[i][1];
+    for (size_t i = 0; i < ESP_COUNT(roles); i++)
+        if (esp_caseless_equal(speaker, esp_cstr(roles[i][0]))) return roles[i][1];
     return NULL;
 }
 
@@ -63,10 +63,12 @@ static esp_status translate_message(esp_arena *arena, json_object *message, esp_
     const char *role = esp_json_str(esp_json_get(message, "role")).ptr;
     const char *speaker = role ? role : esp_json_str(esp_json_get(message, "from")).ptr;
     json_object *value = esp_json_get(message, "value");
-    if (!role_of(speaker) || (role && strcmp(role, "human") != 0 && strcmp(role, "gpt") != 0))
+    if (!esp_dialect_role(esp_cstr(speaker)) ||
+        (role && strcmp(role, "human") != 0 && strcmp(role, "gpt") != 0))
         return ESP_OK;
     const bool calls = !strcasecmp(speaker, "function_call");
-    ESP_TRY(esp_member_set(message, "role", json_object_new_string(role_of(speaker)), err));
+    ESP_TRY(esp_member_set(message, "role",
+                           json_object_new_string(esp_dialect_role(esp_cstr(speaker))), err));
     if (!value || esp_json_get(message, "content")) return ESP_OK;
     if (calls) return add_calls(arena, message, esp_json_str(value), err);
     return esp_member_set(message, "content", json_object_get(value), err);

@@ -5,7 +5,6 @@
 #include "data/records/columns.h"
 
 #include <ctype.h>
-#include <strings.h>
 
 enum { MOST_COLUMNS = 16384, HEADER_WITHIN = 32 /* lines that are not blank */ };
 
@@ -171,7 +170,8 @@ esp_status esp_table_open(esp_arena *arena, esp_str head, bool is_all, esp_table
                           esp_error *err) {
     char separators[] = "\t;,";
     size_t at = esp_str_starts(head, ESP_STR("\"")), first = 0;
-    if (head.len > at + 4 && !strncasecmp(head.ptr + at, "sep=", 4) && head.ptr[at + 4] > '\0') {
+    if (head.len > at + 4 && esp_caseless_starts(esp_str_from(head, at), ESP_STR("sep=")) &&
+        head.ptr[at + 4] > '\0') {
         memcpy(separators, (char[]){head.ptr[at + 4], '\0'}, 2);
         at = next_line(head, 0);
     } else {
@@ -187,17 +187,8 @@ esp_status esp_table_open(esp_arena *arena, esp_str head, bool is_all, esp_table
 static bool is_totals(esp_str cell) {
     static const char *const words[] = {"total", "totals", "total:", "grand total", "sum"};
     for (size_t i = 0; i < ESP_COUNT(words); i++)
-        if (cell.len == strlen(words[i]) && !strncasecmp(cell.ptr, words[i], cell.len)) return true;
+        if (esp_caseless_equal(cell, esp_cstr(words[i]))) return true;
     return false;
-}
-
-static bool is_name(esp_str cell, esp_str name) {
-    if (cell.len != name.len) return false;
-    for (size_t i = 0; i < cell.len; i++)
-        if ((cell.ptr[i] == ' ' ? '_' : tolower((unsigned char)cell.ptr[i])) !=
-            (unsigned char)name.ptr[i])
-            return false;
-    return true;
 }
 
 typedef enum { NO_HEADER, SAME_HEADER, OTHER_ORDER } likeness;
@@ -211,8 +202,8 @@ static likeness liken_to_header(const esp_table *t, esp_str row) {
     if (esp_str_starts(row, ESP_STR("\uFEFF"))) c.at = 3;
     while (found && c.count < count && next_cell(&c)) {
         size_t move = 0;
-        while (move < tries &&
-               !is_name(trim_name(c.cell), t->names.items[(c.count - 1 + move) % count]))
+        while (move < tries && !esp_column_is_named(trim_name(c.cell),
+                                                    t->names.items[(c.count - 1 + move) % count]))
             move++;
         if (move) found = move < tries ? OTHER_ORDER : NO_HEADER;
     }

@@ -8,9 +8,7 @@
 
 #define OPTIONS_MARK "Options: {"
 
-static bool is_same_word(esp_str a, esp_str b) {
-    return a.len && a.len == b.len && !strncasecmp(a.ptr, b.ptr, a.len);
-}
+static bool is_same_word(esp_str a, esp_str b) { return a.len && esp_caseless_equal(a, b); }
 
 bool esp_case_is_key(const esp_case *c, esp_str answer) { return is_same_word(answer, c->key); }
 

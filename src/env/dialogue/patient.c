@@ -4,8 +4,6 @@
 #include "env/dialogue/reply.h"
 #include "role/endpoint.h"
 
-#include <strings.h>
-
 const esp_option_group esp_patient_lm_options = {"The patient's model", "patient",
                                                  .like = &esp_lm_options};
 const esp_option_group esp_patient_sampling_options = {
@@ -37,7 +35,7 @@ static esp_status write_prompt(const esp_case *c, esp_str question, esp_arena *a
 static bool is_refusal(esp_str text) {
     const size_t len = strlen(ESP_REFUSAL) - 1;
     if (esp_str_starts(text, ESP_STR("\""))) text = esp_str_from(text, 1);
-    return text.len >= len && !strncasecmp(text.ptr, ESP_REFUSAL, len);
+    return esp_caseless_starts(text, (esp_str){ESP_REFUSAL, len});
 }
 
 static esp_status ask_model(const esp_role *role, const esp_case *c, esp_str question, esp_rng rng,

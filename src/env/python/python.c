@@ -3,6 +3,8 @@
 #include "env/python/venv.h"
 #include "env/worker/worker.h"
 
+#include "base/json_values.h"
+
 /* Reads the greeting, and runs espalier/boot.py from it. The current folder leaves the path first,
  * since a file there could take the place of a module. */
 #define BOOT                                                                                       \
@@ -60,9 +62,7 @@ static void put_settings(esp_buf *b, const esp_env_args *args, const esp_agentbo
         esp_put_bool(b, "corrected", board->corrected);
         esp_put_open(b, "labelled", '[');
         for (size_t i = 0; i < board->tasks.len; i++)
-            esp_put_raw(b, NULL,
-                        esp_cstr(json_object_to_json_string_ext(board->tasks.items[i].info,
-                                                                JSON_C_TO_STRING_PLAIN)));
+            esp_put_value(b, NULL, board->tasks.items[i].info);
         esp_put_close(b, ']');
     }
     esp_put_close(b, '}');

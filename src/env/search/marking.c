@@ -1,7 +1,5 @@
 #include "env/search/marking.h"
 
-#include <strings.h>
-
 /* In the order of esp_claim_label. Matching deletes underscores, so spaces are a second form. */
 static const char *const verdicts[] = {"", "SUPPORT", "CONTRADICT", "NOT_ENOUGH_INFO"};
 #define SPACED_VERDICT "NOT ENOUGH INFO"
@@ -16,7 +14,7 @@ static esp_status improve(esp_str given, esp_str wanted, esp_match *best, esp_er
     ESP_TRY(esp_match_answer(given, wanted, &match, err));
     ESP_TRY(esp_match_answer(ESP_STR(""), wanted, &with_nothing, err));
     if (with_nothing.exact) {
-        match.exact = given.len == wanted.len && !strncasecmp(given.ptr, wanted.ptr, given.len);
+        match.exact = esp_caseless_equal(given, wanted);
         match.f1 = match.exact;
     }
     *best = (esp_match){best->exact || match.exact, fmax(best->f1, match.f1)};

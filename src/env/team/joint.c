@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <strings.h>
 
 #define PLACEHOLDER ESP_STR("...")
 
@@ -85,7 +84,7 @@ esp_status esp_revision_prompt(esp_brief b, size_t role, const esp_str *drafts, 
 static bool take(esp_str *text, const char *word) {
     const size_t len = strlen(word);
     while (text->len && isspace((unsigned char)*text->ptr)) *text = esp_str_from(*text, 1);
-    if (text->len < len || strncasecmp(text->ptr, word, len) != 0) return false;
+    if (!esp_caseless_starts(*text, (esp_str){word, len})) return false;
     *text = esp_str_from(*text, len);
     return true;
 }

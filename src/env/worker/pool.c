@@ -1,5 +1,6 @@
 #include "env/worker/pool.h"
 
+#include "base/json_values.h"
 #include "base/wait.h"
 /* A place in the pool. Only its holder touches `arena` and `process`. */
 typedef struct esp_worker {
@@ -129,8 +130,9 @@ esp_status esp_lease_ask(esp_lease *lease, esp_str request, esp_arena *arena, js
 }
 
 /* A task's number must mean the same to every worker, or the splits would mix. */
-static esp_status check_introduction(esp_workers *pool, json_object *reply, esp_error *err) {
-    const char *text = json_object_to_json_string(reply);
+static esp_status check_introduction(esp_workers *pool, esp_arena *arena, json_object *reply,
+                                     esp_error *err) {
+    const char *text = esp_json_print(arena, reply);
     ESP_NEED(text);
     pthread_mutex_lock(&pool->lock);
     if (!pool->introduction) pool->introduction = esp_strdup(pool->arena, esp_cstr(text));
@@ -152,7 +154,7 @@ esp_status esp_lease_start(esp_lease *lease, esp_arena *arena, json_object **rep
     ESP_TRY(esp_process_start(w->arena, config->command, config->limits, &w->process, err));
     if (!config->greeting.len) return ESP_OK;
     ESP_TRY(ask(w, config->greeting, ESP_ERR_INPUT, arena, reply, err));
-    return check_introduction(lease->pool, *reply, err);
+    return check_introduction(lease->pool, arena, *reply, err);
 }
 
 esp_status esp_lease_ask_any(esp_lease *lease, esp_str request, esp_arena *arena,

@@ -24,8 +24,12 @@ void esp_buf_add_code_point(esp_buf *out, int32_t code) {
     esp_buf_add(out, (esp_str){(const char *)bytes, len});
 }
 
+static bool is_utf16(const char *label) {
+    return esp_caseless_starts(esp_cstr(label), ESP_STR("utf-16"));
+}
+
 static bool has_word_at(esp_str text, size_t at, const char *word) {
-    return text.len - at >= strlen(word) && !strncasecmp(text.ptr + at, word, strlen(word));
+    return esp_caseless_starts(esp_str_from(text, at), esp_cstr(word));
 }
 
 bool esp_charset_named_in(esp_str text, char name[ESP_CHARSET_NAME]) {
@@ -75,7 +79,7 @@ static const char *encoding_in_meta(esp_str page, char label[ESP_CHARSET_NAME]) 
         const size_t end = esp_str_find(page, esp_cstr(is_comment ? "-->" : ">"), at);
         if (end == ESP_NOT_FOUND) break;
         if (!is_comment && esp_charset_named_in(esp_str_slice(page, at, end), label)) {
-            if (!strncasecmp(label, "utf-16", 6)) return utf8; /* or the tag could not be read */
+            if (is_utf16(label)) return utf8; /* or the tag could not be read */
             const char *encoding = encoding_of(label);
             if (encoding) return encoding;
         }
@@ -145,7 +149,7 @@ esp_status esp_charset_decode(esp_arena *arena, esp_str bytes, esp_charset_rule 
         if (!is_open(converter))
             return esp_fail(err, ESP_ERR_INPUT, "this system cannot decode %s; save it as UTF-8",
                             encoding);
-        first_bad = convert(converter, bytes, strncasecmp(encoding, "UTF-16", 6) ? 1 : 2, &text);
+        first_bad = convert(converter, bytes, is_utf16(encoding) ? 2 : 1, &text);
         iconv_close(converter);
     }
     ESP_TRY(esp_buf_finish(&text, out, err));

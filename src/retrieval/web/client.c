@@ -103,8 +103,8 @@ static bool is_listed(const esp_web *web, const esp_url *url) {
     for (size_t i = 0; i < web->config->allow_host.len; i++) {
         const char *listed = web->config->allow_host.items[i];
         if (!strcasecmp(listed, url->host) || !strcasecmp(listed, host_and_port(url))) return true;
-        if (*url->host == '[' && strlen(listed) + 2 == len &&
-            !strncasecmp(listed, url->host + 1, len - 2))
+        if (*url->host == '[' &&
+            esp_caseless_equal(esp_cstr(listed), (esp_str){url->host + 1, len - 2}))
             return true;
     }
     return false;

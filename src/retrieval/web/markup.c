@@ -5,7 +5,6 @@
 #include <ctype.h>
 #include <libxml/HTMLparser.h>
 #include <stdlib.h>
-#include <strings.h>
 
 /* libxml2 searches all open elements at each end tag, so a name may nest only so deep. */
 enum { MAX_OPEN = 64, MAX_NAME = 40 };
@@ -78,9 +77,9 @@ static void skip_past(rewriter *r, esp_str text) {
 static bool ends_name(unsigned char c) { return !c || c == '>' || c == '/' || isspace(c); }
 
 static bool is_at_end_tag(const rewriter *r, const char *name) {
-    const size_t len = strlen(name);
-    return is_at(r, "</") && r->at + 2 + len <= r->page.len &&
-           !strncasecmp(r->page.ptr + r->at + 2, name, len) && ends_name(peek(r, 2 + len));
+    return is_at(r, "</") &&
+           esp_caseless_starts(esp_str_from(r->page, r->at + 2), esp_cstr(name)) &&
+           ends_name(peek(r, 2 + strlen(name)));
 }
 
 static bool take_numbered_reference(rewriter *r) {

@@ -5,8 +5,6 @@
 #include "retrieval/web/charset.h"
 #include "retrieval/web/robots.h"
 
-#include <strings.h>
-
 enum { MAX_ROBOTS = 512 << 10, MAX_CACHE = 32 << 20 };
 enum { KEEP_RULES = 24 * 3600, KEEP_FAILURE = 600 }; /* seconds */
 
@@ -81,7 +79,7 @@ static esp_status check_robots(void *pages, esp_arena *arena, const esp_url *url
 }
 
 static bool has_type(const char *type, const char *start) {
-    return type && !strncasecmp(type, start, strlen(start));
+    return esp_caseless_starts(esp_cstr(type), esp_cstr(start));
 }
 
 static bool is_html(const char *type) {

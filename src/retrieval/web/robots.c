@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <strings.h>
 
 /* Gives each octet one spelling, so that a rule and a path can be compared as bytes. In a query
  * most reserved characters are only data, and `opens_query` then takes "%2F" for "/" too. */
@@ -26,10 +25,6 @@ static void normalise(esp_buf *out, esp_str text, bool is_rule, bool opens_query
         else
             esp_buf_printf(out, "%%%02X", c);
     }
-}
-
-static bool is_named(esp_str text, const char *name) {
-    return text.len == strlen(name) && !strncasecmp(text.ptr, name, text.len);
 }
 
 /* "Espalier/1.0" names Espalier. */
@@ -65,18 +60,20 @@ esp_status esp_robots_parse(esp_arena *arena, esp_str text, const char *token, e
     while (text.len) {
         esp_str key, value;
         if (!take_record(&text, &key, &value)) continue;
-        if (is_named(key, "user-agent")) {
+        if (esp_caseless_equal(key, ESP_STR("user-agent"))) {
             if (has_rules) binds_us = binds_everyone = has_rules = false; /* a new group */
-            binds_us |= is_named(token_of(value), token);
-            binds_everyone |= is_named(value, "*");
+            binds_us |= esp_caseless_equal(token_of(value), esp_cstr(token));
+            binds_everyone |= esp_caseless_equal(value, ESP_STR("*"));
             has_our_group |= binds_us;
         }
-        if (!is_named(key, "allow") && !is_named(key, "disallow")) continue;
+        if (!esp_caseless_equal(key, ESP_STR("allow")) &&
+            !esp_caseless_equal(key, ESP_STR("disallow")))
+            continue;
         has_rules = true;
         if (!value.len || !(binds_us || binds_everyone)) continue;
         pattern.len = 0;
         normalise(&pattern, value, true, true);
-        esp_robots_rule rule = {.allows = is_named(key, "allow")};
+        esp_robots_rule rule = {.allows = esp_caseless_equal(key, ESP_STR("allow"))};
         ESP_TRY(esp_buf_finish(&pattern, &rule.pattern, err));
         ESP_NEED(rule.pattern.ptr = esp_strdup(arena, rule.pattern));
         esp_robots *rules = binds_us ? &ours : &everyones;

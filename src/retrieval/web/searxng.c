@@ -45,11 +45,12 @@ static esp_status judge(const char *origin, int code, json_object *json, esp_err
                         code, error ? error : "see the server's log");
     /* One engine or another is nearly always down, so that matters only when nothing is found. */
     json_object *silent = esp_web_item(esp_json_get(json, "unresponsive_engines"), 0);
-    if (silent && !esp_json_len(esp_json_get(json, "results")))
-        return esp_fail(err, ESP_ERR_IO,
-                        "%s found nothing, and an engine failed it: %.200s; try again later",
-                        origin, json_object_to_json_string_ext(silent, JSON_C_TO_STRING_PLAIN));
-    return ESP_OK;
+    if (!silent || esp_json_len(esp_json_get(json, "results"))) return ESP_OK;
+    const char *engine = esp_json_str(esp_web_item(silent, 0)).ptr,
+               *reason = esp_json_str(esp_web_item(silent, 1)).ptr;
+    return esp_fail(err, ESP_ERR_IO,
+                    "%s found nothing, and the engine %.60s failed it: %.200s; try again later",
+                    origin, engine ? engine : "that it asked", reason ? reason : "no reason given");
 }
 
 static esp_status add_result(esp_arena *scratch, searxng *s, json_object *result, esp_error *err) {

@@ -1,6 +1,7 @@
 #include "env/team/coding/sandbox.h"
 
 #include "base/file.h"
+#include "base/json_values.h"
 #include "base/process.h"
 #include "env/python/sources.h"
 
@@ -31,9 +32,7 @@ static void put_request(const esp_sandbox *s, esp_program p, esp_buf *b) {
     esp_put_str(b, "name", p.name);
     for (size_t i = 0; i < ESP_COUNT(keys); i++) {
         json_object *value = esp_json_get(p.problem, keys[i]);
-        if (value)
-            esp_put_raw(b, keys[i],
-                        esp_cstr(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN)));
+        if (value) esp_put_value(b, keys[i], value);
     }
     esp_put_real(b, "seconds", s->config.timeout);
     esp_put_int(b, "memory", (int64_t)s->config.memory);

@@ -3,7 +3,6 @@
 #include "base/json.h"
 
 #include <ctype.h>
-#include <strings.h>
 
 #define FENCE ESP_STR("```")
 
@@ -130,9 +129,9 @@ static int label_of(esp_str line) {
     line = skip(line, " \t#*");
     for (int i = 0; i < 2; i++) {
         const size_t len = strlen(labels[i]);
-        if (line.len < len || strncasecmp(line.ptr, labels[i], len) != 0) continue;
+        if (!esp_caseless_starts(line, (esp_str){labels[i], len})) continue;
         line = skip(esp_str_from(line, len), " ");
-        if (line.len >= 8 && !strncasecmp(line.ptr, "function", 8)) line = esp_str_from(line, 8);
+        if (esp_caseless_starts(line, ESP_STR("function"))) line = esp_str_from(line, 8);
         return skip(line, " :*\r\n").len ? -1 : i;
     }
     return -1;
