@@ -84,8 +84,8 @@ esp_status esp_cut_item(void *object, esp_cut *cut, esp_error *err) {
         [ESP_BEFORE_ARRAY] = "a JSON array must start with [",
         [ESP_BEFORE_ITEM] = "a record must be a JSON object, in braces",
         [ESP_AFTER_ITEM] = "a comma or ] must follow a record in a JSON array",
-        [ESP_AFTER_ARRAY] = "more follows the JSON array; write one array, or one object on each "
-                            "line, such as {\"messages\": [...]}"};
+        [ESP_AFTER_ARRAY] = ("more follows the JSON array; write one array, or one object on each "
+                             "line, such as {\"messages\": [...]}")};
     esp_array_layout *layout = object;
     const char c = *cut->text.ptr;
     if ((cut->len = space_at(cut->text))) return ESP_OK;
