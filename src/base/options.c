@@ -2,7 +2,6 @@
 
 #include "base/json.h"
 
-#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
@@ -156,7 +155,9 @@ esp_status esp_options_add(esp_options *options, const esp_option_group *group, 
         if (group->prefix)
             ESP_NEED(setting.key =
                          esp_format(options->arena, "%s.%s", group->prefix, option->name));
-        assert(!esp_options_find(options, esp_cstr(setting.key)));
+        if (esp_options_find(options, esp_cstr(setting.key)))
+            return esp_fail(err, ESP_ERR_UNSUPPORTED,
+                            "two groups of options have %s; give one another prefix", setting.key);
         const char *initial = esp_setting_initial(&setting);
         if (initial) ESP_TRY(assign(options->arena, &setting, initial, err));
         ESP_PUSH(options->arena, options->settings, setting);

@@ -168,6 +168,52 @@ def test_a_recipe_s_records_must_be_chats_only_for_a_stage_that_learns_chats(tmp
     assert problem.startswith("stage clone: ") and "line 1" in problem and "history" in problem
 
 
+def test_a_recipe_s_environment_is_tried_with_each_stage_s_options(tmp_path):
+    harness.write_records(tmp_path / "q.jsonl", [{"question": "Who?", "answer": "Me"}])
+    (tmp_path / "r.yaml").write_text(
+        'defaults: {expert: true, env: "qa:q.jsonl"}\n'
+        "stages:\n  a: {command: eval}\n  b: {command: eval, qa.match: numeric}\n"
+    )
+    done = harness.run("check", "r.yaml", "--json", cwd=tmp_path, status=2)
+    assert [problem[:8] for problem in json.loads(done.stdout)["problems"]] == ["stage b:"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--method grpo --data a.jsonl",
+        "--method sft --env locks:1",
+        "--method grpo --env hunt:2",
+        "--method grpo --env locks:1 --eval-env nowhere:1",
+        "--method sft --data a.jsonl --lora-targets nothing",
+    ],
+)
+def test_what_train_refuses_at_once_is_a_problem_in_the_same_words(flags, tiny, tmp_path):
+    harness.write_records(tmp_path / "a.jsonl", [{"text": "go left"}])
+    words = [*flags.split(), "--model", tiny]
+    said = harness.run("train", *words, "--out", "run", cwd=tmp_path, status=2).stderr
+    done = harness.run("check", *words, "--json", cwd=tmp_path, status=2)
+    (problem,) = json.loads(done.stdout)["problems"]
+    assert problem in said
+
+
+@pytest.mark.parametrize(
+    ("record", "has_model", "words"),
+    [
+        ({"foo": 1}, False, "none of these members"),
+        (
+            {"question": "Who?", "context": "I did.", "answer": "I"},
+            False,
+            'show the model "context"',
+        ),
+        ({"instruction": "go", "output": "left", "text": "go left"}, True, 'learned from "text"'),
+    ],
+)
+def test_members_that_would_be_ignored_are_warned_of(record, has_model, words, tiny, tmp_path):
+    data = harness.write_records(tmp_path / "a.jsonl", [record])
+    assert any(words in said for said in check(data, *["--model", tiny] * has_model)["warnings"])
+
+
 @pytest.mark.parametrize("name", ["demo", "atpo", "ttexplore", "team-magrpo", "world-model"])
 def test_a_shipped_recipe_that_needs_nothing_is_sound(name):
     got = check(name)

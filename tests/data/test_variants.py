@@ -1,5 +1,6 @@
 """Every input format, saved in every ordinary way, gives the right values or names the cause."""
 
+import bz2
 import gzip
 import hashlib
 import json
@@ -361,15 +362,38 @@ def test_the_docs_give_the_count():
             b'n,completion\n1,"{""from"":""USD"",""value"":5}"\n',
             [{"n": "1", "completion": '{"from":"USD","value":5}'}],
         ),
+        (b"text,kind,side\nHi,text,input\n", [{"text": "Hi", "kind": "text", "side": "input"}]),
+        (
+            b",kind,body\n0,a,b\n1,question,c\n",
+            [{"kind": "a", "body": "b"}, {"kind": "question", "body": "c"}],
+        ),
+        (b"Text,v2,\ntext,prompt,n\na,b,c\n", [{"text": "a", "prompt": "b", "n": "c"}]),
+        (gzip.compress(b"text\na\n", mtime=0) + bytes(70_000), [{"text": "a"}]),
         (b"By me\ntext\na\n", [{"text": "a"}]),
         (b"A,B\nQuestion,Answer\na,b\n", [{"question": "a", "answer": "b"}]),
         (b"Answer Idx,Split\nB, Test\n", [{"answer_idx": "B", "split": "test"}]),
         (b'reward,answer\nhigh,"[0, 1]"\n', [{"reward": "high", "answer": "[0, 1]"}]),
     ],
+    ids=lambda value: repr(value)[:40],
 )
 def test_cells_stay_as_they_were_written(content, want, tmp_path):
     (tmp_path / "a.csv").write_bytes(content)
     assert read(tmp_path / "a.csv")[0] == want
+
+
+def test_sharegpt_s_speakers_may_be_in_any_letter_case(tmp_path):
+    for key, text in ("role", "content"), ("from", "value"):
+        chat = [{key: "Human", text: "a"}, {key: "GPT", text: "b"}]
+        cell = json.dumps(chat).replace('"', '""')
+        (tmp_path / "a.csv").write_text(f'prompt,n\n"{cell}",1\n')
+        (record,) = read(tmp_path / "a.csv")[0]
+        assert [message["role"] for message in record["prompt"]] == ["user", "assistant"]
+
+
+@pytest.mark.parametrize("level", [1, 9])
+def test_bzip2_is_named_at_any_level(level, tmp_path):
+    (tmp_path / "a").write_bytes(bz2.compress(b"text\na\n", level))
+    assert "bunzip2" in read(tmp_path / "a", status=2)[1]
 
 
 @pytest.mark.parametrize("layout", ["lines", "array", "indented objects", "commas"])

@@ -14,9 +14,8 @@ from support import harness, levels, methods, teams
 
 RL_METHODS = ["grpo", "dr-grpo", "dapo", "gspo", "rloo", "reinforce", "gigpo"]
 CRITICS = ["ppo", "treepo", "atpo"]
-METHODS = ["sft", "dpo", *RL_METHODS, "ttexplore", *CRITICS, "glider-bc", "glider", "glider-online"]
-METHODS += methods.REWARDED_TEAMS
-METHODS += ["lm", "mlm", *methods.DRAFTERS, "world-model", *methods.RESEARCH]
+# The two that learn from a team's pairs are resumed in their own tests, and by the kills.
+METHODS = [method for method in methods.METHODS if method not in ("madpo", "marlhf")]
 PAIRS = [
     {"prompt": f"go to the {colour} ball", "chosen": " turn left", "rejected": " drop"}
     for colour in ("red", "green", "blue", "grey", "purple")
@@ -71,6 +70,8 @@ def flags_of(tiny, demonstrations, tmp_path):
                 *methods.METHODS[method],
                 "--reference-kl-enabled",
             ]
+        if method not in [*RL_METHODS, "ttexplore", *CRITICS]:
+            return [*methods.flags(method, tiny, tmp_path), "--schedule", "constant"]
         sampling = ["--group-size", 3, "--max-new-tokens", 4, "--temperature", 0.6]
         tuning = ["--kl", 0.1, "--updates", 2, "--lora-rank", 0 if method == "gigpo" else 4]
         if method == "ttexplore":

@@ -120,12 +120,21 @@ static esp_status open_data(cli_call *call, esp_trainer *t, cli_data *data, esp_
     return data->method ? cli_find_method(data->method, &t->method, err) : ESP_OK;
 }
 
+static esp_status try_targets(esp_arena *scratch, const cli_call *call, const esp_lm *lm,
+                              esp_error *err) {
+    const esp_tuning_config *tuning = CLI_CONFIG(call, esp_tuning_options);
+    return esp_adapter_create(scratch, lm->policy.model, 1, 1, tuning->lora_targets,
+                              esp_rng_seed(0), &(esp_adapter *){0}, err);
+}
+
 static esp_status open_all(cli_call *call, esp_trainer *t, cli_data *data, esp_error *err) {
     const esp_agent_config *agent = CLI_CONFIG(call, esp_agent_options);
     esp_lm_config *model = CLI_CONFIG(call, esp_lm_options);
     esp_env *env = NULL;
     ESP_TRY(cli_read_upstream(call, err));
     if (t->config->method) ESP_TRY(cli_find_method(t->config->method, &t->method, err));
+    if (t->method && (t->config->data || agent->env))
+        ESP_TRY(cli_vet_sources(t->config, t->method, agent->env, err));
     if (t->config->data) ESP_TRY(open_data(call, t, data, err));
     if (t->method) cli_warn_of_strays(call, t->method);
     ESP_TRY(t->method ? cli_settle_method(call, t->method, &(esp_speaker){0}, err)
@@ -133,13 +142,16 @@ static esp_status open_all(cli_call *call, esp_trainer *t, cli_data *data, esp_e
     const bool may_mask = !t->config->method && (!t->method || t->method == &esp_method_lm);
     if (may_mask && !agent->env) model->accepts = ESP_ANY_MODEL;
     if (agent->env) ESP_TRY(cli_open_env(call, agent->env, &env, err));
+    if (t->config->method) ESP_TRY(cli_vet_players(t->method, env, err));
+    if (t->config->eval_env) ESP_TRY(cli_open_env(call, t->config->eval_env, &t->eval_env, err));
     const cli_learner nobody = {.seed = t->config->seed, .samples = env};
     ESP_TRY(cli_make_agent(call, nobody, &t->agent, &t->lm, err));
     t->agent.env = env;
     if (!t->agent.actor.lm) t->lm = NULL;
     if (may_mask && t->method && t->lm && t->lm->policy.model->config.encoder)
         t->method = &esp_method_mlm;
-    return ESP_OK;
+    return t->lm && cli_given(call, "lora_targets") ? ESP_WITH_ARENA(try_targets, call, t->lm, err)
+                                                    : ESP_OK;
 }
 
 static esp_status check_parts(cli_findings *f, cli_call *call, esp_error *err) {

@@ -87,4 +87,3 @@ esp_status cli_check_env(cli_findings *f, const esp_agent *agent, int64_t episod
 /* recipe.c */
 
 esp_status cli_check_recipe(cli_findings *f, const char *path, esp_names settings, esp_error *err);
-/* Any other, such as a pipe, can be read only once. */

@@ -10,7 +10,19 @@
 #include <inttypes.h>
 
 /* What is odd in a record that can be learned. */
-enum { SKIPPED, CUT, REPEATED, SEEN, SAME_SIDES, EMPTY_REPLY, NO_END, RAW, STRAY_SYSTEM, ODDITIES };
+enum {
+    SKIPPED,
+    CUT,
+    REPEATED,
+    SEEN,
+    SAME_SIDES,
+    EMPTY_REPLY,
+    NO_END,
+    RAW,
+    STRAY_SYSTEM,
+    STRAY_TEXT,
+    ODDITIES
+};
 static const struct {
     const char *key, *text;
 } oddities[ODDITIES] = {
@@ -25,6 +37,9 @@ static const struct {
                     "\"messages\")"},
     [STRAY_SYSTEM] = {"unread_system", "would be learned without the \"system\" member (make it "
                                        "the first of \"messages\")"},
+    [STRAY_TEXT] = {"unread_instruction",
+                    "would be learned from \"text\", all of which carries loss (remove it, to "
+                    "learn \"output\" as the reply to \"instruction\")"},
 };
 
 enum { MOST_MEMBERS = 24 };
@@ -144,6 +159,9 @@ static esp_status judge(survey *s, size_t index, const json_object *record, cons
     count(s, STRAY_SYSTEM, index,
           !is_episode && esp_json_str(esp_json_get(record, "system")).len &&
               !esp_str_equal(esp_json_str(esp_json_get(first, "role")), ESP_STR("system")));
+    count(s, STRAY_TEXT, index,
+          !is_chat && esp_json_get(record, "text") && esp_json_get(record, "instruction") &&
+              esp_json_get(record, "output"));
     return esp_set_add(&s->digests, s->tally.arena, key, &(int32_t){0}, err);
 }
 
@@ -323,11 +341,25 @@ static esp_status check_held_out(const survey *learned, esp_error *err) {
     return cli_findings_end(s.f, err);
 }
 
+static void warn_of_members(const survey *s, const cli_data *data) {
+    const esp_trainer *t = s->trainer;
+    bool has_main = false;
+    for (size_t i = 0; i < s->members.keys.len; i++)
+        has_main |= esp_column_is_main(s->members.keys.items[i]);
+    if (t->method == &esp_method_sft && !is_tried(t) && !has_main && !s->refused)
+        esp_warn(&s->f->monitor, "sft reads none of these members; name them \"messages\", "
+                                 "\"text\", or \"prompt\" and \"completion\"");
+    if (!t->method && data->env && !strcmp(data->env, "qa") &&
+        esp_set_find(&s->members, ESP_STR("context")) >= 0)
+        esp_warn(&s->f->monitor, "qa: does not show the model \"context\"; put it in the question");
+}
+
 esp_status cli_check_data(cli_findings *f, esp_trainer *t, const cli_data *data, esp_error *err) {
     const bool is_corpus = t->method == &esp_method_lm || t->method == &esp_method_mlm;
     survey s = {f, t, data->records, .tally = {t->arena}};
     cli_findings_begin(f, "data", "Data", data->path);
     if (data->records) ESP_TRY(survey_records(&s, err));
+    if (data->records) warn_of_members(&s, data);
     if (data->is_plain) {
         cli_findings_fact(f, "format", "plain text, %zu bytes in %zu line%s", data->bytes,
                           data->lines, cli_plural(data->lines));

@@ -93,12 +93,28 @@ static esp_status check_input(audit *a, cli_input in, esp_error *err) {
     return untried ? ESP_WITH_ARENA(check_file, a, in, err) : ESP_OK;
 }
 
+static bool is_of_an_env(const cli_call *call, const esp_option_group *group) {
+    for (const esp_env_kind *const *kind = call->env_kinds; *kind; kind++)
+        if ((*kind)->options == group) return true;
+    return group == &esp_agentboard_options;
+}
+
 /* Whatever keeps it from opening is a problem, unless that is an output that is yet to come. */
 static esp_status check_env(audit *a, cli_call *call, const char *spec, esp_error *err) {
     esp_env *env;
     bool untried;
     if (!spec || strstr(spec, OUT)) return ESP_OK;
-    ESP_TRY(is_new(a, spec, &untried, err));
+    esp_buf use = {call->arena};
+    esp_str name;
+    esp_buf_text(&use, spec);
+    for (size_t i = 0; i < call->options.settings.len; i++) {
+        const esp_setting *s = &call->options.settings.items[i];
+        if (!s->given || !is_of_an_env(call, s->group)) continue;
+        esp_buf_printf(&use, " %s=", s->key);
+        esp_setting_value(s, &use);
+    }
+    ESP_TRY(esp_buf_finish(&use, &name, err));
+    ESP_TRY(is_new(a, name.ptr, &untried, err));
     const esp_status status = untried ? cli_open_env(call, spec, &env, err) : ESP_OK;
     if (!status || strstr(err->message, OUT)) return ESP_OK;
     return status == ESP_ERR_INTERRUPTED || status == ESP_ERR_MEMORY ? status : ESP_ERR_INPUT;

@@ -19,8 +19,8 @@ void cli_warn_of_strays(const cli_call *call, const esp_method *method) {
     }
 }
 
-static esp_status check_sources(const esp_train_config *c, const esp_method *method,
-                                const char *env, esp_error *err) {
+esp_status cli_vet_sources(const esp_train_config *c, const esp_method *method, const char *env,
+                           esp_error *err) {
     const bool offline = method->read || method->open;
     if (method->takes_pairs)
         return cli_require(env ? env : c->data, "--env, or --data with pairs,", err);
@@ -46,6 +46,13 @@ static esp_status check_sources(const esp_train_config *c, const esp_method *met
     if (offline && c->eval_every && !c->eval_data && !c->eval_env)
         return esp_fail(err, ESP_ERR_INPUT, "--eval-every needs --eval-data or --eval-env");
     return ESP_OK;
+}
+
+esp_status cli_vet_players(const esp_method *method, const esp_env *env, esp_error *err) {
+    if (!env || !env->roles || method->for_teams) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT,
+                    "%s trains one player, and %s is a team's task; use --method magrpo",
+                    method->name, env->spec);
 }
 
 /* So that the run can be resumed from any folder. */
@@ -84,7 +91,7 @@ esp_status cli_vet_training(cli_call *call, esp_error *err) {
     const esp_method *method;
     ESP_TRY(find_method(call, c->method, &method, err));
     cli_warn_of_strays(call, method);
-    ESP_TRY(check_sources(c, method, agent->env, err));
+    ESP_TRY(cli_vet_sources(c, method, agent->env, err));
     if (method->networks && method->networks->model_is_optional) return ESP_OK;
     return cli_require(cli_has_model(call) || cli_given(call, "thinker.model") ? call : NULL,
                        "--model", err);
@@ -126,7 +133,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     ESP_TRY(cli_match_options(call, err));
     ESP_TRY(settle_options(call, &t.method, &learner.speaker, err));
     ESP_TRY(cli_match_adopted(call, err));
-    ESP_TRY(check_sources(c, t.method, agent->env, err));
+    ESP_TRY(cli_vet_sources(c, t.method, agent->env, err));
     if (agent->env) ESP_TRY(cli_open_env(call, agent->env, &env, err));
     if (c->eval_every && !c->eval_data) t.eval_env = env;
     if (c->eval_env) ESP_TRY(cli_open_env(call, c->eval_env, &t.eval_env, err));
@@ -141,10 +148,7 @@ static esp_status run(cli_call *call, esp_error *err) {
     learner.as_a_team = t.method->for_teams;
     ESP_TRY(cli_make_agent(call, learner, &t.agent, &t.lm, err));
     t.agent.env = env;
-    if (env && env->roles && !t.method->for_teams)
-        return esp_fail(err, ESP_ERR_INPUT,
-                        "%s trains one player, and %s is a team's task; use --method magrpo",
-                        t.method->name, env->spec);
+    ESP_TRY(cli_vet_players(t.method, env, err));
     ESP_TRY(esp_train(&t, &call->result, err));
     esp_buf line = {call->arena};
     if (t.agent.team.roles && !t.product)

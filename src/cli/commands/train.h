@@ -13,5 +13,9 @@ void cli_warn_of_strays(const cli_call *call, const esp_method *method);
 /* Sets the defaults that follow from the method, and from the run that made the model. */
 esp_status cli_settle_method(cli_call *call, const esp_method *method, esp_speaker *learner,
                              esp_error *err);
+/* These two fail unless the method can learn from what it is given. `env` may be NULL. */
+esp_status cli_vet_sources(const esp_train_config *config, const esp_method *method,
+                           const char *env, esp_error *err);
+esp_status cli_vet_players(const esp_method *method, const esp_env *env, esp_error *err);
 /* Fails unless the call names a method, and what that learns from. It opens nothing. */
 esp_status cli_vet_training(cli_call *call, esp_error *err);

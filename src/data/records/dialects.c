@@ -64,7 +64,7 @@ static esp_status translate_message(esp_arena *arena, json_object *message, esp_
     const char *speaker = role ? role : esp_json_str(esp_json_get(message, "from")).ptr;
     json_object *value = esp_json_get(message, "value");
     if (!esp_dialect_role(esp_cstr(speaker)) ||
-        (role && strcmp(role, "human") != 0 && strcmp(role, "gpt") != 0))
+        (role && strcasecmp(role, "human") != 0 && strcasecmp(role, "gpt") != 0))
         return ESP_OK;
     const bool calls = !strcasecmp(speaker, "function_call");
     ESP_TRY(esp_member_set(message, "role",

@@ -105,8 +105,12 @@ static esp_status more_of_gzip(esp_input *in, esp_arena *scratch, esp_error *err
         esp_str packed;
         if (esp_spool_len(in->bytes) <= end - half) start = in->taken;
         ESP_TRY(esp_input_view(in->source, in->taken, PART / 4, scratch, &packed, err));
-        if (!packed.len && !((z_stream *)in->state)->total_in) return end_input(in, err);
-        ESP_TRY(inflate_part(in, packed, err));
+        const bool is_between = !((z_stream *)in->state)->total_in;
+        if (is_between && !packed.len) return end_input(in, err);
+        size_t zeros = 0; /* which fill the last block of a tape or a pipe */
+        while (is_between && zeros < packed.len && !packed.ptr[zeros]) zeros++;
+        in->taken += zeros;
+        if (!zeros) ESP_TRY(inflate_part(in, packed, err));
     }
     if ((in->taken - start) * GREATEST_RATIO >= half) return ESP_OK;
     return esp_fail(err, ESP_ERR_INPUT,
@@ -193,7 +197,6 @@ static esp_status refuse_others(const char *name, esp_str head, esp_error *err) 
     static const char *const kinds[][2] = {
         {"\x28\xB5\x2F\xFD", "is compressed with zstd; unpack it with unzstd"},
         {"\xFD\x37zXZ", "is compressed with xz; unpack it with unxz"},
-        {"BZh91AY", "is compressed with bzip2; unpack it with bunzip2"},
         {"PK\3\4", "is a workbook or a zip archive; save the sheet as CSV, or unpack it"},
         {"\xD0\xCF\x11\xE0", "is an Excel or Word file; save it as CSV or as text"},
         {"\xFF\xFF\xFF\xFF", "is an Arrow stream; save it as Parquet"},
@@ -201,6 +204,10 @@ static esp_status refuse_others(const char *name, esp_str head, esp_error *err) 
     for (size_t i = 0; i < ESP_COUNT(kinds); i++)
         if (esp_str_starts(head, esp_cstr(kinds[i][0])))
             return esp_fail(err, ESP_ERR_INPUT, "%s %s", name, kinds[i][1]);
+    if (esp_str_starts(head, ESP_STR("BZh")) && head.len > 4 && /* then its level */
+        esp_str_starts(esp_str_from(head, 4), ESP_STR("1AY")))
+        return esp_fail(err, ESP_ERR_INPUT, "%s is compressed with bzip2; unpack it with bunzip2",
+                        name);
     return ESP_OK;
 }
 

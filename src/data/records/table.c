@@ -81,6 +81,7 @@ typedef struct {
     size_t at;
     char separator;
     size_t cells, filled, known;
+    bool starts_blank;
     size_t last_line; /* a place on it, since a quoted cell may span several */
 } candidate;
 
@@ -91,6 +92,7 @@ static candidate weigh(esp_str text, size_t at, const char *separators) {
         candidate own = {at, *s};
         cursor c = {text, *s, at};
         for (; next_cell(&c); own.cells++) {
+            own.starts_blank |= !own.cells && !trim_name(c.cell).len;
             own.filled += trim_name(c.cell).len > 0;
             own.known += esp_column_is_main(trim_name(c.cell));
         }
@@ -109,9 +111,15 @@ static size_t next_line(esp_str text, size_t at) {
 
 static bool is_empty(candidate line) { return line.cells && !line.filled; }
 
-/* The header is the first line with a name that we know, unless the next has more of them. One such
- * name below full rows of the same width is only a value. Failing that, it is the first line, or
- * the one after a lone cell and an empty row. */
+/* pandas gives its index no name. */
+static bool is_full(candidate line) {
+    return line.filled == line.cells ||
+           (line.starts_blank && line.filled > 1 && line.filled + 1 == line.cells);
+}
+
+/* The header is the first line with a name that we know, unless it could be a title and the next
+ * has more of them. One such name below full rows of the same width is only a value. Failing that,
+ * it is the first line, or the one after a lone cell and an empty row. */
 static candidate find_header(esp_str text, size_t at, const char *separators, size_t *first) {
     candidate named = {at, *separators}, plain = named;
     bool has_gap = false, is_uniform = true;
@@ -124,8 +132,10 @@ static candidate find_header(esp_str text, size_t at, const char *separators, si
         if (!seen || (seen == 1 && has_gap && plain.filled == 1 && line.filled > 1)) plain = line;
         const bool was_title = named.cells == 1 && line.cells > 1 && line.known == named.known &&
                                weigh(text, at, separators).cells == line.cells;
-        if (named.known && line.known <= named.known && !was_title) break;
-        is_uniform &= !has_gap && plain.filled == plain.cells && line.cells == plain.cells;
+        const bool is_row = named.cells > 1 && is_full(named) && line.cells == named.cells;
+        const bool is_sure = named.known > (size_t)(is_uniform && named.at != plain.at);
+        if (named.known && (line.known <= named.known || (is_row && is_sure)) && !was_title) break;
+        is_uniform &= !has_gap && is_full(plain) && line.cells == plain.cells;
         if (line.known) named = line;
         seen++;
     }

@@ -243,15 +243,10 @@ esp_status esp_babyai_commands(const babyai_world *world, babyai_form form, esp_
     return ESP_OK;
 }
 
-/* Takes the lower-case `words` off the front of `input`, which may be in either case. */
+/* Takes `words` off the front of `input`, in either letter case. */
 static bool take(esp_str *input, const char *words) {
-    size_t len = 0;
-    for (; words[len]; len++) {
-        if (len == input->len) return false;
-        char c = input->ptr[len];
-        if ((c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c) != words[len]) return false;
-    }
-    *input = esp_str_from(*input, len);
+    if (!esp_caseless_starts(*input, esp_cstr(words))) return false;
+    *input = esp_str_from(*input, strlen(words));
     return true;
 }
 
