@@ -193,3 +193,7 @@ esp_status esp_check_context(size_t len, int64_t context, const char *remedy, es
                     "; raise --max-context if the model allows, or %s",
                     len, context, remedy);
 }
+
+bool esp_record_is_test(const json_object *record) {
+    return esp_caseless_equal(esp_json_str(esp_json_get(record, "split")), ESP_STR("test"));
+}

@@ -29,3 +29,5 @@ esp_status esp_check_context(size_t len, int64_t context, const char *remedy, es
 
 /* The member that holds a record's chat, or NULL. ATPO's cold-start files have the singular. */
 const char *esp_record_chat_key(const json_object *record);
+/* Whether its "split" is test. */
+bool esp_record_is_test(const json_object *record);

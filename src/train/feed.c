@@ -47,6 +47,14 @@ static esp_status read_record(esp_trainer *t, const void *records, size_t index,
                               esp_error *err) {
     json_object *record;
     ESP_TRY(esp_records_get(records, index, batch->arena, &record, err));
+    if (records == t->records && !t->learns_test_split &&
+        (t->learns_test_split = esp_record_is_test(record))) {
+        esp_error said;
+        esp_error_set(&said, "a record of the test split is learned too; remove those, or scores "
+                             "on it will flatter");
+        esp_records_blame(records, index, ESP_ERR_INPUT, &said);
+        esp_warn(t->monitor, "%s", said.message);
+    }
     return esp_records_blame(records, index, t->method->read(t, record, batch, err), err);
 }
 

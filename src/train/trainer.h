@@ -153,7 +153,8 @@ struct esp_trainer {
     esp_train_config *config;
     void *state;
     const esp_records *records, *eval_records;
-    int64_t tasks; /* or records; 0 if there is no end to them */
+    bool learns_test_split; /* and has warned of it */
+    int64_t tasks;          /* or records; 0 if there is no end to them */
     esp_policy reference;
     esp_learner learner;
     esp_demand demand; /* on the room: of the largest batch of records, or of the last episodes */

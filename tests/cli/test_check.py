@@ -214,6 +214,15 @@ def test_members_that_would_be_ignored_are_warned_of(record, has_model, words, t
     assert any(words in said for said in check(data, *["--model", tiny] * has_model)["warnings"])
 
 
+def test_learning_the_test_split_is_warned_of_once(tiny, tmp_path):
+    splits = ["train", "test", "test"]
+    data = harness.write_records(tmp_path / "a.jsonl", [{"text": "go", "split": s} for s in splits])
+    flags = ["--method", "sft", "--model", tiny, "--data", data]
+    assert check(*flags)["data"]["test_split"] == 2
+    said = harness.run("train", *flags, "--eval-data", data, "--out", tmp_path / "run").stderr
+    assert said.count("test split") == 1 and "a.jsonl, line 2: a record of the test" in said
+
+
 @pytest.mark.parametrize("name", ["demo", "atpo", "ttexplore", "team-magrpo", "world-model"])
 def test_a_shipped_recipe_that_needs_nothing_is_sound(name):
     got = check(name)

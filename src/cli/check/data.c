@@ -21,6 +21,7 @@ enum {
     RAW,
     STRAY_SYSTEM,
     STRAY_TEXT,
+    TESTED,
     ODDITIES
 };
 static const struct {
@@ -37,6 +38,7 @@ static const struct {
                     "\"messages\")"},
     [STRAY_SYSTEM] = {"unread_system", "would be learned without the \"system\" member (make it "
                                        "the first of \"messages\")"},
+    [TESTED] = {"test_split", "would be learned, though of the test split"},
     [STRAY_TEXT] = {"unread_instruction",
                     "would be learned from \"text\", all of which carries loss (remove it, to "
                     "learn \"output\" as the reply to \"instruction\")"},
@@ -141,6 +143,7 @@ static esp_status judge(survey *s, size_t index, const json_object *record, cons
     for (size_t i = 0; i < batch->samples.len; i++)
         digest = esp_mix(digest, digest_of(samples[i].trace));
     const esp_str key = {(const char *)&digest, sizeof digest};
+    count(s, TESTED, index, !s->trained && esp_record_is_test(record));
     count(s, CUT, index, is_cut);
     count(s, REPEATED, index, esp_set_find(&s->digests, key) >= 0);
     count(s, SEEN, index, s->trained && esp_set_find(s->trained, key) >= 0);
