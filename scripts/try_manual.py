@@ -34,6 +34,15 @@ CUTS = {
     "eval": "--episodes 2",
     "collect": "--episodes 2",
 }
+# The scripts that make tables of learning, which take hours in all.
+BRIEFLY = "--program scripts/briefly.sh"
+SCRIPT_CUTS = {
+    "bench/comparators.py": "--seeds 0 --set team.num_iterations=2 --set team.preference_tasks=32"
+    " --set team.preference_replay_sample_size=64",
+    "bench/decoding.py": f"{BRIEFLY} --prompts 2",
+    "bench/world_model.py": f"{BRIEFLY} --seeds 0",
+    "bench/research.py": f"{BRIEFLY} --seeds 0",
+}
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,9 @@ def cut_short(command: Command) -> str:
     text = re.sub(r"\s+# .*", "", command.text)
     values = dict(re.findall(r"(\w+)=(.*)", command.setup))
     whole = re.sub(r"\$(\w+)", lambda name: values.get(name[1], name[0]), text)
+    for script, flags in SCRIPT_CUTS.items():
+        if script in text:
+            return f"{text} {flags}"
     name = re.search(r"espalier (\w+)", whole)
     if not name or name[1] not in CUTS:
         return text
