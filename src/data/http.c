@@ -1,8 +1,10 @@
 #include "data/http.h"
 
+#include "data/http_start.h"
+
 #include <curl/curl.h>
+#include <errno.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/socket.h>
@@ -32,14 +34,11 @@ typedef struct {
     char detail[CURL_ERROR_SIZE];
 } transfer;
 
-static void start_libcurl(void) { curl_global_init(CURL_GLOBAL_DEFAULT); }
-
 static void release_multi(void *multi) { curl_multi_cleanup(multi); }
 
 esp_status esp_http_new(esp_arena *arena, const esp_monitor *monitor, esp_http **out,
                         esp_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_libcurl);
+    ESP_NEED(esp_http_start());
     ESP_ALLOC(arena, *out, 1);
     **out = (esp_http){curl_multi_init(), monitor};
     ESP_NEED((*out)->multi);
@@ -58,9 +57,10 @@ static esp_status url_part(esp_arena *arena, CURLU *url, CURLUPart part, unsigne
 static esp_status read_address(esp_arena *arena, CURLU *url, const char *base, const char *relative,
                                esp_url *out, esp_error *err) {
     const char *scheme = "", *port, *path, *query = NULL;
+    errno = 0; /* libcurl may take a failed allocation for a bad address */
     CURLUcode code = curl_url_set(url, CURLUPART_URL, base, 0);
     if (!code && relative) code = curl_url_set(url, CURLUPART_URL, relative, 0);
-    ESP_NEED(code != CURLUE_OUT_OF_MEMORY);
+    ESP_NEED(code != CURLUE_OUT_OF_MEMORY && !(code && errno == ENOMEM));
     if (!code) ESP_TRY(url_part(arena, url, CURLUPART_SCHEME, 0, &scheme, err));
     if (strcmp(scheme, "http") != 0 && strcmp(scheme, "https") != 0)
         return relative ? esp_fail(err, ESP_ERR_IO, "the server redirects to no HTTP address")

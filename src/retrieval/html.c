@@ -4,7 +4,6 @@
 #include "retrieval/web/markup.h"
 
 #include <libxml/HTMLparser.h>
-#include <libxml/parserInternals.h>
 #include <limits.h>
 #include <pthread.h>
 #include <utf8proc.h>
@@ -25,6 +24,7 @@ typedef struct {
     prose title, body, forms;
     size_t open[ESP_TAG_KINDS]; /* elements of each kind */
     bool has_title;
+    bool has_begun;
 } reader;
 
 static void widen(prose *p, gap to) { p->pending = ESP_MAX(p->pending, to); }
@@ -81,6 +81,8 @@ static void on_tag(reader *r, const char *name, bool opens) {
         widen(target, kind == ESP_TAG_LINE ? NEW_LINE : BLANK_LINE);
 }
 
+static void on_document(void *object) { ((reader *)object)->has_begun = true; }
+
 static void on_start(void *object, const xmlChar *name, const xmlChar **attributes) {
     (void)attributes;
     on_tag(object, (const char *)name, true);
@@ -97,20 +99,20 @@ static esp_status parse(esp_arena *scratch, esp_str bytes, const char *charset, 
     ESP_TRY(esp_markup_simplify(scratch, page, &page, err));
     if (page.len > INT_MAX / 2)
         return esp_fail(err, ESP_ERR_INPUT, "it is too long for one page; split it");
-    htmlParserCtxtPtr parser = htmlCreateMemoryParserCtxt(page.ptr, (int)page.len);
+    htmlParserCtxtPtr parser = htmlNewParserCtxt();
     ESP_NEED(parser);
     ESP_TRY(esp_arena_defer(scratch, release_parser, parser, err));
-    htmlCtxtUseOptions(parser, HTML_PARSE_RECOVER | HTML_PARSE_NOERROR | HTML_PARSE_NOWARNING |
-                                   HTML_PARSE_NONET | HTML_PARSE_IGNORE_ENC | XML_PARSE_HUGE);
     /* With no other handlers, it has no way to load or print anything. */
-    *parser->sax = (htmlSAXHandler){.startElement = on_start,
+    *parser->sax = (htmlSAXHandler){.startDocument = on_document,
+                                    .startElement = on_start,
                                     .endElement = on_end,
                                     .characters = on_text,
                                     .ignorableWhitespace = on_text};
     parser->userData = r;
-    xmlSwitchEncoding(parser, XML_CHAR_ENCODING_UTF8);
-    htmlParseDocument(parser);
-    ESP_NEED(parser->errNo != XML_ERR_NO_MEMORY);
+    htmlCtxtReadMemory(parser, page.ptr, (int)page.len, NULL, "UTF-8",
+                       HTML_PARSE_RECOVER | HTML_PARSE_NOERROR | HTML_PARSE_NOWARNING |
+                           HTML_PARSE_NONET | HTML_PARSE_IGNORE_ENC | XML_PARSE_HUGE);
+    ESP_NEED(r->has_begun && parser->errNo != XML_ERR_NO_MEMORY);
     return ESP_OK;
 }
 

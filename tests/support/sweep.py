@@ -113,21 +113,24 @@ class Sweep:
         self.recovered.add(state)
         return None
 
-    def places(self, kind, seen):
+    def places(self, kind, seen, within=""):
         """The numbers of the calls that are the first from their place, which `seen` gains. A call
-        has two: its innermost frames, and the line outside src/base that it is for."""
+        has two: its innermost frames, and the line outside src/base that it is for.
+        With `within`, a pattern, only those for a source file that matches it are given."""
         calls, found = self.survey(kind), []
         stacks = {call.stack: call.stack.split() for call in calls}
         frames = sorted({f for stack in stacks.values() for f in stack if not f.startswith("-")})
         lines = harness.run("-e", self.program, program="addr2line", stdin="\n".join(frames)).stdout
         outside = {
-            f for f, line in zip(frames, lines.splitlines(), strict=True) if "src/base/" not in line
+            f: line
+            for f, line in zip(frames, lines.splitlines(), strict=True)
+            if "src/base/" not in line
         }
         for number, call in enumerate(calls, 1):
             stack = stacks[call.stack]
             line = next((frame for frame in stack if frame in outside), "")
             places = {(call.name, *stack[:FRAMES]), (call.name, line)}
-            if not places <= seen:
+            if not places <= seen and re.search(within, outside.get(line, "")):
                 seen |= places
                 found.append(number)
         return found
