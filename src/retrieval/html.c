@@ -3,6 +3,7 @@
 #include "retrieval/web/charset.h"
 #include "retrieval/web/markup.h"
 
+#include <errno.h>
 #include <libxml/HTMLparser.h>
 #include <limits.h>
 #include <pthread.h>
@@ -24,7 +25,6 @@ typedef struct {
     prose title, body, forms;
     size_t open[ESP_TAG_KINDS]; /* elements of each kind */
     bool has_title;
-    bool has_begun;
 } reader;
 
 static void widen(prose *p, gap to) { p->pending = ESP_MAX(p->pending, to); }
@@ -81,8 +81,6 @@ static void on_tag(reader *r, const char *name, bool opens) {
         widen(target, kind == ESP_TAG_LINE ? NEW_LINE : BLANK_LINE);
 }
 
-static void on_document(void *object) { ((reader *)object)->has_begun = true; }
-
 static void on_start(void *object, const xmlChar *name, const xmlChar **attributes) {
     (void)attributes;
     on_tag(object, (const char *)name, true);
@@ -99,20 +97,22 @@ static esp_status parse(esp_arena *scratch, esp_str bytes, const char *charset, 
     ESP_TRY(esp_markup_simplify(scratch, page, &page, err));
     if (page.len > INT_MAX / 2)
         return esp_fail(err, ESP_ERR_INPUT, "it is too long for one page; split it");
-    htmlParserCtxtPtr parser = htmlNewParserCtxt();
+    /* With no other handlers, it has no way to load or print anything. */
+    htmlSAXHandler handlers = {.startElement = on_start,
+                               .endElement = on_end,
+                               .characters = on_text,
+                               .ignorableWhitespace = on_text};
+    /* Without memory this parser may take a tag for a bad one, and errno is the only sign. The one
+     * that takes a whole page at once goes round without end. */
+    errno = 0;
+    htmlParserCtxtPtr parser =
+        htmlCreatePushParserCtxt(&handlers, r, NULL, 0, NULL, XML_CHAR_ENCODING_UTF8);
     ESP_NEED(parser);
     ESP_TRY(esp_arena_defer(scratch, release_parser, parser, err));
-    /* With no other handlers, it has no way to load or print anything. */
-    *parser->sax = (htmlSAXHandler){.startDocument = on_document,
-                                    .startElement = on_start,
-                                    .endElement = on_end,
-                                    .characters = on_text,
-                                    .ignorableWhitespace = on_text};
-    parser->userData = r;
-    htmlCtxtReadMemory(parser, page.ptr, (int)page.len, NULL, "UTF-8",
-                       HTML_PARSE_RECOVER | HTML_PARSE_NOERROR | HTML_PARSE_NOWARNING |
-                           HTML_PARSE_NONET | HTML_PARSE_IGNORE_ENC | XML_PARSE_HUGE);
-    ESP_NEED(r->has_begun && parser->errNo != XML_ERR_NO_MEMORY);
+    htmlCtxtUseOptions(parser, HTML_PARSE_RECOVER | HTML_PARSE_NOERROR | HTML_PARSE_NOWARNING |
+                                   HTML_PARSE_NONET | HTML_PARSE_IGNORE_ENC | XML_PARSE_HUGE);
+    htmlParseChunk(parser, page.ptr, (int)page.len, true);
+    ESP_NEED(errno != ENOMEM && parser->errNo != XML_ERR_NO_MEMORY);
     return ESP_OK;
 }
 

@@ -219,12 +219,12 @@ __asm__(".globl open64, pread64, pwrite64, ftruncate64, mmap64\n"
         ".set open64, open\n.set pread64, pread\n.set pwrite64, pwrite\n"
         ".set ftruncate64, ftruncate\n.set mmap64, mmap");
 
-/* The loader keeps the first. When they cannot grow a table, json-c loses its copy of the key,
- * libyaml the node that it was adding, and libxml2 a new parser's handlers. */
+/* The loader keeps the first. Without memory, json-c loses its copy of the key,
+ * libyaml the node that it was adding, and libxml2 parts of a parser that it was making. */
 const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void) {
     return "leak:_dl_map_object_deps\nleak:json_object_object_add_ex\nleak:yaml_parser_load\n"
-           "leak:htmlNewParserCtxt";
+           "leak:htmlNewParserCtxt\nleak:xmlAllocParserInputBuffer\nleak:xmlBufCreate";
 }
 
 typedef int main_fn(int, char **, char **);

@@ -30,7 +30,7 @@ def test_the_web_s_libraries_are_guarded_where_they_mishandle_a_fault(samples, t
     one = sweep.Sweep(CHECKED, samples, "recording", tmp_path)
     for source in "http_start", "http", "html":
         numbers = one.places("memory", set(), f"/{source}.c:")[-20:]  # where each went wrong
-        assert numbers and not "\n\n".join(one.faults("memory", numbers, ["once"]))
+        assert numbers and not "\n\n".join(one.faults("memory", numbers, ["once", "always"]))
 
 
 def test_the_judge_sees_a_program_that_goes_on_after_a_failed_write(samples, tmp_path):
