@@ -97,20 +97,21 @@ static esp_status parse(esp_arena *scratch, esp_str bytes, const char *charset, 
     ESP_TRY(esp_markup_simplify(scratch, page, &page, err));
     if (page.len > INT_MAX / 2)
         return esp_fail(err, ESP_ERR_INPUT, "it is too long for one page; split it");
-    /* With no other handlers, it has no way to load or print anything. */
-    htmlSAXHandler handlers = {.startElement = on_start,
-                               .endElement = on_end,
-                               .characters = on_text,
-                               .ignorableWhitespace = on_text};
     /* Without memory this parser may take a tag for a bad one, and errno is the only sign. The one
      * that takes a whole page at once goes round without end. */
     errno = 0;
     htmlParserCtxtPtr parser =
-        htmlCreatePushParserCtxt(&handlers, r, NULL, 0, NULL, XML_CHAR_ENCODING_UTF8);
+        htmlCreatePushParserCtxt(NULL, NULL, NULL, 0, NULL, XML_CHAR_ENCODING_UTF8);
     ESP_NEED(parser);
     ESP_TRY(esp_arena_defer(scratch, release_parser, parser, err));
     htmlCtxtUseOptions(parser, HTML_PARSE_RECOVER | HTML_PARSE_NOERROR | HTML_PARSE_NOWARNING |
                                    HTML_PARSE_NONET | HTML_PARSE_IGNORE_ENC | XML_PARSE_HUGE);
+    /* With no other handlers, it has no way to load or print anything. */
+    *parser->sax = (htmlSAXHandler){.startElement = on_start,
+                                    .endElement = on_end,
+                                    .characters = on_text,
+                                    .ignorableWhitespace = on_text};
+    parser->userData = r;
     htmlParseChunk(parser, page.ptr, (int)page.len, true);
     ESP_NEED(errno != ENOMEM && parser->errNo != XML_ERR_NO_MEMORY);
     return ESP_OK;
