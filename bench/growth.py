@@ -26,8 +26,9 @@ from work import BenchError
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
-harness, methods, dialogues = (
-    importlib.import_module(f"support.{name}") for name in ("harness", "methods", "dialogues")
+harness, methods, dialogues, teams = (
+    importlib.import_module(f"support.{name}")
+    for name in ("harness", "methods", "dialogues", "teams")
 )
 MIB = 2**20
 Words = list[object]
@@ -157,6 +158,8 @@ def steps(tiny: Path, folder: Path, args: argparse.Namespace) -> None:
     for method in args.methods or methods.METHODS:
         (folder / method).mkdir()
         words = [*methods.flags(method, tiny, folder / method), *SMALL_STORES.get(method, [])]
+        if method in [*methods.REWARDED_TEAMS, "marlhf"]:  # a built-in task is far quicker
+            words += [*teams.HUNT, "--model", teams.hunter(tiny)]
         if "--exec.workers" in words:  # one that never fails, since each restart takes a while
             words += harness.worker()
         words += ["--batch-size", 2, "--lr", 1e-5, "--steps", 2 * args.steps, "--epochs", 10**6]
