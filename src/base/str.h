@@ -30,7 +30,7 @@ static inline uint64_t esp_little_endian(const char *bytes, size_t width) {
 
 /* For ASCII alone, in any locale. */
 static inline bool esp_is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
-static inline char esp_lower(char c) { return c >= 'A' && c <= 'Z' ? (char)(c - 'A' + 'a') : c; }
+static inline char esp_lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c); }
 
 bool esp_str_equal(esp_str a, esp_str b);
 bool esp_str_starts(esp_str s, esp_str prefix);

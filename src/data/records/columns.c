@@ -52,7 +52,7 @@ static int holds(esp_str name) {
 
 bool esp_column_is_main(esp_str name) { return holds(name) & MAIN; }
 
-static char folded(char c) { return c == ' ' ? '_' : esp_lower(c); }
+static char folded(char c) { return (char)(c == ' ' ? '_' : esp_lower(c)); }
 
 char *esp_column_name(esp_arena *arena, esp_str written) {
     char *name = esp_strdup(arena, written);
