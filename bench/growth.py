@@ -160,8 +160,8 @@ def steps(tiny: Path, folder: Path, args: argparse.Namespace) -> None:
         words = [*methods.flags(method, tiny, folder / method), *SMALL_STORES.get(method, [])]
         if method in [*methods.REWARDED_TEAMS, "marlhf"]:  # a built-in task is far quicker
             words += [*teams.HUNT, "--model", teams.hunter(tiny)]
-        if "--exec.workers" in words:  # one that never fails, since each restart takes a while
-            words += harness.worker()
+        if "--exec.workers" in words:  # none that fails or is waited for, since those are slow
+            words += [*harness.worker(), "--exec.workers", 12]
         words += ["--batch-size", 2, "--lr", 1e-5, "--steps", 2 * args.steps, "--epochs", 10**6]
         costs = watch(words, folder / method / "run", marks)
         row(
