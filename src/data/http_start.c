@@ -18,7 +18,7 @@ typedef union {
     max_align_t alignment;
 } unit;
 
-static unit reserve[(1 << 20) / sizeof(unit)]; /* it takes about a quarter of this */
+static unit reserve[(1 << 20) / sizeof(unit)];
 static atomic_size_t drawn;
 static CURLcode outcome;
 

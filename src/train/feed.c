@@ -47,9 +47,9 @@ static esp_status read_record(esp_trainer *t, const void *records, size_t index,
                               esp_error *err) {
     json_object *record;
     ESP_TRY(esp_records_get(records, index, batch->arena, &record, err));
-    if (records == t->records && !t->learns_test_split &&
-        (t->learns_test_split = esp_record_is_test(record))) {
+    if (records == t->records && !t->learns_test_split && esp_record_is_test(record)) {
         esp_error said;
+        t->learns_test_split = true;
         esp_error_set(&said, "a record of the test split is learned too; remove those, or scores "
                              "on it will flatter");
         esp_records_blame(records, index, ESP_ERR_INPUT, &said);

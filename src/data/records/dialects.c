@@ -63,12 +63,11 @@ static esp_status translate_message(esp_arena *arena, json_object *message, esp_
     const char *role = esp_json_str(esp_json_get(message, "role")).ptr;
     const char *speaker = role ? role : esp_json_str(esp_json_get(message, "from")).ptr;
     json_object *value = esp_json_get(message, "value");
-    if (!esp_dialect_role(esp_cstr(speaker)) ||
-        (role && strcasecmp(role, "human") != 0 && strcasecmp(role, "gpt") != 0))
+    const char *ours = esp_dialect_role(esp_cstr(speaker));
+    if (!ours || (role && strcasecmp(role, "human") != 0 && strcasecmp(role, "gpt") != 0))
         return ESP_OK;
     const bool calls = !strcasecmp(speaker, "function_call");
-    ESP_TRY(esp_member_set(message, "role",
-                           json_object_new_string(esp_dialect_role(esp_cstr(speaker))), err));
+    ESP_TRY(esp_member_set(message, "role", json_object_new_string(ours), err));
     if (!value || esp_json_get(message, "content")) return ESP_OK;
     if (calls) return add_calls(arena, message, esp_json_str(value), err);
     return esp_member_set(message, "content", json_object_get(value), err);
