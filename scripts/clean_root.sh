@@ -28,6 +28,9 @@ for top in "$fresh"/*/; do
     done)
 done
 rm -r "$fresh"
+# As in a clone, git lists the files.
+git -C "$root/home/espalier" init --quiet
+git -C "$root/home/espalier" add --all
 
 # The mounts end with the namespace. A root that is pivoted to, unlike a chroot, can hold sandboxes.
 exec unshare --mount bash -euc '

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh GROUP...   (build, test, python, java, servers, lint, neon, fuzz, bench, cuda, deb, make, root)
+# Usage: packages.sh GROUP...   (build, test, python, java, servers, lint, neon, fuzz, bench, cuda, deb, git, make, root)
 # Installs the system packages that these groups lack. Without apt, lists them and fails.
 set -eu
 
@@ -52,6 +52,7 @@ cuda g++ command -v c++
 cuda nvidia-cuda-toolkit command -v nvcc
 deb dpkg-dev command -v dpkg-shlibdeps
 deb file command -v file
+git git command -v git
 make make command -v make
 root debootstrap command -v debootstrap
 '

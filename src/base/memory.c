@@ -31,16 +31,21 @@ uint64_t esp_cgroup_memory(const char *list, const char *mount) {
     return esp_cgroup_lowest(list, mount, "memory", read_limit);
 }
 
+uint64_t esp_memory_under_ulimit(uint64_t limit, uint64_t ulimit, int processes) {
+    /* ulimit counts addresses too: those of libraries, mapped files and threads' stacks. */
+    const uint64_t each = ulimit / 2;
+    return each < limit / (uint64_t)processes ? each * (uint64_t)processes : limit;
+}
+
 uint64_t esp_memory_limit(int processes) {
     const uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     const uint64_t allowed = esp_cgroup_memory(ESP_CGROUP_LIST, ESP_CGROUP_MOUNT);
     uint64_t limit = allowed < machine ? allowed : machine;
-    /* ulimit counts addresses too: those of libraries, mapped files and threads' stacks. */
     static const int resources[] = {RLIMIT_AS, RLIMIT_DATA};
     for (size_t i = 0; i < sizeof resources / sizeof *resources; i++) {
         struct rlimit cap;
-        if (!getrlimit(resources[i], &cap) && cap.rlim_cur / 2 < limit / (uint64_t)processes)
-            limit = cap.rlim_cur / 2 * (uint64_t)processes;
+        if (!getrlimit(resources[i], &cap))
+            limit = esp_memory_under_ulimit(limit, cap.rlim_cur, processes);
     }
     return limit;
 }

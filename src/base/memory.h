@@ -11,9 +11,10 @@
 void *esp_pages_map(size_t bytes, bool sparse);
 void esp_pages_unmap(void *block, size_t bytes); /* accepts NULL */
 
-/* What the machine has, or the process's cgroup allows, or half of the ulimits of that many
- * processes, since each has its own: the least. */
+/* For that many processes together: the least of what the machine, the cgroup and ulimit allow. */
 uint64_t esp_memory_limit(int processes);
+/* The lower of `limit`, which the processes share, and half of a `ulimit` for each of them. */
+uint64_t esp_memory_under_ulimit(uint64_t limit, uint64_t ulimit, int processes);
 /* The lowest limit on the groups that the file `list` names and on those above them, in the cgroup
  * file system at `mount`; UINT64_MAX if there is none. */
 uint64_t esp_cgroup_memory(const char *list, const char *mount);

@@ -27,16 +27,10 @@ TEST(a_jobs_limit_is_found_above_the_process) {
 }
 
 TEST(each_rank_has_its_own_ulimit_but_shares_the_machine) {
-    const uint64_t machine = esp_memory_limit(1);
-    struct rlimit was;
-    assert_int_equal(getrlimit(RLIMIT_DATA, &was), 0);
-    assert_int_equal(setrlimit(RLIMIT_DATA, &(struct rlimit){machine / 2, was.rlim_max}), 0);
-    const uint64_t alone = esp_memory_limit(1), two = esp_memory_limit(2),
-                   many = esp_memory_limit(64);
-    assert_int_equal(setrlimit(RLIMIT_DATA, &was), 0);
-    assert_int_equal(alone, machine / 4);
-    assert_int_equal(two, 2 * alone);
-    assert_int_equal(many, machine);
+    assert_int_equal(esp_memory_under_ulimit(8000, 4000, 1), 2000);
+    assert_int_equal(esp_memory_under_ulimit(8000, 4000, 2), 4000);
+    assert_int_equal(esp_memory_under_ulimit(8000, 4000, 64), 8000);
+    assert_int_equal(esp_memory_under_ulimit(8000, RLIM_INFINITY, 64), 8000);
 }
 
 TEST_MAIN(CASE(a_jobs_limit_is_found_above_the_process),
