@@ -112,6 +112,15 @@ fi
 echo "Installing missing system packages with ${sudo:+sudo }apt-get:$missing" >&2
 # One unreachable source fails the update, though the others may have all that is needed.
 $sudo apt-get update -qq || true
+case $missing in
+*nvidia-cuda-toolkit*)
+    if [ -z "$(apt-cache show nvidia-cuda-toolkit 2>/dev/null)" ]; then
+        echo "apt has no nvidia-cuda-toolkit. Add Debian's non-free or Ubuntu's multiverse to its" \
+            "sources, or put nvcc on the PATH, then try again." >&2
+        exit 1
+    fi
+    ;;
+esac
 # shellcheck disable=SC2086 # one word for each package
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
     -o DPkg::Lock::Timeout=120 $missing

@@ -34,7 +34,7 @@ CUTS = {
     "eval": "--episodes 2",
     "collect": "--episodes 2",
 }
-# The scripts that make tables of learning, which take hours in all.
+# These take hours in all. The speed benchmarks and the kills run whole.
 BRIEFLY = "--program scripts/briefly.sh"
 SCRIPT_CUTS = {
     "bench/comparators.py": "--seeds 0 --set team.num_iterations=2 --set team.preference_tasks=32"
@@ -42,6 +42,9 @@ SCRIPT_CUTS = {
     "bench/decoding.py": f"{BRIEFLY} --prompts 2",
     "bench/world_model.py": f"{BRIEFLY} --seeds 0",
     "bench/research.py": f"{BRIEFLY} --seeds 0",
+    "bench/growth.py": "--records 1200 --steps 100",
+    "campaign.py faults": "--most 3",
+    "make fuzz$": "ARGS=2",
 }
 
 
@@ -87,7 +90,7 @@ def cut_short(command: Command) -> str:
     values = dict(re.findall(r"(\w+)=(.*)", command.setup))
     whole = re.sub(r"\$(\w+)", lambda name: values.get(name[1], name[0]), text)
     for script, flags in SCRIPT_CUTS.items():
-        if script in text:
+        if re.search(script, text):
             return f"{text} {flags}"
     name = re.search(r"espalier (\w+)", whole)
     if not name or name[1] not in CUTS:

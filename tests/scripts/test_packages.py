@@ -42,3 +42,10 @@ def test_without_sudo_the_command_is_given(install):
 def test_other_systems_get_a_list(install):
     listed = install({}, "python", "lint", status=1).stderr
     assert "try again: python3-venv clang-format clang-tidy" in listed
+
+
+def test_the_cuda_toolkit_says_which_section_of_debian_has_it(install):
+    programs = {**APT, "id": "echo 0", "c++": "", "apt-cache": ""}
+    assert "Add Debian's non-free" in install(programs, "cuda", status=1).stderr
+    done = install({**programs, "apt-cache": "echo Version: 11.8"}, "cuda")
+    assert done.stdout.endswith(" nvidia-cuda-toolkit\n")
