@@ -53,6 +53,7 @@ if(ESP_CUDA)
   find_program(ESP_NVCC NAMES $ENV{CUDACXX} nvcc)
   if(ESP_NVCC AND NOT CMAKE_CUDA_COMPILER)
     execute_process(COMMAND ${ESP_NVCC} --version OUTPUT_VARIABLE nvcc_says ERROR_QUIET)
+    unset(CMAKE_CUDA_COMPILER CACHE) # check_language would remember that there was none
   endif()
   if(nvcc_says MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_LESS 11.8)
     message(WARNING "${ESP_NVCC} is older than CUDA 11.8, so this build has no GPU back end")
