@@ -59,6 +59,10 @@ if(ESP_CUDA)
     message(WARNING "${ESP_NVCC} is older than CUDA 11.8, so this build has no GPU back end")
   else()
     check_language(CUDA)
+    if(ESP_NVCC AND NOT CMAKE_CUDA_COMPILER)
+      message(WARNING "${ESP_NVCC} cannot compile, so this build has no GPU back end; install a g++ "
+                      "that it supports (g++-11 for Debian 12's), or name one in CUDAHOSTCXX")
+    endif()
   endif()
 endif()
 

@@ -25,10 +25,9 @@ CONFIGURE := cmake -S . -B build -G Ninja --log-level=WARNING
 .PHONY: all demo test lint format bench fuzz gpu-check install deb wheel bundle clean
 .NOTPARALLEL:
 
-# Configuring every time finds a CUDA or an MPI that was installed since the last build.
 all:
 	@scripts/packages.sh build
-	@$(CONFIGURE) $(if $(wildcard build/build.ninja),,-DESP_TESTS=OFF)
+	@test -f build/build.ninja || $(CONFIGURE) -DESP_TESTS=OFF
 	@ninja -C build espalier shared
 
 demo: all
