@@ -140,7 +140,8 @@ esp_status choose(gpu *g, int index, esp_error *err) {
     return ESP_OK;
 }
 
-__global__ void idle_kernel() { await_turn(); }
+/* Never launched. With await_turn alone in it, the assembler of CUDA 11.8 crashes. */
+__global__ void idle_kernel() {}
 
 /* await_turn waits only if it was compiled for 9.0, and graphs allow it from CUDA 12.3. */
 bool may_overlap(gpu *g) {
