@@ -9,6 +9,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* NVIDIA's driver loses a few blocks when the runtime starts it. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) { return "leak:__cudart"; }
+
 static esp_device *gpu(void) {
     esp_device *dev;
     if (!esp_device_open(test_arena, ESP_DEVICE_CUDA, 0, 0, &dev, &test_err)) return dev;
