@@ -5,7 +5,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <string.h>
 #include <unistd.h>
 
 /* Jobs come microseconds apart while a model runs, and waking a sleeper costs far more. */
@@ -125,10 +124,11 @@ esp_status esp_pool_new(esp_arena *arena, int threads, esp_pool **out, esp_error
     for (; pool->worker_count < threads - 1; pool->worker_count++) {
         worker *w = &pool->workers[pool->worker_count];
         *w = (worker){.pool = pool, .index = pool->worker_count + 1};
-        int code = pthread_create(&w->thread, NULL, worker_main, w);
-        if (code)
-            return esp_fail(err, ESP_ERR_MEMORY, "cannot start %d threads: %s; lower --threads",
-                            threads, strerror(code));
+        if (pthread_create(&w->thread, NULL, worker_main, w))
+            return esp_fail(err, ESP_ERR_MEMORY,
+                            "cannot start %d threads, for lack of memory or a limit on processes; "
+                            "lower --threads",
+                            threads);
     }
     *out = pool;
     return ESP_OK;
