@@ -16,7 +16,9 @@ for set in "$@"; do
     wanted=$(cat "$lists/$set.txt" "$lists/constraints.txt" | cksum)
     [ "$wanted" != "$(cat "$venv/installed-$set" 2>/dev/null)" ] || continue
     echo "Installing requirements/$set.txt in $venv" >&2
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+    # Some packages' builds call `python`, which Debian does not have.
+    PATH=$(cd "$venv/bin" && pwd):$PATH \
+        "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
         -r "$lists/$set.txt" -c "$lists/constraints.txt"
     echo "$wanted" >"$venv/installed-$set"
 done

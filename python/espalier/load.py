@@ -18,13 +18,14 @@ def import_file(file: str) -> ModuleType:
     # A name that is taken, as by a file called random.py, must keep its meaning.
     module_name = f"_espalier_{path.stem}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(module_name, path)
-    if not file or not spec or not spec.loader:
+    if not file or not spec:
         raise InputError("name a Python file and something in it, as in python:game.py:Game")
     if not path.is_file():
         raise InputError(f"there is no file {file}; check the path")
     sys.path.insert(0, str(path.parent))
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Not through __pycache__, which misses an edit that keeps the file's size and its second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 
 

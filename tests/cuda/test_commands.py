@@ -1,7 +1,9 @@
 """The whole program with --device cuda: on the shim, and as it is on a machine with no driver."""
 
 import json
+import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,6 +16,9 @@ CUDA = ["--device", "cuda"]
 BF16 = 0.05  # of a gradient's norm
 
 pytestmark = pytest.mark.skipif(not SHIM.exists(), reason="was built without the CUDA toolkit")
+needs_nccl = pytest.mark.skipif(
+    SHIM.exists() and b"built without NCCL" in SHIM.read_bytes(), reason="was built without nccl.h"
+)
 
 
 def shim(*args, **options):
@@ -146,7 +151,8 @@ def test_a_real_model_is_as_near_fp32_as_transformers_is_in_bf16(smollm2, monkey
 def test_with_no_driver_the_real_build_says_so_and_writes_nothing(sft, tmp_path):
     for command in sft, ["run", harness.ROOT / "recipes" / "demo.yaml"]:
         done = harness.run(*command, *CUDA, "--out", tmp_path / "run", status=2)
-        assert "needs NVIDIA's driver" in done.stderr
+        # Debian's toolkit brings the driver's library, though no driver is loaded.
+        assert re.search("needs NVIDIA's driver|no GPU can be used", done.stderr)
         assert "--device cpu" in done.stderr
         assert not (tmp_path / "run").exists()
 
@@ -177,6 +183,7 @@ def ranks(*lacks, flags, status=0):
     return mpi.launch(*mpi.each(*commands), status=status)
 
 
+@needs_nccl
 @pytest.mark.parametrize(
     ("lacks", "warning"),
     [
@@ -195,15 +202,18 @@ def test_ranks_sum_by_nccl_or_else_through_the_host(lacks, warning, sft, tmp_pat
     assert losses[0] == pytest.approx(losses[1], rel=1e-2)
 
 
+@needs_nccl
 @pytest.mark.parametrize("other", ["peers", "nothing"])
 def test_a_rank_that_nccl_fails_ends_the_job(other, sft, tmp_path):
     done = ranks(other, "peers", flags=[*sft, "--out", tmp_path / "run"], status=1)
     assert "NCCL lost the other GPUs" in done.stderr
 
 
-def test_the_gpu_check_runs_its_benchmarks_beside_the_peer():
+def test_the_gpu_check_runs_its_benchmarks_beside_the_peer(tmp_path):
     pytest.importorskip("peft")
     flags = [SHIM, "true", "--quick", "--peer-device", "cpu"]
     script = harness.ROOT / "scripts" / "gpu_check.sh"
-    done = harness.run(*flags, program=script, env={"PYTHON": sys.executable})
+    (tmp_path / "compute-sanitizer").symlink_to(shutil.which("true"))  # the real one needs a GPU
+    env = {"PYTHON": sys.executable, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    done = harness.run(*flags, program=script, env=env)
     assert len(re.findall(r"% of the (peak|bandwidth) \| [\d.,]+ \| [\d.]+x \|", done.stdout)) == 3

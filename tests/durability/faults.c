@@ -223,7 +223,7 @@ __asm__(".globl open64, pread64, pwrite64, ftruncate64, mmap64\n"
  * libyaml the node that it was adding, and libxml2 parts of a parser that it was making. */
 const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void) {
-    return "leak:_dl_map_object_deps\nleak:json_object_object_add_ex\nleak:yaml_parser_load\n"
+    return "leak:/ld-linux\nleak:json_object_object_add_ex\nleak:yaml_parser_load\n"
            "leak:htmlNewParserCtxt\nleak:xmlAllocParserInputBuffer\nleak:xmlBufCreate";
 }
 

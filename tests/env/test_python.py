@@ -1,6 +1,7 @@
 """python:FILE.py:Name, as a user meets it."""
 
 import json
+import os
 import shlex
 import shutil
 import sys
@@ -74,6 +75,15 @@ def test_the_program_alone_is_enough(tmp_path):
         "python:random.py:Lift", "up", "open", flags=flags, cwd=folder, program=folder / "espalier"
     )
     assert lines[-1]["success"]
+
+
+def test_an_edit_is_seen_though_it_keeps_the_files_size_and_time(tmp_path):
+    file = tmp_path / "say.py"
+    for word in "old", "new":
+        file.write_text(f"raise ValueError('the {word} text')")
+        os.utime(file, (1e9, 1e9))
+        said = refusal(f"python:{file}:Say", status=(1, 2), env={"PYTHONDONTWRITEBYTECODE": ""})
+        assert f"ValueError: the {word} text" in said
 
 
 def test_the_package_is_also_an_exec_worker():
