@@ -1,5 +1,6 @@
 """The whole program with --device cuda: on the shim, and as it is on a machine with no driver."""
 
+import ctypes
 import json
 import os
 import re
@@ -149,10 +150,14 @@ def test_a_real_model_is_as_near_fp32_as_transformers_is_in_bf16(smollm2, monkey
 
 @pytest.mark.skipif(Path("/proc/driver/nvidia").exists(), reason="this machine has NVIDIA's driver")
 def test_with_no_driver_the_real_build_says_so_and_writes_nothing(sft, tmp_path):
+    try:
+        ctypes.CDLL("libcuda.so.1")  # Debian's toolkit brings it, though no driver is loaded
+        cause = "no GPU can be used"
+    except OSError:
+        cause = "needs NVIDIA's driver"
     for command in sft, ["run", harness.ROOT / "recipes" / "demo.yaml"]:
         done = harness.run(*command, *CUDA, "--out", tmp_path / "run", status=2)
-        # Debian's toolkit brings the driver's library, though no driver is loaded.
-        assert re.search("needs NVIDIA's driver|no GPU can be used", done.stderr)
+        assert cause in done.stderr
         assert "--device cpu" in done.stderr
         assert not (tmp_path / "run").exists()
 
