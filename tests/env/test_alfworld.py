@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 from support.alfworld import collect, games, play, write
-from support.harness import json_lines, run, shared_data, write_records
+from support.harness import flipped, json_lines, run, shared_data, write_records
 
 HEAT = "pick_heat_then_place_in_recep-Apple-None-Fridge-10/trial_T20190906_182259_116320"
 HEAT_PLAY = [
@@ -144,7 +144,7 @@ def test_archives(tmp_path, heat, style):
     labels = write_records(tmp_path / "labels.jsonl", [label()])  # finds the game by its long name
     assert play(tmp_path, HEAT_PLAY, "--agentboard.tasks", labels)[-1]["success"]
     whole = path.read_bytes()
-    for broken in (whole[: len(whole) // 2], whole[:-4], whole[:999] + b"?" + whole[1000:], b"?"):
+    for broken in (whole[: len(whole) // 2], whole[:-4], flipped(whole, 999), b"?"):
         path.write_bytes(broken)
         assert str(path) in refusal(tmp_path)
 

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support import playing
 from support.alfworld import collect, games
-from support.harness import PROGRAM, run, shared_data
+from support.harness import PROGRAM, flipped, run, shared_data
 
 NAME = "json_2.1.2_tw-pddl.zip"
 BY_HAND = f"download https://github.com/alfworld/alfworld/releases/download/0.4.0/{NAME} and give"
@@ -218,7 +218,7 @@ def test_a_poor_line_is_survived(server, faults, starts):
         (["huge"], None, "longer than", 0),
         ([], lambda whole: b"<html>Sign in</html>", "no zip archive", 0),
         ([], lambda whole: zip_of({"README": ""}), "holds no game.tw-pddl", 0),
-        ([], lambda whole: whole[:999] + b"??" + whole[1001:], "is damaged", 0),
+        ([], lambda whole: flipped(whole, 999), "is damaged", 0),
     ],
 )
 def test_a_failed_download_installs_nothing(server, faults, content, said, next_start):

@@ -36,6 +36,11 @@ def run(*args, program=PROGRAM, status=0, stdin="", env=None, cwd=None):
     return done
 
 
+def flipped(data, at):
+    """With one bit changed. Writing a fixed byte instead harms nothing when it is already there."""
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
 def played(run):
     """Its episodes but for their log-probabilities, which show the weights' last bits."""
     return re.sub(r'"logprobs":\[.*?\]', "", (run / "episodes.jsonl").read_text())
