@@ -1,4 +1,5 @@
-"""Checks that each folder of src/ includes only from itself and from the folders above it."""
+"""Checks what src/ depends on. Each folder includes only from itself and from the folders above
+it, and nothing asks the host's locale what a letter is."""
 
 import os
 import re
@@ -28,6 +29,7 @@ LAYERS = [
 ]
 SUFFIXES = {".c", ".h", ".cu", ".cuh", ".inc"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+BY_LOCALE = re.compile(r"<ctype\.h>|\bstrn?case(cmp|str)\b")
 
 
 def layer_of(src: Path, includer: Path, header: str) -> str:
@@ -50,6 +52,8 @@ def problems(src: Path) -> Iterator[str]:
             found = INCLUDE.match(line)
             if found and layer_of(src, path, found[1]) in below:
                 yield f"{path}:{number}: {own} may not include {found[1]}, from a later layer"
+            if found := BY_LOCALE.search(line):
+                yield f"{path}:{number}: {found[0]} follows the locale; use base/str.h"
 
 
 def main() -> None:

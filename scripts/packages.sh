@@ -30,6 +30,7 @@ test libopenmpi-dev command -v mpicc
 test openmpi-bin command -v mpirun
 test iproute2 command -v ip
 test bubblewrap command -v bwrap
+test locales test -e /usr/share/i18n/locales/tr_TR
 python python3-venv python3 -c import\ ensurepip
 java default-jre-headless command -v java
 servers php-cli command -v php

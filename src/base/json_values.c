@@ -38,7 +38,7 @@ static bool take_word(reader *r, const char *word, enum json_tokener_error probl
 
 static bool take_digits(reader *r) {
     const char *first = r->at;
-    while (peek(r) >= '0' && peek(r) <= '9') r->at++;
+    while (esp_is_digit(peek(r))) r->at++;
     return r->at > first || refuse(r, json_tokener_error_parse_number);
 }
 
@@ -178,7 +178,7 @@ static bool read_value(reader *r, int room, json_object **out) {
     const char c = peek(r);
     if (c == '[' || c == '{') return read_container(r, room, out);
     if (take(r, '"')) return read_text(r, out);
-    if (c == '-' || (c >= '0' && c <= '9')) return read_number(r, out);
+    if (c == '-' || esp_is_digit(c)) return read_number(r, out);
     if (c == 'n') return take_word(r, "null", json_tokener_error_parse_null);
     if (c == 'N') return read_unusual(r, "NaN", NAN, out);
     if (c == 'I') return read_unusual(r, "Infinity", INFINITY, out);

@@ -2,11 +2,9 @@
 
 #include "base/json.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 
 /* The word at `index` in "a|b|c"; `ptr` is NULL past the end. */
 static esp_str choice_at(const char *choices, int index) {
@@ -28,7 +26,7 @@ bool esp_same_key(esp_str a, esp_str b) {
 static bool parse_bool(const char *text, bool *out) {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
     for (size_t i = 0; i < ESP_COUNT(words); i++) {
-        if (strcasecmp(text, words[i]) != 0) continue;
+        if (!esp_caseless_same(text, words[i])) continue;
         *out = i % 2;
         return true;
     }
@@ -54,16 +52,16 @@ static bool parse_real(const esp_option *option, const char *text, double *out) 
 }
 
 static bool parse_bytes(const char *text, uint64_t *out) {
-    static const char units[] = "KMGT";
+    static const char units[] = "kmgt";
     char *end;
     double value = strtod(text, &end);
     if (end == text) return false;
-    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    const char *unit = *end ? strchr(units, esp_lower(*end)) : NULL;
     if (unit) {
         value = ldexp(value, 10 * (int)(unit - units + 1));
         end += end[1] == 'i' ? 2 : 1;
     }
-    if ((*end && strcasecmp(end, "B") != 0) || !(value >= 0 && value < 0x1p62)) return false;
+    if ((*end && !esp_caseless_same(end, "B")) || !(value >= 0 && value < 0x1p62)) return false;
     *out = (uint64_t)value;
     return true;
 }

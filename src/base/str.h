@@ -28,16 +28,25 @@ static inline uint64_t esp_little_endian(const char *bytes, size_t width) {
     return value;
 }
 
-/* For ASCII alone, in any locale. */
-static inline bool esp_is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
-static inline char esp_lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c); }
+/* For ASCII alone. The C library's follow the host's locale, where I may not be a capital i. */
+static inline bool esp_is_space(int c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+static inline bool esp_is_digit(int c) { return c >= '0' && c <= '9'; }
+static inline bool esp_is_letter(int c) { return (c | ' ') >= 'a' && (c | ' ') <= 'z'; }
+static inline bool esp_is_alnum(int c) { return esp_is_digit(c) || esp_is_letter(c); }
+static inline bool esp_is_hex(int c) {
+    return esp_is_digit(c) || ((c | ' ') >= 'a' && (c | ' ') <= 'f');
+}
+static inline char esp_lower(int c) { return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c); }
 
 bool esp_str_equal(esp_str a, esp_str b);
 bool esp_str_starts(esp_str s, esp_str prefix);
 bool esp_str_ends(esp_str s, esp_str suffix);
-/* These two take ASCII letters in either case. */
+/* These take ASCII letters in either case. */
 bool esp_caseless_equal(esp_str a, esp_str b);
 bool esp_caseless_starts(esp_str s, esp_str prefix);
+static inline bool esp_caseless_same(const char *a, const char *b) {
+    return esp_caseless_equal(esp_cstr(a), esp_cstr(b));
+}
 size_t esp_str_find(esp_str s, esp_str needle, size_t from); /* or ESP_NOT_FOUND */
 size_t esp_str_find_last(esp_str s, esp_str needle);         /* or ESP_NOT_FOUND */
 esp_str esp_str_trim(esp_str s);                             /* ASCII white space */

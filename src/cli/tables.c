@@ -1,8 +1,6 @@
 #include "cli/cli.h"
 #include "methods/methods.h"
 
-#include <strings.h>
-
 const cli_command *const cli_commands[] = {
     &cli_train,    &cli_eval,       &cli_collect,   &cli_run,    &cli_init,
     &cli_score,    &cli_serve,      &cli_generate,  &cli_plan,   &cli_research_command,
@@ -82,7 +80,8 @@ static FINDER(find_strategy, esp_strategy, cli_strategies, "strategy")
 
     esp_status cli_find_strategy(const char *name, const esp_strategy **out, esp_error *err) {
     for (size_t i = 0; (*out = cli_strategies[i]); i++)
-        if (!strcasecmp(name, (*out)->name) || ((*out)->alias && !strcasecmp(name, (*out)->alias)))
+        if (esp_caseless_same(name, (*out)->name) ||
+            ((*out)->alias && esp_caseless_same(name, (*out)->alias)))
             return ESP_OK;
     return find_strategy(name, out, err);
 }

@@ -4,7 +4,6 @@
 
 #include <arpa/inet.h>
 #include <stdio.h>
-#include <strings.h>
 
 /* From IANA's registries of special-purpose addresses. The first block that matches decides. */
 typedef struct {
@@ -91,7 +90,7 @@ const char *esp_host_refusal(const char *host) {
     if (inet_pton(AF_INET6, name.text, &six) == 1) return judge(ipv6, &six);
     if (inet_aton(name.text, &four)) return judge(ipv4, &four); /* also "127.1" and "0x7f000001" */
     const char *dot = strrchr(name.text, '.');
-    return strcasecmp(dot ? dot + 1 : name.text, "localhost") ? NULL : "loopback";
+    return esp_caseless_same(dot ? dot + 1 : name.text, "localhost") ? "loopback" : NULL;
 }
 
 bool esp_host_is_loopback(const char *host) {

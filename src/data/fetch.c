@@ -3,7 +3,6 @@
 #include <curl/curl.h>
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <time.h>
 
 enum { MOST_REDIRECTS = 10 };
@@ -65,10 +64,10 @@ esp_status esp_fetch_follow(esp_arena *arena, const esp_http_response *response,
         return esp_fail(err, ESP_ERR_IO, "%s redirects without end; check the address",
                         from.origin);
     ESP_TRY(esp_url_parse(arena, request->url, esp_http_header(response, "Location"), &to, err));
-    const bool is_upgrade = !strcasecmp(from.host, to.host) &&
+    const bool is_upgrade = esp_caseless_same(from.host, to.host) &&
                             is_at(&from, ESP_STR("http:"), ESP_STR(":80")) &&
                             is_at(&to, ESP_STR("https:"), ESP_STR(":443"));
-    if (!is_upgrade && strcasecmp(from.origin, to.origin) != 0) request->token = NULL;
+    if (!is_upgrade && !esp_caseless_same(from.origin, to.origin)) request->token = NULL;
     if (response->code == 303 && request->method == ESP_HTTP_POST) request->method = ESP_HTTP_GET;
     request->url = to.url;
     return ESP_OK;

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <sys/socket.h>
 
 enum { MAX_BODY = 64 << 20, MAX_HEADER_BYTES = 1 << 20 };
@@ -306,7 +305,7 @@ esp_status esp_http_send(esp_http *http, const esp_http_request *request, esp_ar
 
 const char *esp_http_header(const esp_http_response *response, const char *name) {
     for (size_t i = 0; i < response->fields.len; i++)
-        if (!strcasecmp(response->fields.items[i].name, name))
+        if (esp_caseless_same(response->fields.items[i].name, name))
             return response->fields.items[i].value;
     return NULL;
 }
@@ -314,7 +313,7 @@ const char *esp_http_header(const esp_http_response *response, const char *name)
 void esp_http_escape(esp_buf *out, const char *text, const char *keep) {
     for (; *text; text++) {
         char c = *text;
-        bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+        bool plain = esp_is_alnum(c);
         if (plain || strchr("-._~", c) || strchr(keep, c))
             esp_buf_char(out, c);
         else

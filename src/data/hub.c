@@ -17,8 +17,7 @@
 static bool is_name(esp_str name) {
     for (size_t i = 0; i < name.len; i++) {
         char c = name.ptr[i];
-        if ((c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_')
-            continue;
+        if (esp_is_alnum(c) || c == '_') continue;
         if ((c != '-' && c != '.') || i == 0 || i + 1 == name.len || name.ptr[i - 1] == c)
             return false;
     }

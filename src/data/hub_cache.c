@@ -12,7 +12,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <unistd.h>
 
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
@@ -35,7 +34,7 @@ static bool variable_is_true(const char *name) {
     static const char *const words[] = {"1", "on", "true", "yes"};
     const char *value = esp_variable(name);
     for (size_t i = 0; value && i < ESP_COUNT(words); i++)
-        if (!strcasecmp(value, words[i])) return true;
+        if (esp_caseless_same(value, words[i])) return true;
     return false;
 }
 

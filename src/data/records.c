@@ -8,7 +8,6 @@
 #include "data/records/objects.h"
 #include "data/records/table.h"
 
-#include <strings.h>
 #include <zlib.h>
 
 typedef enum { LINES, ARRAY, TABLE, PLAIN_TEXT } layout;
@@ -140,7 +139,7 @@ static esp_status index_records(esp_arena *arena, esp_records *r, esp_str head, 
 
 static bool is_named(const char *path, const char *ending) {
     size_t len = strlen(path);
-    if (len > 3 && !strcasecmp(path + len - 3, ".gz")) len -= 3;
+    if (len > 3 && esp_caseless_same(path + len - 3, ".gz")) len -= 3;
     return len >= strlen(ending) &&
            esp_caseless_starts(esp_cstr(path + len - strlen(ending)), esp_cstr(ending));
 }

@@ -1,13 +1,11 @@
 #include "data/texts.h"
 
-#include <strings.h>
-
 bool esp_texts_may_be_hub(const char *name) {
     static const char *const endings[] = {".txt", ".raw", ".md",      ".json", ".jsonl",
                                           ".csv", ".tsv", ".parquet", ".gz"};
     const char *ending = strrchr(name, '.');
     for (size_t i = 0; ending && i < ESP_COUNT(endings); i++)
-        if (!strcasecmp(ending, endings[i])) return false;
+        if (esp_caseless_same(ending, endings[i])) return false;
     return esp_hub_is_id(name);
 }
 

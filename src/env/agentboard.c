@@ -26,7 +26,7 @@ static esp_status words_of(esp_arena *arena, esp_str text, esp_str *out, esp_err
     esp_buf kept = {arena};
     for (size_t i = 0; i < text.len; i++) {
         const unsigned char c = (unsigned char)text.ptr[i], lower = c | 0x20;
-        if (c >= 0x80 || (lower >= 'a' && lower <= 'z') || (c >= '0' && c <= '9') || c == ' ' ||
+        if (c >= 0x80 || (lower >= 'a' && lower <= 'z') || esp_is_digit(c) || c == ' ' ||
             (c >= '\t' && c <= '\r'))
             esp_buf_char(&kept, (char)c);
     }

@@ -5,12 +5,8 @@
 
 static char char_at(esp_str text, size_t at) { return (char)(at < text.len ? text.ptr[at] : 0); }
 
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
-static bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
-
 static size_t skip_digits(esp_str text, size_t at) {
-    while (is_digit(char_at(text, at))) at++;
+    while (esp_is_digit(char_at(text, at))) at++;
     return at;
 }
 
@@ -36,7 +32,7 @@ static size_t read_exponent(esp_str text, size_t start, int64_t *out) {
 /* Reads a number with no sign, and returns where it ends: at `start` if there is none. */
 static size_t read_magnitude(esp_str text, size_t start, esp_number *out) {
     size_t point = skip_whole_part(text, start), end = point;
-    if (char_at(text, point) == '.' && is_digit(char_at(text, point + 1)))
+    if (char_at(text, point) == '.' && esp_is_digit(char_at(text, point + 1)))
         end = skip_digits(text, point + 1);
     if (end == start) return start;
     *out = (esp_number){.digits = esp_str_slice(text, start, end)};
@@ -51,7 +47,7 @@ static size_t read_magnitude(esp_str text, size_t start, esp_number *out) {
 
 static bool ends_with_operand(esp_str text) {
     char last = char_at(text, text.len - 1);
-    return is_digit(last) || is_letter(last) || last == ')' || last == '%';
+    return esp_is_digit(last) || esp_is_letter(last) || last == ')' || last == '%';
 }
 
 /* Whether the text before a number makes it negative, as in "-5" and "-$5". */
@@ -97,8 +93,8 @@ bool esp_number_equal(esp_number a, esp_number b) {
     if (a.negative != b.negative || a.exponent != b.exponent) return false;
     size_t i = 0, j = 0;
     while (i < a.digits.len && j < b.digits.len) {
-        i += !is_digit(a.digits.ptr[i]);
-        j += !is_digit(b.digits.ptr[j]);
+        i += !esp_is_digit(a.digits.ptr[i]);
+        j += !esp_is_digit(b.digits.ptr[j]);
         if (a.digits.ptr[i++] != b.digits.ptr[j++]) return false;
     }
     return i == a.digits.len && j == b.digits.len;

@@ -97,7 +97,7 @@ static esp_status read_fields(esp_arena *arena, const json_object *record, int m
 static bool seems_meant_as_a_number(esp_str text) {
     size_t digits = 0, commas = 0, others = 0;
     for (const char *c = text.ptr; c < text.ptr + text.len; c++) {
-        digits += *c >= '0' && *c <= '9';
+        digits += esp_is_digit(*c);
         commas += *c == ',' && c + 1 < text.ptr + text.len && c[1] != ' ';
         others += !strchr("0123456789,.- \u00A0\u202F", *c);
     }

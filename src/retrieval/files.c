@@ -5,7 +5,6 @@
 #include "retrieval/markdown.h"
 #include "retrieval/sentences.h"
 
-#include <strings.h>
 #include <sys/stat.h>
 
 enum { LARGEST_FILE = 16 << 20, LONGEST_TITLE = 200, NAMED_IN_A_NOTE = 5 };
@@ -24,7 +23,7 @@ static file_kind kind_of(const char *path) {
                  {".html", HTML},   {".htm", HTML},          {".xhtml", HTML}};
     const char *ending = strrchr(name_of(path), '.');
     for (size_t i = 0; ending && i < ESP_COUNT(known); i++)
-        if (!strcasecmp(ending, known[i].ending)) return known[i].kind;
+        if (esp_caseless_same(ending, known[i].ending)) return known[i].kind;
     return ending ? OTHER : PLAIN;
 }
 

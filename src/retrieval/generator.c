@@ -58,13 +58,19 @@ static esp_status write_text(job *j, esp_str *out, esp_error *err) {
     return answer.no_room ? ESP_OK : esp_buf_finish(&b, out, err);
 }
 
+static bool mentions(esp_str text, const char *word) {
+    for (size_t at = 0; at < text.len; at++)
+        if (esp_caseless_starts(esp_str_from(text, at), esp_cstr(word))) return true;
+    return false;
+}
+
 static esp_status choose_word(job *j, esp_str *out, esp_error *err) {
     esp_ids prompt, texts[2];
     double logp[2];
     bool no_room;
     if (!j->role.lm) {
         ESP_TRY(write_text(j, out, err));
-        if (out->ptr) *out = esp_cstr(j->words[strcasestr(out->ptr, j->words[1]) != NULL]);
+        if (out->ptr) *out = esp_cstr(j->words[mentions(*out, j->words[1])]);
         return ESP_OK;
     }
     ESP_TRY(read_request(j, &prompt, &no_room, err));

@@ -36,7 +36,7 @@ esp_status esp_beir_corpus(esp_arena *arena, const char *path, const char **out,
     for (size_t i = 0; i < ESP_COUNT(endings); i++) {
         const char *tail = path + strlen(path) - ESP_MIN(strlen(path), strlen(endings[i]));
         *out = path;
-        if (!esp_is_folder(path) && !strcasecmp(tail, endings[i])) return ESP_OK;
+        if (!esp_is_folder(path) && esp_caseless_same(tail, endings[i])) return ESP_OK;
         ESP_NEED(*out = esp_format(arena, "%s/corpus%s", path, endings[i]));
         if (esp_exists(*out)) return ESP_OK;
     }

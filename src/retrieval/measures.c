@@ -38,7 +38,7 @@ static esp_status number_words(esp_arena *arena, esp_str text, esp_set *known, e
         const unsigned char c = i < text.len ? (unsigned char)text.ptr[i] : ' ';
         if (c >= 'A' && c <= 'Z')
             esp_buf_char(&word, (char)(c + 'a' - 'A'));
-        else if (c >= 0x80 || (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9'))
+        else if (c >= 0x80 || (c >= 'a' && c <= 'z') || esp_is_digit(c))
             esp_buf_char(&word, (char)c);
         ESP_NEED(!word.failed);
         if (c > ' ' || !word.len) continue;

@@ -13,7 +13,7 @@ static size_t read_mark(esp_str text, unsigned *numbers) {
     for (;;) {
         const size_t start = at;
         unsigned n = 0;
-        for (; at < text.len && text.ptr[at] >= '0' && text.ptr[at] <= '9'; at++)
+        for (; at < text.len && esp_is_digit(text.ptr[at]); at++)
             n = ESP_MIN(10 * n + (unsigned)(text.ptr[at] - '0'), 100);
         if (at == start || at == text.len) return 0;
         *numbers |= 1U << (n <= ESP_MOST_NOTES ? n : 0);

@@ -98,7 +98,7 @@ esp_status esp_words_of(esp_analyser *a, esp_arena *arena, esp_str text, esp_wor
         int32_t c = (unsigned char)*text.ptr, parts[32];
         one = (esp_str){text.ptr, 1};
         if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-        if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9')) {
+        if ((c >= 'a' && c <= 'z') || esp_is_digit(c)) {
             add_letter(&w, c, one);
             continue;
         }

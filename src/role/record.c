@@ -2,9 +2,7 @@
 
 #include "base/json_values.h"
 
-#include <ctype.h>
 #include <inttypes.h>
-#include <strings.h>
 
 esp_status esp_record_content(esp_arena *arena, json_object *message, esp_str *out,
                               esp_error *err) {
@@ -60,7 +58,7 @@ static const char *role_meant(const char *role) {
          c++) {
         const bool is_wide = c[0] == 0xEF && (c[1] == 0xBC || c[1] == 0xBD) && c[2]; /* as in ｕ */
         const int letter = is_wide ? ' ' + (c[1] & 1) * 64 + (c[2] & 63) : *c;
-        if (isalnum(letter)) letters[len++] = (char)tolower(letter);
+        if (esp_is_alnum(letter)) letters[len++] = esp_lower(letter);
     }
     for (size_t i = 0; i < ESP_COUNT(roles); i++)
         if (!strcmp(letters, roles[i])) return roles[i];
@@ -82,7 +80,7 @@ esp_status esp_record_messages(esp_arena *arena, json_object *list, const char *
         if (!message.role)
             return esp_fail(err, ESP_ERR_INPUT,
                             "message %zu of \"%s\" needs a \"role\" and a \"content\"", i + 1, key);
-        if (strcasecmp(role_meant(message.role), message.role) != 0)
+        if (!esp_caseless_same(role_meant(message.role), message.role))
             return esp_fail(err, ESP_ERR_INPUT,
                             "message %zu of \"%s\" has the role \"%s\"; write \"%s\"", i + 1, key,
                             message.role, role_meant(message.role));

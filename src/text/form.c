@@ -30,8 +30,6 @@ typedef enum {
 } mode;
 
 static bool is_among(char c, const char *set) { return c && strchr(set, c); }
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 static bool go(esp_form_place *p, mode next) {
     p->mode = next;
     p->at = 0;
@@ -63,7 +61,7 @@ static bool begin_value(esp_form_place *p, char c) {
     p->in_key = false;
     if (c == '{' || c == '[') return open_bracket(p, c == '[');
     if (c == '"') return go(p, STRING);
-    if (c == '-' || is_digit(c)) return go(p, c == '-' ? MINUS : c == '0' ? ZERO : WHOLE);
+    if (c == '-' || esp_is_digit(c)) return go(p, c == '-' ? MINUS : c == '0' ? ZERO : WHOLE);
     p->literal = c == 't' ? "rue" : c == 'f' ? "alse" : c == 'n' ? "ull" : NULL;
     return p->literal && go(p, LITERAL);
 }
@@ -86,14 +84,14 @@ static bool read_structure(esp_form_place *p, char c) {
 
 static bool read_number(esp_form_place *p, char c) {
     switch (p->mode) {
-    case MINUS: return is_digit(c) && go(p, c == '0' ? ZERO : WHOLE);
-    case POINT: return is_digit(c) && go(p, FRACTION);
+    case MINUS: return esp_is_digit(c) && go(p, c == '0' ? ZERO : WHOLE);
+    case POINT: return esp_is_digit(c) && go(p, FRACTION);
     case EXPONENT_MARK:
-        return is_digit(c) ? go(p, EXPONENT) : is_among(c, "+-") && go(p, EXPONENT_SIGN);
-    case EXPONENT_SIGN: return is_digit(c) && go(p, EXPONENT);
+        return esp_is_digit(c) ? go(p, EXPONENT) : is_among(c, "+-") && go(p, EXPONENT_SIGN);
+    case EXPONENT_SIGN: return esp_is_digit(c) && go(p, EXPONENT);
     default: break;
     }
-    if (is_digit(c)) return p->mode != ZERO;
+    if (esp_is_digit(c)) return p->mode != ZERO;
     if (c == '.') return p->mode <= WHOLE && go(p, POINT);
     if (is_among(c, "eE")) return p->mode != EXPONENT && go(p, EXPONENT_MARK);
     return go(p, AFTER_VALUE) && read_structure(p, c);

@@ -5,8 +5,6 @@
 #include "data/spool.h"
 #include "data/texts.h"
 
-#include <ctype.h>
-
 enum { SLICE = 1 << 18 /* about the bytes of text that are encoded at once */ };
 
 #define FIELD(f) ESP_FIELD(esp_corpus_config, f)
@@ -85,8 +83,8 @@ static esp_status end_text(reader *r, esp_error *err) {
 /* The last space between two letters, or 0. No token spans the place before one. */
 static size_t last_seam(esp_str text, size_t from) {
     for (size_t after = text.len; after-- > from + 2;)
-        if (text.ptr[after - 1] == ' ' && isalpha((unsigned char)text.ptr[after]) &&
-            isalpha((unsigned char)text.ptr[after - 2]))
+        if (text.ptr[after - 1] == ' ' && esp_is_letter(text.ptr[after]) &&
+            esp_is_letter(text.ptr[after - 2]))
             return after - 1;
     return 0;
 }

@@ -27,3 +27,8 @@ def test_an_include_from_below_is_named(tmp_path, line):
 
 def test_a_new_folder_must_be_given_a_place(tmp_path):
     assert "extra is no layer" in check(tmp_path, {"extra/a.c": ""}, 1)
+
+
+@pytest.mark.parametrize("line", ["#include <ctype.h>", "return !strcasecmp(a, b);"])
+def test_letters_by_the_locale_are_named(tmp_path, line):
+    assert "follows the locale" in check(tmp_path, {"base/a.c": line}, 1)

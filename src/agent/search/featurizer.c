@@ -3,8 +3,6 @@
 #include "env/env.h"
 #include "role/score.h"
 
-#include <ctype.h>
-
 enum { MOST_KEPT_FLOATS = 1 << 27 };
 
 const char *esp_input_kind_name(esp_input_kind input_kind) {
@@ -28,7 +26,7 @@ esp_status esp_featurizer_new(esp_arena *arena, esp_input_kind input_kind, int64
     return esp_arena_child(arena, &(*out)->arena, err);
 }
 
-static bool in_word(char c) { return isalnum((unsigned char)c) || (unsigned char)c >= 0x80; }
+static bool in_word(char c) { return esp_is_alnum(c) || (unsigned char)c >= 0x80; }
 
 static esp_status hash_words(esp_arena *arena, esp_str text, esp_percept *out, esp_error *err) {
     esp_ids ids = {0};
@@ -36,7 +34,7 @@ static esp_status hash_words(esp_arena *arena, esp_str text, esp_percept *out, e
     for (size_t at = 0; at < text.len; at++) {
         uint64_t word = 0;
         for (; at < text.len && in_word(text.ptr[at]); at++)
-            word = esp_mix(word, (uint64_t)tolower((unsigned char)text.ptr[at]));
+            word = esp_mix(word, (uint8_t)esp_lower(text.ptr[at]));
         if (!word) continue;
         ESP_PUSH(arena, ids, esp_feature(word));
         ESP_PUSH(arena, ids, esp_feature(esp_mix(esp_mix(1, before), word)));

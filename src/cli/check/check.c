@@ -8,7 +8,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <strings.h>
 
 typedef struct {
     int64_t show, episodes;
@@ -171,7 +170,8 @@ static esp_status check_parts(cli_findings *f, cli_call *call, esp_error *err) {
 static esp_status read_word(cli_call *call, const char *word, const char **recipe, esp_error *err) {
     const char *ending = strrchr(word, '.'), *key = "data";
     *recipe = word;
-    if (ending && (!strcasecmp(ending, ".yaml") || !strcasecmp(ending, ".yml"))) return ESP_OK;
+    if (ending && (esp_caseless_same(ending, ".yaml") || esp_caseless_same(ending, ".yml")))
+        return ESP_OK;
     *recipe = NULL;
     if (esp_is_folder(word)) {
         key = "model";

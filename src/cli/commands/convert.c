@@ -4,7 +4,6 @@
 #include "agent/transcript.h"
 #include "cli/cli.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 
 typedef struct {
@@ -49,7 +48,7 @@ static const char *kind_of(const esp_episode *e, esp_arena *arena) {
     char *name =
         esp_strdup(arena, e->labels.difficulty.len ? e->labels.difficulty : ESP_STR("task0"));
     for (char *c = name; c && *c; c++)
-        if (!isalnum((unsigned char)*c) && *c != '_') *c = '-';
+        if (!esp_is_alnum(*c) && *c != '_') *c = '-';
     return name;
 }
 

@@ -2,8 +2,6 @@
 
 #include "data/records/columns.h"
 
-#include <strings.h>
-
 static bool is_list(const json_object *value) {
     return json_object_is_type(value, json_type_array);
 }
@@ -64,9 +62,9 @@ static esp_status translate_message(esp_arena *arena, json_object *message, esp_
     const char *speaker = role ? role : esp_json_str(esp_json_get(message, "from")).ptr;
     json_object *value = esp_json_get(message, "value");
     const char *ours = esp_dialect_role(esp_cstr(speaker));
-    if (!ours || (role && strcasecmp(role, "human") != 0 && strcasecmp(role, "gpt") != 0))
+    if (!ours || (role && !esp_caseless_same(role, "human") && !esp_caseless_same(role, "gpt")))
         return ESP_OK;
-    const bool calls = !strcasecmp(speaker, "function_call");
+    const bool calls = esp_caseless_same(speaker, "function_call");
     ESP_TRY(esp_member_set(message, "role", json_object_new_string(ours), err));
     if (!value || esp_json_get(message, "content")) return ESP_OK;
     if (calls) return add_calls(arena, message, esp_json_str(value), err);

@@ -4,8 +4,6 @@
 #include "base/set.h"
 #include "data/records/columns.h"
 
-#include <ctype.h>
-
 enum { MOST_COLUMNS = 16384, HEADER_WITHIN = 32 /* lines that are not blank */ };
 
 /* Start with `cursor c = {text, separator}`. */

@@ -2,9 +2,7 @@
 
 #include "role/record.h"
 
-#include <ctype.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #define OPTIONS_MARK "Options: {"
 
@@ -15,7 +13,7 @@ bool esp_case_is_key(const esp_case *c, esp_str answer) { return is_same_word(an
 bool esp_case_is_label(const esp_case *c, esp_str answer) {
     for (size_t i = 0; i < c->labels.len; i++)
         if (is_same_word(answer, c->labels.items[i])) return true;
-    return !c->labels.len && answer.len == 1 && isalnum((unsigned char)*answer.ptr);
+    return !c->labels.len && answer.len == 1 && esp_is_alnum(*answer.ptr);
 }
 
 esp_status esp_case_pose(esp_arena *arena, esp_str situation, esp_str problem,
@@ -55,9 +53,9 @@ static esp_status read_labels(esp_arena *arena, esp_case *c, esp_error *err) {
 /* "3. It is cold." loses its number, and "3.5 kg were lost." does not. */
 static esp_str without_number(esp_str fact) {
     size_t at = 0;
-    while (at < fact.len && isdigit((unsigned char)fact.ptr[at])) at++;
+    while (at < fact.len && esp_is_digit(fact.ptr[at])) at++;
     const bool numbered = at && at < fact.len && (fact.ptr[at] == '.' || fact.ptr[at] == ')') &&
-                          (at + 1 == fact.len || isspace((unsigned char)fact.ptr[at + 1]));
+                          (at + 1 == fact.len || esp_is_space(fact.ptr[at + 1]));
     return numbered ? esp_str_trim(esp_str_from(fact, at + 1)) : fact;
 }
 
@@ -113,7 +111,10 @@ static esp_status read_atpo(esp_arena *arena, json_object *record, esp_case *c, 
 static int compare_options(const void *left, const void *right) {
     const esp_str a = ((const esp_case_option *)left)->label,
                   b = ((const esp_case_option *)right)->label;
-    return a.len != b.len ? (a.len < b.len ? -1 : 1) : strncasecmp(a.ptr, b.ptr, a.len);
+    if (a.len != b.len) return a.len < b.len ? -1 : 1;
+    size_t at = 0;
+    while (at < a.len && esp_lower(a.ptr[at]) == esp_lower(b.ptr[at])) at++;
+    return at < a.len ? (uint8_t)esp_lower(a.ptr[at]) - (uint8_t)esp_lower(b.ptr[at]) : 0;
 }
 
 static esp_status read_mediq(esp_arena *arena, json_object *record, esp_case *c, esp_error *err) {

@@ -2,7 +2,6 @@
 
 #include "text/tokenizer/chars.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,7 +23,7 @@ typedef struct {
 
 /* Its bytes, if a letter or a digit starts at `at`; else 0. */
 static size_t letter_at(esp_str text, size_t at) {
-    if ((unsigned char)text.ptr[at] < 128) return isalnum((unsigned char)text.ptr[at]) != 0;
+    if ((unsigned char)text.ptr[at] < 128) return esp_is_alnum(text.ptr[at]);
     const size_t len = esp_char_len(text.ptr[at]);
     const bool whole =
         esp_utf8_valid_prefix(esp_str_slice(text, at, ESP_MIN(at + len, text.len))) == len;
@@ -61,14 +60,13 @@ static void cut_ending(esp_str *word, const char *const *endings) {
 static bool stem_of(esp_str word, stem *out) {
     char lower[sizeof out->letters] = "";
     word.len = ESP_MIN(word.len, sizeof lower - 1);
-    for (size_t i = 0; i < word.len; i++) lower[i] = (char)tolower((unsigned char)word.ptr[i]);
+    for (size_t i = 0; i < word.len; i++) lower[i] = esp_lower(word.ptr[i]);
     word.ptr = lower;
     if (is_empty_word(word)) return false;
     if (!esp_str_ends(word, ESP_STR("ss"))) cut_ending(&word, (const char *const[]){"s", NULL});
     cut_ending(&word, (const char *const[]){"ation", "ness", "ing", "ed", "ly", NULL});
     cut_ending(&word, (const char *const[]){"ie", "e", "y", "i", NULL});
-    if (word.len > 3 && lower[word.len - 1] == lower[word.len - 2] &&
-        !isdigit((unsigned char)*lower))
+    if (word.len > 3 && lower[word.len - 1] == lower[word.len - 2] && !esp_is_digit(*lower))
         word.len--;
     *out = (stem){0};
     memcpy(out->letters, lower, word.len);

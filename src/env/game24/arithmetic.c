@@ -1,6 +1,5 @@
 #include "env/game24/arithmetic.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -132,10 +131,9 @@ static game24_expression read_operand(reader *r) {
         e = read_chain(r, false);
         r->depth--;
         if (!accept(r, ")")) e.value = none;
-    } else if (isdigit(peek(r))) {
+    } else if (esp_is_digit(peek(r))) {
         e.value.under = 1;
-        for (; r->rest.len && isdigit((unsigned char)*r->rest.ptr);
-             r->rest = esp_str_from(r->rest, 1))
+        for (; r->rest.len && esp_is_digit(*r->rest.ptr); r->rest = esp_str_from(r->rest, 1))
             e.value = reduced((__int128)e.value.over * 10 + (*r->rest.ptr - '0'), e.value.under);
         if (r->whole->leaf_count++ < GAME24_NUMBERS) esp_game24_insert(&r->whole->leaves, e.value);
     }

@@ -2,14 +2,12 @@
 
 #include "data/records.h"
 
-#include <ctype.h>
-
 enum { HIGHEST_CARD = 13, FIRST_DEV = 801, FIRST_TEST = 901, LAST_TEST = 1000 };
 
 /* Takes the digits at the start of *text; -1 if there are none, or they pass `most`. */
 static int64_t take_number(esp_str *text, int64_t most) {
     int64_t value = -1;
-    for (; text->len && isdigit((unsigned char)*text->ptr); *text = esp_str_from(*text, 1)) {
+    for (; text->len && esp_is_digit(*text->ptr); *text = esp_str_from(*text, 1)) {
         value = ESP_MAX(value, 0) * 10 + (*text->ptr - '0');
         if (value > most) return -1;
     }

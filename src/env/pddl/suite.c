@@ -6,7 +6,6 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #define DOMAIN_FILE "domain.pddl"
 #define WORDING_FILE "wording.json"
@@ -75,8 +74,8 @@ static esp_status read_split(const loader *l, pddl_folder *folder, esp_split spl
     esp_hash_add(l->hash, esp_cstr(esp_split_name(split)));
     for (size_t i = 0; i < names.len; i++) {
         const char *name = names.items[i], *ending = strrchr(name, '.');
-        if (*name == '.' || !ending || strcasecmp(ending, ".pddl") != 0 ||
-            !strcasecmp(name, DOMAIN_FILE))
+        if (*name == '.' || !ending || !esp_caseless_same(ending, ".pddl") ||
+            esp_caseless_same(name, DOMAIN_FILE))
             continue;
         pddl_task task = {folder, esp_path(l->arena, path, name)};
         esp_str text;

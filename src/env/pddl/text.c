@@ -5,8 +5,6 @@
 #define SLOT ESP_STR("{}")
 enum { LONGEST_FORMAT = 1000 };
 
-static char lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c + 'a' - 'A' : c); }
-
 /* The names that an atom's numbers stand for. */
 typedef struct {
     const pddl_symbols *heads, *objects, *parameters;
@@ -81,7 +79,7 @@ esp_status esp_pddl_write_facts(const pddl_view *view, const uint64_t *before, e
     for (int32_t claim = 0; (size_t)claim < 2 * view->world->facts.keys.len; claim += 2) {
         if (!pddl_holds(view->state, claim) || (before && pddl_holds(before, claim))) continue;
         write_fact(&line, view, claim);
-        for (size_t i = 0; i < line.len; i++) line.ptr[i] = lower(line.ptr[i]);
+        for (size_t i = 0; i < line.len; i++) line.ptr[i] = esp_lower(line.ptr[i]);
         if (line.len && *line.ptr >= 'a' && *line.ptr <= 'z') *line.ptr -= 'a' - 'A';
         ESP_TRY(keep(&line, false, &lines, err));
     }
@@ -146,7 +144,7 @@ esp_status esp_pddl_command(const pddl_view *view, int32_t move, esp_arena *aren
 }
 
 static bool is_in_word(char c) {
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '_' || (c & 0x80);
+    return (c >= 'a' && c <= 'z') || esp_is_digit(c) || c == '-' || c == '_' || (c & 0x80);
 }
 
 /* Takes the next word of lower-case text; it is empty at the end. */
@@ -161,7 +159,7 @@ static esp_str next_word(esp_str *rest) {
 
 /* Lower-cases the buffer, and gives its text without blanks around it or a final full stop. */
 static esp_str normal(esp_buf *text) {
-    for (size_t i = 0; i < text->len; i++) text->ptr[i] = lower(text->ptr[i]);
+    for (size_t i = 0; i < text->len; i++) text->ptr[i] = esp_lower(text->ptr[i]);
     esp_str out = esp_str_trim((esp_str){text->ptr, text->len});
     out.len -= esp_str_ends(out, ESP_STR("."));
     return out;

@@ -1,6 +1,5 @@
 #include "env/team/joint.h"
 
-#include <ctype.h>
 #include <stdio.h>
 
 #define PLACEHOLDER ESP_STR("...")
@@ -83,7 +82,7 @@ esp_status esp_revision_prompt(esp_brief b, size_t role, const esp_str *drafts, 
 /* Moves past spaces and then `word`, if that is what follows. */
 static bool take(esp_str *text, const char *word) {
     const size_t len = strlen(word);
-    while (text->len && isspace((unsigned char)*text->ptr)) *text = esp_str_from(*text, 1);
+    while (text->len && esp_is_space(*text->ptr)) *text = esp_str_from(*text, 1);
     if (!esp_caseless_starts(*text, (esp_str){word, len})) return false;
     *text = esp_str_from(*text, len);
     return true;

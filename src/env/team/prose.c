@@ -1,6 +1,5 @@
 #include "env/team/prose.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <utf8proc.h>
@@ -84,7 +83,7 @@ static esp_status read_text(esp_str reply, esp_arena *arena, text *t, esp_error 
         uint8_t lower[4];
         int32_t c;
         const ssize_t size = utf8proc_iterate(bytes, (ssize_t)(reply.len - at), &c);
-        t->words += !isspace(*bytes) && (!at || isspace(bytes[-1]));
+        t->words += !esp_is_space(*bytes) && (!at || esp_is_space(bytes[-1]));
         if (size > 0 && is_letter(c))
             esp_buf_add(&b, (esp_str){(char *)lower,
                                       (size_t)utf8proc_encode_char(utf8proc_tolower(c), lower)});

@@ -1,9 +1,7 @@
 #include "retrieval/web/charset.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <iconv.h>
-#include <strings.h>
 #include <utf8proc.h>
 
 /* The standard has <meta> within 1,024 bytes, but real pages put it later. */
@@ -40,7 +38,7 @@ bool esp_charset_named_in(esp_str text, char name[ESP_CHARSET_NAME]) {
         size_t len = 0;
         for (size_t i = 1; i < rest.len && len + 1 < ESP_CHARSET_NAME; i++) {
             const char c = rest.ptr[i];
-            if (isalnum((unsigned char)c) || c == '-' || c == '_')
+            if (esp_is_alnum(c) || c == '-' || c == '_')
                 name[len++] = c;
             else if (len || (c != ' ' && c != '"' && c != '\''))
                 break;
@@ -64,7 +62,7 @@ static const char *encoding_of(const char *label) {
         {"euc-kr", "CP949"},    {"iso-8859-9", "CP1254"}, {"utf-7", NULL}};
     if (!label || !*label || strchr(label, '/')) return NULL;
     for (size_t i = 0; i < ESP_COUNT(meant); i++)
-        if (!strcasecmp(label, meant[i][0])) return meant[i][1];
+        if (esp_caseless_same(label, meant[i][0])) return meant[i][1];
     iconv_t converter = iconv_open(utf8, label);
     if (!is_open(converter)) return NULL;
     iconv_close(converter);

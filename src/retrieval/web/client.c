@@ -5,9 +5,7 @@
 #include "data/fetch.h"
 #include "retrieval/web/robots.h"
 
-#include <ctype.h>
 #include <math.h>
-#include <strings.h>
 
 enum { MAX_REDIRECTS = 5, MAX_ATTEMPTS = 3, MAX_URL = 8192, MAX_API_REPLY = 32 << 20 };
 #define API_PATIENCE 120.0 /* seconds; a page, which has rivals, gets only the timeout */
@@ -90,7 +88,7 @@ esp_status esp_web_locate(esp_arena *arena, const char *base, const char *relati
     if (strlen(out->target) > MAX_URL) return esp_fail(err, ESP_ERR_IO, "its address is too long");
     char *origin = esp_strdup(arena, esp_cstr(out->origin));
     ESP_NEED(origin);
-    for (char *c = origin; *c; c++) *c = (char)(*c & 0x80 ? *c : tolower((unsigned char)*c));
+    for (char *c = origin; *c; c++) *c = esp_lower(*c);
     out->origin = origin;
     ESP_NEED(out->url = esp_format(arena, "%s%s", origin, out->target));
     return ESP_OK;
@@ -102,7 +100,8 @@ static bool is_listed(const esp_web *web, const esp_url *url) {
     const size_t len = strlen(url->host);
     for (size_t i = 0; i < web->config->allow_host.len; i++) {
         const char *listed = web->config->allow_host.items[i];
-        if (!strcasecmp(listed, url->host) || !strcasecmp(listed, host_and_port(url))) return true;
+        if (esp_caseless_same(listed, url->host) || esp_caseless_same(listed, host_and_port(url)))
+            return true;
         if (*url->host == '[' &&
             esp_caseless_equal(esp_cstr(listed), (esp_str){url->host + 1, len - 2}))
             return true;
@@ -138,7 +137,7 @@ static esp_status visits_of(esp_web *web, esp_arena *scratch, const esp_url *url
     const esp_str host = {host_and_port(url), strlen(url->host)};
     char *name = esp_strdup(scratch, host);
     ESP_NEED(name);
-    for (char *c = name; *c; c++) *c = (char)tolower((unsigned char)*c);
+    for (char *c = name; *c; c++) *c = esp_lower(*c);
     int32_t index;
     ESP_RESERVE(web->arena, web->visits, web->visits.len + 1);
     ESP_TRY(esp_set_add(&web->hosts, web->arena, esp_cstr(name), &index, err));
@@ -257,7 +256,7 @@ esp_status esp_web_get(esp_web *web, esp_arena *arena, esp_web_request request, 
             ESP_TRY(esp_url_parse(arena, from.url, out->location, &request.url, err));
         else
             ESP_TRY(esp_web_locate(arena, from.url, out->location, &request.url, err));
-        request.is_api &= !strcasecmp(from.host, request.url.host);
+        request.is_api &= esp_caseless_same(from.host, request.url.host);
     }
 }
 

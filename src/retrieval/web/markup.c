@@ -2,7 +2,6 @@
 
 #include "retrieval/web/entities.h"
 
-#include <ctype.h>
 #include <libxml/HTMLparser.h>
 #include <stdlib.h>
 
@@ -74,7 +73,7 @@ static void skip_past(rewriter *r, esp_str text) {
     r->at = found == ESP_NOT_FOUND ? r->page.len : found + text.len;
 }
 
-static bool ends_name(unsigned char c) { return !c || c == '>' || c == '/' || isspace(c); }
+static bool ends_name(unsigned char c) { return !c || c == '>' || c == '/' || esp_is_space(c); }
 
 static bool is_at_end_tag(const rewriter *r, const char *name) {
     return is_at(r, "</") &&
@@ -83,13 +82,14 @@ static bool is_at_end_tag(const rewriter *r, const char *name) {
 }
 
 static bool take_numbered_reference(rewriter *r) {
-    const bool is_hex = tolower(peek(r, 2)) == 'x';
+    const bool is_hex = esp_lower(peek(r, 2)) == 'x';
     const size_t first = is_hex ? 3 : 2;
     size_t len = first;
     unsigned code = 0;
-    for (int c; c = peek(r, len), is_hex ? isxdigit(c) : isdigit(c); len++)
+    for (int c; c = peek(r, len), is_hex ? esp_is_hex(c) : esp_is_digit(c); len++)
         if (code <= 0x10FFFF)
-            code = code * (is_hex ? 16 : 10) + (isdigit(c) ? c - '0' : tolower(c) - 'a' + 10);
+            code =
+                code * (is_hex ? 16 : 10) + (esp_is_digit(c) ? c - '0' : esp_lower(c) - 'a' + 10);
     if (len == first) return false;
     if (!code || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) code = 0xFFFD;
     esp_buf_printf(&r->out, "&#%u;", code < ' ' && code != '\n' ? ' ' : code);
@@ -116,7 +116,7 @@ static bool put_named(rewriter *r, const char *name) {
 static bool take_named_reference(rewriter *r) {
     char name[MAX_NAME] = {0};
     size_t len = 0;
-    for (; len + 1 < sizeof name && isalnum(peek(r, 1 + len)); len++)
+    for (; len + 1 < sizeof name && esp_is_alnum(peek(r, 1 + len)); len++)
         name[len] = (char)peek(r, 1 + len);
     if (peek(r, 1 + len) == ';' && put_named(r, name)) {
         r->at += len + 2;
@@ -148,7 +148,7 @@ static bool skip_attributes(rewriter *r) {
         const char c = r->page.ptr[r->at++];
         if (c == '>') return last == '/';
         if (last == '=' && (c == '"' || c == '\'')) skip_past(r, (esp_str){&c, 1});
-        if (!isspace((unsigned char)c)) last = c;
+        if (!esp_is_space(c)) last = c;
     }
     return false;
 }
@@ -173,7 +173,7 @@ static void take_tag(rewriter *r) {
     char name[MAX_NAME] = {0};
     r->at += 1 + is_end;
     for (size_t len = 0; !ends_name(peek(r, 0)); r->at++)
-        if (len + 1 < sizeof name) name[len++] = (char)tolower(peek(r, 0));
+        if (len + 1 < sizeof name) name[len++] = esp_lower(peek(r, 0));
     const bool is_empty = skip_attributes(r);
     const tag *known = find_tag(name);
     if (!known) return;
@@ -198,7 +198,7 @@ esp_status esp_markup_simplify(esp_arena *arena, esp_str page, esp_str *out, esp
     esp_buf_text(&r.out, "<html><body>");
     while (r.at < page.len) {
         const unsigned char next = peek(&r, 0) == '<' ? peek(&r, 1) : 0;
-        if (isalpha(next) || (next == '/' && isalpha(peek(&r, 2))))
+        if (esp_is_letter(next) || (next == '/' && esp_is_letter(peek(&r, 2))))
             take_tag(&r);
         else if (next == '!' && is_at(&r, "<!--"))
             skip_comment(&r);

@@ -1,6 +1,5 @@
 #include "retrieval/web/robots.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 /* Gives each octet one spelling, so that a rule and a path can be compared as bytes. In a query
@@ -9,14 +8,13 @@ static void normalise(esp_buf *out, esp_str text, bool is_rule, bool opens_query
     const size_t query = opens_query ? esp_str_find(text, ESP_STR("?"), 0) : ESP_NOT_FOUND;
     for (size_t i = 0; i < text.len; i++) {
         unsigned char c = (unsigned char)text.ptr[i];
-        const bool is_escape = c == '%' && i + 2 < text.len &&
-                               isxdigit((unsigned char)text.ptr[i + 1]) &&
-                               isxdigit((unsigned char)text.ptr[i + 2]);
+        const bool is_escape = c == '%' && i + 2 < text.len && esp_is_hex(text.ptr[i + 1]) &&
+                               esp_is_hex(text.ptr[i + 2]);
         if (is_escape) {
             c = (unsigned char)strtoul((char[]){text.ptr[i + 1], text.ptr[i + 2], 0}, NULL, 16);
             i += 2;
         }
-        const bool is_unreserved = c && c < 0x80 && (isalnum(c) || strchr("-._~", c));
+        const bool is_unreserved = esp_is_alnum(c) || (c && strchr("-._~", c));
         const bool is_special = is_rule && (c == '*' || (c == '$' && i + 1 == text.len));
         const bool is_data = i > query && c && strchr(":/?[]@!'(),", c);
         if (is_unreserved || is_data ||
@@ -30,8 +28,8 @@ static void normalise(esp_buf *out, esp_str text, bool is_rule, bool opens_query
 /* "Espalier/1.0" names Espalier. */
 static esp_str token_of(esp_str agent) {
     size_t len = 0;
-    while (len < agent.len && (isalpha((unsigned char)agent.ptr[len]) || agent.ptr[len] == '-' ||
-                               agent.ptr[len] == '_'))
+    while (len < agent.len &&
+           (esp_is_letter(agent.ptr[len]) || agent.ptr[len] == '-' || agent.ptr[len] == '_'))
         len++;
     return esp_str_slice(agent, 0, len);
 }

@@ -42,7 +42,7 @@ static esp_status take_word(esp_arena *arena, esp_str query, size_t *at, esp_wor
             !((code == '+' || code == '#') && !goes_on))
             break;
         const int32_t lower = utf8proc_tolower(code);
-        out->is_name |= (lower != code && *at) || (code >= '0' && code <= '9');
+        out->is_name |= (lower != code && *at) || esp_is_digit(code);
         if (b.len < MAX_WORD) esp_buf_add_code_point(&b, lower);
     }
     esp_str text;

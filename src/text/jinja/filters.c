@@ -113,8 +113,6 @@ static esp_status filter_tojson(const jinja_call *call, jinja_value *out) {
     return esp_jinja_finish(run, &b, out);
 }
 
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 /* Reads a string as Python's int() would if `whole` is set and it can, else as float() would.
  * *out is none if neither accepts it. */
 static esp_status parse_number(jinja_run *run, esp_str s, bool whole, jinja_value *out) {
@@ -127,8 +125,8 @@ static esp_status parse_number(jinja_run *run, esp_str s, bool whole, jinja_valu
     for (size_t i = 0; i < s.len; i++) {
         char c = s.ptr[i];
         if (c == 'x' || c == 'X' || c == '(') return ESP_OK; /* forms that only C reads */
-        bool groups =
-            c == '_' && i && i + 1 < s.len && is_digit(s.ptr[i - 1]) && is_digit(s.ptr[i + 1]);
+        bool groups = c == '_' && i && i + 1 < s.len && esp_is_digit(s.ptr[i - 1]) &&
+                      esp_is_digit(s.ptr[i + 1]);
         if (!groups) text[len++] = c;
     }
     if (!len) return ESP_OK;

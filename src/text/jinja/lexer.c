@@ -52,7 +52,7 @@ static esp_status emit(lexer *lex, jinja_token_kind kind, size_t len, jinja_valu
 /* Literals */
 
 static int digit_value(char c) {
-    if (c >= '0' && c <= '9') return c - '0';
+    if (esp_is_digit(c)) return c - '0';
     if (c >= 'a' && c <= 'z') return c - 'a' + 10;
     return c >= 'A' && c <= 'Z' ? c - 'A' + 10 : 99;
 }

@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "text/tokenizer/chars.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #define MAX_FILE ((size_t)512 << 20)
@@ -33,7 +32,7 @@ static int32_t take_code_unit(scanner *s) {
     if (s->at[0] != '\\' || s->at[1] != 'u') return -1;
     for (int i = 0; i < 4; i++) {
         digits[i] = s->at[2 + i];
-        if (!isxdigit((uint8_t)digits[i])) return -1;
+        if (!esp_is_hex(digits[i])) return -1;
     }
     s->at += 6;
     return (int32_t)strtol(digits, NULL, 16);
@@ -80,8 +79,8 @@ static bool take_string(scanner *s, esp_str *out) {
 }
 
 static bool take_id(scanner *s, int32_t *id) {
-    if (!isdigit((uint8_t)peek(s))) return false;
-    for (*id = 0; isdigit((uint8_t)*s->at) && *id < ESP_MAX_TOKENS; s->at++)
+    if (!esp_is_digit(peek(s))) return false;
+    for (*id = 0; esp_is_digit(*s->at) && *id < ESP_MAX_TOKENS; s->at++)
         *id = *id * 10 + (*s->at - '0');
     return *id < ESP_MAX_TOKENS;
 }

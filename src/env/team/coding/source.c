@@ -2,8 +2,6 @@
 
 #include "base/json.h"
 
-#include <ctype.h>
-
 #define FENCE ESP_STR("```")
 
 static const char *const labels[] = {"auxiliary", "main"};
@@ -22,7 +20,7 @@ static size_t span(esp_str text, const char *set) {
 
 static esp_str skip(esp_str text, const char *set) { return esp_str_from(text, span(text, set)); }
 
-static bool is_name_byte(char c) { return isalnum((unsigned char)c) || c == '_'; }
+static bool is_name_byte(char c) { return esp_is_alnum(c) || c == '_'; }
 
 static bool defines(esp_str line, esp_str name) {
     line = skip(line, " \t");
