@@ -79,17 +79,16 @@ def growth(args: argparse.Namespace, lines: list[str]) -> None:
         for n in range(10)
         for r in map(json.loads, lines)
     ]
-    for title, some, flags in (
-        ("With vectors", many[:2000], []),
-        ("BM25 alone", many, ["--embedder", "none"]),
+    for title, some, rounds, flags in (
+        ("With vectors", many[:2000], 3, []),
+        ("BM25 alone", many, 9, ["--embedder", "none"]),
     ):
-        small = statistics.median(index(args, some[: len(some) // 10], *flags) for _ in range(3))
-        large = index(args, some, *flags)
+        few = some[: len(some) // 10]
+        ratios = [index(args, some, *flags) / index(args, few, *flags) for _ in range(rounds)]
         row(
             title,
-            f"{len(some) // 10}: {small:.2f} s",
-            f"{len(some)}: {large:.2f} s",
-            f"{large / small:.1f}x",
+            f"{len(few)} to {len(some)}",
+            f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})",
         )
 
 
