@@ -73,11 +73,11 @@ def best_settings(work: Inference) -> list[str]:
     ]
 
 
-def tokens_per_second(model: Path, work: Inference, threads: int) -> float:
+def tokens_per_second(weights: Path, work: Inference, threads: int) -> float:
     # The program's own warm-up is only 16 tokens, so a prefill runs twice and the second counts.
     prompts = f"{work.prompt}" if work.reply else f"{work.prompt},{work.prompt}"
     options = {
-        "--model": gguf(model, "q8_0" if work.q8 else "f16"),
+        "--model": weights,
         "--threads": threads,
         "--threads-batch": threads,
         "--ctx-size": work.batch * (work.prompt + max(work.reply, 1)),

@@ -60,6 +60,11 @@ def parse_arguments() -> argparse.Namespace:
         metavar="DIR",
         help="holds wikitext-2/wiki.test.raw and alfworld/ [../shared/data]",
     )
+    add(
+        "--peer-bf16",
+        action="store_true",
+        help="runs the peers in bf16, which is faster only on a processor with instructions for it",
+    )
     add("--quick", action="store_true", help="tiny sizes, to check that everything runs")
     args = parser.parse_intermixed_args()
     if unknown := [name for name in args.names if name not in [*ALL, "all"]]:
@@ -92,12 +97,15 @@ def main() -> None:
         {
             "Processor": f"{processor()}, {args.threads} threads",
             "Versions": ", ".join([espalier.version(), *peers]),
+            "Peers": "bf16" if args.peer_bf16 else "fp32, or F16 weights; try --peer-bf16 too",
             "Rounds": f"{args.rounds}{', at tiny sizes that mean nothing' if args.quick else ''}",
         }
     )
     failed = False
     with tempfile.TemporaryDirectory() as scratch:
-        suite = Suite(espalier, args.rounds, args.quick, args.data, Path(scratch), results)
+        suite = Suite(
+            espalier, args.rounds, args.quick, args.peer_bf16, args.data, Path(scratch), results
+        )
         for name in args.names:
             note(f"Running {name}")
             try:

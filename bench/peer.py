@@ -33,10 +33,10 @@ def peak_of(pid: int) -> int:
 
 @contextmanager
 def started(
-    script: str, model: Path, work: Rollouts | Records, threads: int
+    script: str, model: Path, work: Rollouts | Records, threads: int, dtype: str
 ) -> Iterator[Callable[[], Step]]:
     """Warms a peer up, and gives a function that has it take one more step."""
-    command = [sys.executable, str(Path(__file__).with_name(script)), str(model)]
+    command = [sys.executable, str(Path(__file__).with_name(script)), str(model), dtype]
     environment = ALLOCATOR.get(script, {}) | dict(os.environ) | {"OMP_NUM_THREADS": str(threads)}
     process = subprocess.Popen(
         [*command, json.dumps(dataclasses.asdict(work))],
@@ -68,9 +68,9 @@ def started(
 # The rest is for the peer's process.
 
 
-def arguments() -> tuple[Path, dict[str, Any]]:
-    """The model's folder, and the fields of the work."""
-    return Path(sys.argv[1]), json.loads(sys.argv[2])
+def arguments() -> tuple[Path, str, dict[str, Any]]:
+    """The model's folder, its type as PyTorch names it, and the fields of the work."""
+    return Path(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3])
 
 
 def await_turn() -> None:

@@ -6,7 +6,6 @@ from typing import Any
 import datasets
 import peer
 import peft
-import torch
 import transformers
 from comlrl.trainers.reinforce.magrpo import MAGRPOConfig, MAGRPOTrainer
 from work import LORA_RANK, Rollouts
@@ -25,7 +24,7 @@ class Counting(MAGRPOTrainer):  # type: ignore[misc]
 
 
 def main() -> None:
-    folder, fields = peer.arguments()
+    folder, dtype, fields = peer.arguments()
     work = Rollouts(**fields)
     transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -33,9 +32,7 @@ def main() -> None:
     load = transformers.AutoModelForCausalLM.from_pretrained
     prompt = "the" + " garden" * (work.prompt - 1)
     trainer = Counting(
-        agents=[
-            peft.get_peft_model(load(folder, dtype=torch.float32), lora) for _ in range(work.roles)
-        ],
+        agents=[peft.get_peft_model(load(folder, dtype=dtype), lora) for _ in range(work.roles)],
         num_agents=work.roles,
         tokenizer=tokenizer,
         train_dataset=datasets.Dataset.from_dict({"prompt": [prompt]}),

@@ -15,7 +15,7 @@ from work import LORA_RANK, Records, Rollouts, expect
 
 class Policy:
     def __init__(self, base: transformers.PreTrainedModel) -> None:
-        self.micro_batch = 1  # on a CPU, larger ones are no faster
+        self.micro_batch = 4 if base.dtype == torch.bfloat16 else 1  # the fastest on a CPU
         # Older releases, as on many clusters, have another name for it.
         takes = inspect.signature(base.forward).parameters
         self.cache_argument = "cache" if "cache" in takes else "past_key_values"
@@ -101,12 +101,12 @@ class Policy:
 
 
 def main() -> None:
-    folder, fields = peer.arguments()
+    folder, dtype, fields = peer.arguments()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
-    # Without bf16 instructions fp32 is several times faster; sdpa beats eager attention.
+    # sdpa beats eager attention.
     base = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="sdpa"
+        folder, dtype=dtype, attn_implementation="sdpa"
     )
     policy = Policy(base)
     while True:

@@ -7,7 +7,6 @@ import datasets
 import models
 import peer
 import peft
-import torch
 import transformers
 import trl
 from work import LORA_RANK, Rollouts
@@ -31,7 +30,7 @@ class Clock(transformers.TrainerCallback):  # type: ignore[misc]
 
 
 def main() -> None:
-    folder, fields = peer.arguments()
+    folder, dtype, fields = peer.arguments()
     work = Rollouts(**fields)
     transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -45,7 +44,7 @@ def main() -> None:
         clock.tokens = clock.trained + sum(map(length, prompts))
         return [reward(completion[0]["content"]) for completion in completions]
 
-    # TRL's fastest settings on a CPU: fp32, one sequence at a time, nothing recomputed.
+    # TRL's fastest settings on a CPU: no autocast, one sequence at a time, nothing recomputed.
     settings = trl.GRPOConfig(
         output_dir=str(folder.with_name("trl")),
         use_cpu=True,
@@ -64,7 +63,7 @@ def main() -> None:
     )
     prompt = models.chat("the" + " garden" * (work.prompt - length(models.chat("the"))))
     trainer = trl.GRPOTrainer(
-        model=transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
+        model=transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype),
         processing_class=tokenizer,
         reward_funcs=rewards,
         args=settings,

@@ -35,6 +35,8 @@ def embedding(args: argparse.Namespace, lines: list[str]) -> None:
 
     torch.set_num_threads(args.threads)
     model, lines = SentenceTransformer(MODEL, device="cpu"), lines[:500]
+    if args.peer_bf16:
+        model.to(torch.bfloat16)
     texts = [f"{record['title']} {record['text']}" for record in map(json.loads, lines)]
     model.encode(texts[:32])
     for batch in 8, 32, 8, 32:
@@ -100,6 +102,7 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=ROOT / "build" / "espalier")
     parser.add_argument("--researchers", type=Path, nargs="*", default=[])
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--peer-bf16", action="store_true", help="sentence-transformers in bf16")
     args = parser.parse_args()
     with gzip.open(args.data / "scifact" / "corpus.jsonl.gz", "rt") as file:
         lines = list(file)

@@ -2,7 +2,8 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ import peer
 import serving
 from ours import Espalier
 from report import RATE, SECONDS, Comparison, Results, number
-from work import FULL, QUICK, BenchError, Rollouts, Sizes, expect
+from work import FULL, QUICK, BenchError, Records, Rollouts, Sizes, expect
 
 PEFT = "transformers + PEFT"
 MOST_GROWTH = 0.02  # of memory, in a soak's last quarter; the allocator alone moves it by 1%
@@ -36,6 +37,7 @@ class Suite:
     espalier: Espalier
     rounds: int
     quick: bool
+    peer_bf16: bool
     data: Path
     scratch: Path
     results: Results
@@ -48,6 +50,12 @@ class Suite:
     def model(self) -> models.Model:
         return models.write(models.small_config(self.quick), self.scratch / "small")
 
+    def start_peer(
+        self, script: str, work: Rollouts | Records
+    ) -> AbstractContextManager[Callable[[], peer.Step]]:
+        dtype = "bfloat16" if self.peer_bf16 else "float32"
+        return peer.started(script, self.model.folder, work, self.espalier.threads, dtype)
+
     def compare_rollouts(
         self, title: str, work: Rollouts, name: str, script: str, limits: Sequence[str] = ()
     ) -> None:
@@ -55,7 +63,7 @@ class Suite:
         rows: dict[str | None, Comparison] = {None: Comparison(title, name, SECONDS)}
         for limit in limits:
             rows[limit] = Comparison(f"{title}, `--memory {limit}`", name, SECONDS)
-        with peer.started(script, self.model.folder, work, self.espalier.threads) as their_step:
+        with self.start_peer(script, work) as their_step:
             for _ in range(self.rounds):
                 theirs = their_step()
                 for memory, row in rows.items():
@@ -79,9 +87,9 @@ class Suite:
         self.compare_rollouts(title, self.sizes.fresh, PEFT, "peer_peft.py")
 
     def sft(self) -> None:
-        work, threads = self.sizes.sft, self.espalier.threads
+        work = self.sizes.sft
         row = Comparison(f"SFT on {work.rows} x {work.row_tokens} tokens", PEFT, RATE)
-        with peer.started("peer_peft.py", self.model.folder, work, threads) as their_step:
+        with self.start_peer("peer_peft.py", work) as their_step:
             for _ in range(self.rounds):
                 theirs = their_step()
                 row.steps.append(self.espalier.sft(self.model, work))
@@ -101,13 +109,16 @@ class Suite:
                 title = f"Decode, batch {batch}, {prompts}"
                 works[title] = replace(one, batch=batch, shared=shared)
         works["Decode, batch 1, 8 bits"] = replace(one, q8=True)
+        half = "bf16" if self.peer_bf16 else "f16"
+        kinds = {work: "q8_0" if work.q8 else half for work in works.values()}
         rows = {
-            work: Comparison(title, f"llama.cpp {'Q8_0' if work.q8 else 'F16'}", RATE)
+            work: Comparison(title, f"llama.cpp {kinds[work].upper()}", RATE)
             for title, work in works.items()
         }
         for _ in range(self.rounds):
             for work, row in rows.items():
-                theirs = llama_cpp.tokens_per_second(self.model.folder, work, self.espalier.threads)
+                weights = llama_cpp.gguf(self.model.folder, kinds[work])
+                theirs = llama_cpp.tokens_per_second(weights, work, self.espalier.threads)
                 record(row, theirs, self.espalier.tokens_per_second(self.model, work))
         self.results.comparisons += rows.values()
 
