@@ -313,8 +313,7 @@ const char *esp_http_header(const esp_http_response *response, const char *name)
 void esp_http_escape(esp_buf *out, const char *text, const char *keep) {
     for (; *text; text++) {
         char c = *text;
-        bool plain = esp_is_alnum(c);
-        if (plain || strchr("-._~", c) || strchr(keep, c))
+        if (esp_is_alnum(c) || strchr("-._~", c) || strchr(keep, c))
             esp_buf_char(out, c);
         else
             esp_buf_printf(out, "%%%02X", (unsigned char)c);

@@ -25,10 +25,8 @@ struct esp_subgoal {
 static esp_status words_of(esp_arena *arena, esp_str text, esp_str *out, esp_error *err) {
     esp_buf kept = {arena};
     for (size_t i = 0; i < text.len; i++) {
-        const unsigned char c = (unsigned char)text.ptr[i], lower = c | 0x20;
-        if (c >= 0x80 || (lower >= 'a' && lower <= 'z') || esp_is_digit(c) || c == ' ' ||
-            (c >= '\t' && c <= '\r'))
-            esp_buf_char(&kept, (char)c);
+        const unsigned char c = (unsigned char)text.ptr[i];
+        if (c >= 0x80 || esp_is_alnum(c) || esp_is_space(c)) esp_buf_char(&kept, (char)c);
     }
     return esp_buf_finish(&kept, out, err);
 }

@@ -47,7 +47,7 @@ static size_t read_magnitude(esp_str text, size_t start, esp_number *out) {
 
 static bool ends_with_operand(esp_str text) {
     char last = char_at(text, text.len - 1);
-    return esp_is_digit(last) || esp_is_letter(last) || last == ')' || last == '%';
+    return esp_is_alnum(last) || last == ')' || last == '%';
 }
 
 /* Whether the text before a number makes it negative, as in "-5" and "-$5". */

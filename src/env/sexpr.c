@@ -22,7 +22,7 @@ static void skip_blanks(reader *r) {
 static esp_str read_word(reader *r) {
     const char *first = r->at;
     do {
-        if (*r->at >= 'A' && *r->at <= 'Z') *r->at += 'a' - 'A';
+        *r->at = esp_lower(*r->at);
         r->at++;
     } while (r->at < r->end && !is_blank(*r->at) && !strchr("();?", *r->at));
     return (esp_str){first, (size_t)(r->at - first)};

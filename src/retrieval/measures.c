@@ -36,10 +36,7 @@ static esp_status number_words(esp_arena *arena, esp_str text, esp_set *known, e
     esp_buf word = {arena};
     for (size_t i = 0; i <= text.len; i++) {
         const unsigned char c = i < text.len ? (unsigned char)text.ptr[i] : ' ';
-        if (c >= 'A' && c <= 'Z')
-            esp_buf_char(&word, (char)(c + 'a' - 'A'));
-        else if (c >= 0x80 || (c >= 'a' && c <= 'z') || esp_is_digit(c))
-            esp_buf_char(&word, (char)c);
+        if (c >= 0x80 || esp_is_alnum(c)) esp_buf_char(&word, esp_lower(c));
         ESP_NEED(!word.failed);
         if (c > ' ' || !word.len) continue;
         const esp_str whole = {word.ptr, word.len};

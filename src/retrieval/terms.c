@@ -97,9 +97,8 @@ esp_status esp_words_of(esp_analyser *a, esp_arena *arena, esp_str text, esp_wor
     for (esp_str one; text.len; text = esp_str_from(text, one.len)) {
         int32_t c = (unsigned char)*text.ptr, parts[32];
         one = (esp_str){text.ptr, 1};
-        if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-        if ((c >= 'a' && c <= 'z') || esp_is_digit(c)) {
-            add_letter(&w, c, one);
+        if (esp_is_alnum(c)) {
+            add_letter(&w, esp_lower(c), one);
             continue;
         }
         const utf8proc_ssize_t bytes = c < 0x80 || a->alphabet == ESP_TERMS_ASCII
