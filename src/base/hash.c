@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/sha.h>
-#include <stdio.h>
 #include <unistd.h>
 
 struct esp_hash {
@@ -68,6 +67,7 @@ esp_digest esp_hash_finish(esp_hash *hash) {
     else
         SHA256_Final(bytes, &hash->sha256);
     esp_digest digest = {0};
-    for (size_t i = 0; i < len; i++) snprintf(digest.hex + 2 * i, 3, "%02x", bytes[i]);
+    for (size_t i = 0; i < 2 * len; i++)
+        digest.hex[i] = "0123456789abcdef"[i % 2 ? bytes[i / 2] & 15 : bytes[i / 2] >> 4];
     return digest;
 }
