@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 
 #define READER "1" /* in each stamp; raise it when files would give other passages */
-enum { PASSAGE_BYTES = 1500, RECORDS_IN_A_COMMIT = 4000 };
+enum { PASSAGE_BYTES = 1500, SMALLEST_COMMIT = 4000, LARGEST_COMMIT = 64000 /* records */ };
 
 typedef ESP_VEC(int64_t) row_list;
 
@@ -22,7 +22,7 @@ typedef struct {
     esp_db *db;
     const esp_monitor *monitor;
     bool is_open, has_removed;
-    int64_t uncommitted;
+    int64_t added, committed;
 
     /* Of the file under way. */
     esp_arena *arena;
@@ -53,7 +53,7 @@ static esp_status open_transaction(indexer *x, esp_error *err) {
 static esp_status commit(indexer *x, esp_status status, esp_error *err) {
     if (!x->is_open) return status;
     x->is_open = false;
-    x->uncommitted = 0;
+    x->committed = x->added;
     return esp_db_end(x->db, status, err);
 }
 
@@ -63,7 +63,9 @@ static esp_status add(indexer *x, esp_kb_record record, esp_error *err) {
     ESP_TRY(open_transaction(x, err));
     ESP_TRY(esp_kb_add(x->kb, &record, &row, err));
     ESP_PUSH(x->arena, x->kept, row);
-    if (++x->uncommitted >= RECORDS_IN_A_COMMIT) ESP_TRY(commit(x, ESP_OK, err));
+    /* A commit writes each page that it touched, so a larger index needs larger ones. */
+    const int64_t due = ESP_MIN(ESP_MAX(x->committed, SMALLEST_COMMIT), LARGEST_COMMIT);
+    if (++x->added - x->committed >= due) ESP_TRY(commit(x, ESP_OK, err));
     return esp_check_stop(x->monitor, err);
 }
 

@@ -60,6 +60,39 @@ TEST(records_are_added_once_found_and_removed_with_their_summaries) {
     assert_int_not_equal(add(kb, ESP_KB_DOCUMENT, "twin", "pears pears pears", NULL), row + 1);
 }
 
+TEST(a_document_is_known_only_under_its_own_id) {
+    esp_kb *kb = open_kb(NULL);
+    const int64_t row = add(kb, ESP_KB_DOCUMENT, "a", "medlar", NULL);
+    assert_int_equal(add(kb, ESP_KB_DOCUMENT, "a", "medlar", NULL), row);
+    assert_int_equal(add(kb, ESP_KB_SOURCE, "a", "medlar", NULL), row);
+    assert_int_equal(add(kb, ESP_KB_DOCUMENT, "a", "loquat", NULL), row + 1);
+    assert_int_equal(add(kb, ESP_KB_SOURCE, "b", "medlar", NULL), row + 2);
+    assert_int_equal(add(kb, ESP_KB_SOURCE, "c", "medlar", NULL), row + 2);
+}
+
+static esp_status take_handle(void *out, sqlite3_stmt *row, esp_error *err) {
+    (void)err;
+    *(sqlite3 **)out = sqlite3_db_handle(row);
+    return ESP_OK;
+}
+
+TEST(adding_a_record_scans_no_table) {
+    esp_kb *kb = open_kb(NULL);
+    sqlite3 *handle = NULL;
+    int lookups = 0;
+    for (int i = 0; i < 30; i++) {
+        const char *word = esp_format(test_arena, "w%d", i);
+        add(kb, (esp_kb_kind)(i % 3), word, word, NULL);
+    }
+    assert_ok(esp_db_query(esp_kb_database(kb), "SELECT 1", NULL, take_handle, &handle, &test_err));
+    for (sqlite3_stmt *s = NULL; (s = sqlite3_next_stmt(handle, s));) {
+        if (!strstr(sqlite3_sql(s), "FROM records")) continue;
+        assert_int_equal(sqlite3_stmt_status(s, SQLITE_STMTSTATUS_FULLSCAN_STEP, false), 0);
+        lookups++;
+    }
+    assert_true(lookups > 0);
+}
+
 TEST(a_query_is_never_syntax) {
     esp_kb *kb = open_kb(NULL);
     add(kb, ESP_KB_SOURCE, "a", "quince", NULL);
@@ -164,6 +197,7 @@ TEST(scifact_has_the_stated_terms) {
 
 TEST_MAIN(CASE(terms_are_stems_without_stop_words),
           CASE(records_are_added_once_found_and_removed_with_their_summaries),
+          CASE(a_document_is_known_only_under_its_own_id), CASE(adding_a_record_scans_no_table),
           CASE(a_query_is_never_syntax), CASE(another_kind_of_file_is_refused_and_left_alone),
           CASE(the_worked_examples_of_the_cache),
           CASE(a_shelf_keeps_to_its_bytes_and_a_damaged_entry_is_a_miss),

@@ -5,18 +5,23 @@
 enum { EMBEDDED_AT_ONCE = 48 };
 
 /* `words` holds each record's stems under its number. Vectors go by content, so that a passage
- * that moves keeps its own. */
+ * that moves keeps its own.
+ *
+ * Two choices keep the cost of a document from growing with the corpus. `by_content` leaves
+ * documents out, since hashes in no order would dirty all its pages at each commit. And `words`
+ * merges many segments at once, so that each stem is written again only once or twice. */
 static const esp_db_format format = {
     "a knowledge base", 0x4553504B /* ESPK */, 1,
     "CREATE TABLE settings(name TEXT PRIMARY KEY, value);"
     "CREATE TABLE records(number INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL,"
     "  id TEXT NOT NULL, sha256 TEXT NOT NULL, length INTEGER NOT NULL, fetched_at INTEGER,"
     "  origin TEXT, url TEXT, title TEXT, details TEXT, text TEXT);"
-    "CREATE UNIQUE INDEX by_content ON records(sha256, id);"
+    "CREATE INDEX by_content ON records(sha256) WHERE kind != 'document';"
     "CREATE INDEX by_id ON records(id);"
     "CREATE INDEX by_origin ON records(origin);"
     "CREATE INDEX in_brief ON records(number, length, sha256);"
     "CREATE VIRTUAL TABLE words USING fts5(stems, tokenize = ascii, columnsize = 0);"
+    "INSERT INTO words(words, rank) VALUES('automerge', 0), ('crisismerge', 64);"
     "CREATE VIRTUAL TABLE occurrences USING fts5vocab(words, instance);"
     "CREATE TABLE embedders(number INTEGER PRIMARY KEY, identity TEXT NOT NULL UNIQUE, name TEXT);"
     "CREATE TABLE vectors(sha256 TEXT NOT NULL, embedder INTEGER NOT NULL, vector BLOB NOT NULL,"
@@ -113,6 +118,16 @@ static esp_status refresh(esp_kb *kb, const esp_kb_record *r, int64_t row, esp_e
         err);
 }
 
+static esp_status find_known(esp_kb *kb, const esp_kb_record *r, esp_str sha256, int64_t *row,
+                             esp_error *err) {
+    ESP_TRY(esp_db_number(kb->db, "SELECT number FROM records WHERE id = ? AND sha256 = ? LIMIT 1",
+                          ESP_DB_VALUES(ESP_DB_TEXT(r->id), ESP_DB_TEXT(sha256)), row, err));
+    if (*row || r->kind == ESP_KB_DOCUMENT) return ESP_OK;
+    return esp_db_number(
+        kb->db, "SELECT number FROM records WHERE sha256 = ? AND kind != 'document' LIMIT 1",
+        ESP_DB_VALUES(ESP_DB_TEXT(sha256)), row, err);
+}
+
 static esp_status add(esp_arena *scratch, esp_kb *kb, const esp_kb_record *r, int64_t *row,
                       esp_error *err) {
     esp_str content;
@@ -122,11 +137,7 @@ static esp_status add(esp_arena *scratch, esp_kb *kb, const esp_kb_record *r, in
     esp_hash_add(hash, content);
     const esp_digest digest = esp_hash_finish(hash);
     const esp_str sha256 = esp_cstr(digest.hex);
-    ESP_TRY(r->kind == ESP_KB_DOCUMENT
-                ? esp_db_number(kb->db, "SELECT number FROM records WHERE sha256 = ? AND id = ?",
-                                ESP_DB_VALUES(ESP_DB_TEXT(sha256), ESP_DB_TEXT(r->id)), row, err)
-                : esp_db_number(kb->db, "SELECT number FROM records WHERE sha256 = ? LIMIT 1",
-                                ESP_DB_VALUES(ESP_DB_TEXT(sha256)), row, err));
+    ESP_TRY(find_known(kb, r, sha256, row, err));
     if (*row) return r->kind == ESP_KB_DOCUMENT ? refresh(kb, r, *row, err) : ESP_OK;
     ESP_TRY(insert(scratch, kb, r, content, sha256, row, err));
     return r->vector && kb->embedder ? store_vector(kb, sha256, r->vector, err) : ESP_OK;

@@ -36,8 +36,8 @@ esp_alphabet esp_kb_alphabet(const esp_kb *kb);
 esp_status esp_kb_content(esp_arena *arena, esp_str title, esp_str text, esp_str *out,
                           esp_error *err);
 
-/* Does nothing if that content is known; a document must then have the same id too. *row is its
- * number either way. A `vector` is stored as the embedder's. */
+/* Does nothing if that content is known; where either is a document, under the same id too. *row is
+ * its number either way. A `vector` is stored as the embedder's. */
 esp_status esp_kb_add(esp_kb *kb, const esp_kb_record *record, int64_t *row, esp_error *err);
 /* Gives each record that lacks one a vector by the present embedder, and keeps those of others. */
 esp_status esp_kb_embed(esp_kb *kb, bool shows_progress, esp_error *err);
