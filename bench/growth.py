@@ -3,25 +3,26 @@
   files  each command that reads or writes a file, at a usual size and at ten times that
   steps  each training method for 5,000 steps, against its first 500
 
-The model is tiny, so that the bookkeeping shows. Times are the program's own CPU seconds on one
-thread. It needs the tests' Python environment, for their table of methods.
+The model is tiny, so that the bookkeeping shows, and hardly learns, so that its episodes stay the
+same work. It needs the tests' Python environment, for their table of methods.
 """
 
 import argparse
 import importlib
-import os
 import random
-import subprocess
+import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import commands
 from commands import row
+from costs import Cost, count_small_pages, side_by_side, watched, whole_cost
 from work import BenchError
 
 HERE = Path(__file__).resolve().parent
@@ -32,31 +33,51 @@ harness, methods, dialogues, teams = (
 )
 MIB = 2**20
 Words = list[object]
-# A replay store grows until it is full, so these fill within the first tenth.
-SMALL_STORES: dict[str, Words] = {
+# These keep a step's work the same all along. A replay store grows until it is full, so each
+# fills within the first tenth; and a researcher who stops exploring takes costlier actions.
+STEADY: dict[str, Words] = {
     "world-model": ["--world.replay", 1024],
-    "research": ["--research.replay", 1024],
+    "research": ["--research.replay", 1024, "--research.exploring-steps", 10**9],
 }
 
 
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    peak_bytes: int
+def remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def cost_so_far(pid: int) -> Cost:
-    times = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    peak = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split() or ["0"]
-    return Cost(sum(map(int, times)) / os.sysconf("SC_CLK_TCK"), int(peak[0]) * 1024)
+def cost_anew(words: Words, core: int) -> Cost:
+    """Without what an earlier run of it wrote."""
+    for flag, value in pairwise(words):
+        if flag in ("--out", "--index"):
+            remove(Path(str(value)))
+    return whole_cost([harness.PROGRAM, *words], core)
 
 
-def cost_of(words: Words) -> Cost:
-    before = os.times()
-    done = commands.run(sys.executable, "-I", "-S", HERE / "peak.py", harness.PROGRAM, *words)
-    after = os.times()
-    seconds = sum(after[2:4]) - sum(before[2:4])
-    return Cost(seconds, int(done.stdout.splitlines()[-1]))
+def cost_of_steps(words: Words, run: Path, steps: int, core: int) -> Cost:
+    """Of a run that would go on, so that every length has the same schedule."""
+    remove(run)
+    done = offset = 0
+    with watched([harness.PROGRAM, *words, "--out", run, "--threads", 1], core) as job:
+        while done < steps and job.goes_on():
+            with suppress(FileNotFoundError), (run / "metrics.jsonl").open("rb") as metrics:
+                metrics.seek(offset)
+                done += metrics.read().count(b"\n")
+                offset = metrics.tell()
+        cost = job.cost()
+    if done < steps:
+        raise BenchError(f"{' '.join(map(str, words))} ended after {done} steps")
+    return Cost(cost.seconds * steps / done, cost.peak_bytes)
+
+
+def compare(name: str, small: Callable[[int], Cost], large: Callable[[int], Cost]) -> None:
+    few, many = side_by_side(small, large)
+    times = f"{few.seconds:.2f}", f"{many.seconds / few.seconds:.2f}x"
+    row(name, *times, f"{few.peak_bytes / MIB:.1f}", f"{many.peak_bytes / MIB:.1f}")
+
+
+def head(kind: str, size: int) -> None:
+    row(kind, f"Seconds for {size:,}", "Ten times", f"Peak MiB for {size:,}", f"For {10 * size:,}")
+    row(*["---"] * 5)
 
 
 def file_jobs(tiny: Path, folder: Path, n: int) -> Iterator[tuple[str, Words]]:
@@ -74,7 +95,7 @@ def file_jobs(tiny: Path, folder: Path, n: int) -> Iterator[tuple[str, Words]]:
     model, room = ["--model", tiny, *one], [*harness.ROOM, "--max-turns", 4]
     short = [*room, "--window", 0, "--max-new-tokens", 2]
     play, cut = folder / "play.jsonl", folder / "cut.jsonl"
-    texts = records("texts.jsonl", lambda i: {"_id": str(i), "text": f"{text()} {i}"})
+    texts = records("texts.jsonl", lambda i: {"_id": str(i), "text": f"{text()} {i:07}"})
     pairs = records("pairs.jsonl", lambda _: {"prompt": text(), "chosen": " a", "rejected": " go"})
     asked = records("qa.jsonl", lambda i: {"prompt": text(), "answer": i})
     (folder / "texts.csv").write_text("text\n" + "".join(text() + "\n" for _ in range(n)))
@@ -111,64 +132,30 @@ def files(tiny: Path, folder: Path, args: argparse.Namespace) -> None:
     sizes = [args.records, 10 * args.records]
     for size in sizes:
         (folder / str(size)).mkdir()
-    row("Job", f"Seconds for {sizes[0]:,}", "Ten times", "Peak MiB", "Ten times")
-    row(*["---"] * 5)
+    head("Job", args.records)
     jobs = [file_jobs(tiny, folder / str(size), size) for size in sizes]
     for (name, few), (_, many) in zip(*jobs, strict=True):
-        small, large = cost_of(few), cost_of(many)
-        row(
-            name,
-            f"{small.seconds:.2f}",
-            f"{large.seconds / small.seconds:.1f}x",
-            f"{small.peak_bytes / MIB:.0f}",
-            f"{large.peak_bytes / small.peak_bytes:.1f}x",
-        )
+        compare(name, partial(cost_anew, few), partial(cost_anew, many))
 
 
-def watch(words: Words, run: Path, marks: list[int]) -> list[Cost]:
-    """What a run had cost when its log reached each mark, of which the last is short of its end."""
-    command = [str(word) for word in [harness.PROGRAM, *words, "--out", run, "--threads", 1]]
-    costs: list[Cost] = []
-    lines = offset = 0
-    with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as process,
-    ):
-        while len(costs) < len(marks) and process.poll() is None:
-            time.sleep(0.01)
-            if (run / "metrics.jsonl").exists():
-                with (run / "metrics.jsonl").open("rb") as metrics:
-                    metrics.seek(offset)
-                    lines += metrics.read().count(b"\n")
-                    offset = metrics.tell()
-            if lines >= marks[len(costs)]:
-                costs.append(cost_so_far(process.pid))
-        process.terminate()
-        process.wait()
-        log.seek(0)
-        if len(costs) < len(marks):
-            raise BenchError(f"{' '.join(command)} ended after {lines} steps:\n{log.read()[-999:]}")
-    return costs
+def training(method: str, tiny: Path, folder: Path, steps: int) -> Words:
+    folder.mkdir()
+    words = [*methods.flags(method, tiny, folder), *STEADY.get(method, [])]
+    if method in [*methods.REWARDED_TEAMS, "marlhf"]:  # a built-in task is far quicker
+        words += [*teams.HUNT, "--model", teams.hunter(tiny)]
+    if "--exec.workers" in words:  # none that fails or is waited for, since those are slow
+        words += [*harness.worker(), "--exec.workers", 12]
+    return [*words, "--batch-size", 2, "--lr", 1e-9, "--steps", steps, "--epochs", 10**6]
 
 
 def steps(tiny: Path, folder: Path, args: argparse.Namespace) -> None:
-    marks = [args.steps // 10, args.steps // 2, args.steps]
-    row("Method", f"Seconds for {marks[0]:,}", "Ten times", *(f"MiB at {m:,}" for m in marks))
-    row(*["---"] * 6)
+    head("Method", args.steps // 10)
     for method in args.methods or methods.METHODS:
-        (folder / method).mkdir()
-        words = [*methods.flags(method, tiny, folder / method), *SMALL_STORES.get(method, [])]
-        if method in [*methods.REWARDED_TEAMS, "marlhf"]:  # a built-in task is far quicker
-            words += [*teams.HUNT, "--model", teams.hunter(tiny)]
-        if "--exec.workers" in words:  # none that fails or is waited for, since those are slow
-            words += [*harness.worker(), "--exec.workers", 12]
-        words += ["--batch-size", 2, "--lr", 1e-5, "--steps", 2 * args.steps, "--epochs", 10**6]
-        costs = watch(words, folder / method / "run", marks)
-        row(
+        words = training(method, tiny, folder / method, 2 * args.steps)
+        compare(
             f"`{method}`",
-            f"{costs[0].seconds:.2f}",
-            f"{costs[-1].seconds / costs[0].seconds:.1f}x",
-            *(f"{cost.peak_bytes / MIB:.1f}" for cost in costs),
+            partial(cost_of_steps, words, folder / method / "short", args.steps // 10),
+            partial(cost_of_steps, words, folder / method / "long", args.steps),
         )
 
 
@@ -181,6 +168,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=5_000, help="[5000]")
     parser.add_argument("--methods", nargs="+", choices=list(methods.METHODS), help="[all]")
     args = parser.parse_args()
+    count_small_pages()
     with tempfile.TemporaryDirectory() as scratch:
         tiny = Path(scratch, "tiny")
         shape = ["--dim", 32, "--layers", 2, "--heads", 2, "--max-context", 512]

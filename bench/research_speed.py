@@ -6,10 +6,14 @@ import json
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import commands
 from commands import row
+from costs import Cost, side_by_side, whole_cost
 
 ROOT = Path(__file__).resolve().parent.parent
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -21,12 +25,13 @@ def timed(*words: object) -> float:
     return time.perf_counter() - began
 
 
-def index(args: argparse.Namespace, lines: list[str], *flags: object) -> float:
-    """The whole command, into a new index."""
+@contextmanager
+def indexing(args: argparse.Namespace, lines: list[str]) -> Iterator[list[object]]:
+    """The command that puts these records into a new index."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "corpus.jsonl").write_text("".join(lines))
         where = ["--corpus", folder, "--index", f"{folder}/index", "--cache", "none"]
-        return timed(args.program, "index", *where, "--threads", args.threads, *flags)
+        yield [args.program, "index", *where]
 
 
 def embedding(args: argparse.Namespace, lines: list[str]) -> None:
@@ -42,7 +47,9 @@ def embedding(args: argparse.Namespace, lines: list[str]) -> None:
     for batch in 8, 32, 8, 32:
         began = time.perf_counter()
         model.encode(texts, batch_size=batch)
-        theirs, ours = time.perf_counter() - began, index(args, lines)
+        theirs = time.perf_counter() - began
+        with indexing(args, lines) as words:
+            ours = timed(*words, "--threads", args.threads)
         row(
             f"500 abstracts; batches of {batch}",
             f"{ours:.1f} s",
@@ -81,16 +88,23 @@ def growth(args: argparse.Namespace, lines: list[str]) -> None:
         for n in range(10)
         for r in map(json.loads, lines)
     ]
-    for title, some, rounds, flags in (
-        ("With vectors", many[:2000], 3, []),
-        ("BM25 alone", many, 9, ["--embedder", "none"]),
+
+    def cost(lines: list[str], flags: list[str], core: int) -> Cost:
+        with indexing(args, lines) as words:
+            return whole_cost([*words, "--threads", 1, *flags], core)
+
+    for title, some, flags in (
+        ("With vectors", many[:2000], []),
+        ("BM25 alone", many, ["--embedder", "none"]),
     ):
         few = some[: len(some) // 10]
-        ratios = [index(args, some, *flags) / index(args, few, *flags) for _ in range(rounds)]
+        jobs = partial(cost, few, flags), partial(cost, some, flags)
+        pairs = [side_by_side(*jobs) for _ in range(3)]
+        ratios = [large.seconds / small.seconds for small, large in pairs]
         row(
             title,
             f"{len(few)} to {len(some)}",
-            f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})",
+            f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
         )
 
 
