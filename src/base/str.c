@@ -101,11 +101,19 @@ size_t esp_utf8_unfinished(esp_str text) {
     return 0;
 }
 
+static bool starts_with_ascii_word(esp_str s) {
+    uint64_t word;
+    if (s.len < sizeof word) return false;
+    memcpy(&word, s.ptr, sizeof word);
+    return !(word & 0x8080808080808080);
+}
+
 size_t esp_utf8_valid_prefix(esp_str s) {
     size_t at = 0;
     while (at < s.len) {
-        bool valid;
-        size_t step = utf8_step(esp_str_from(s, at), &valid);
+        const esp_str rest = esp_str_from(s, at);
+        bool valid = true;
+        size_t step = starts_with_ascii_word(rest) ? sizeof(uint64_t) : utf8_step(rest, &valid);
         if (!valid) break;
         at += step;
     }

@@ -2,13 +2,12 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
+#include "base/set.h"
 #include "data/records/columns.h"
 #include "data/records/dialects.h"
 #include "data/records/input.h"
 #include "data/records/objects.h"
 #include "data/records/table.h"
-
-#include <zlib.h>
 
 typedef enum { LINES, ARRAY, TABLE, PLAIN_TEXT } layout;
 
@@ -42,6 +41,20 @@ static esp_status fail_long(esp_error *err) {
                     "over the limit of 64 MiB for a record; shorten or split it");
 }
 
+/* In lanes that do not wait for each other, so that a record of a large file costs no more than
+ * one of a small file. */
+static uint32_t checksum_of(esp_str text) {
+    enum { LANES = 4 };
+    uint64_t lanes[LANES] = {0}, words[LANES];
+    for (; text.len >= sizeof words; text = esp_str_from(text, sizeof words)) {
+        memcpy(words, text.ptr, sizeof words);
+        for (int i = 0; i < LANES; i++) lanes[i] = esp_mix(lanes[i], words[i]);
+    }
+    uint64_t sum = esp_fingerprint(text);
+    for (int i = 0; i < LANES; i++) sum = esp_mix(sum, lanes[i]);
+    return (uint32_t)sum;
+}
+
 static esp_status add_entry(indexer *x, esp_str text, bool ends_file, esp_error *err) {
     const esp_records *r = x->records;
     if (text.len > ESP_MAX_RECORD) return fail_long(err);
@@ -53,7 +66,7 @@ static esp_status add_entry(indexer *x, esp_str text, bool ends_file, esp_error 
                  r->input->name, x->line);
     }
     entry e = {x->at, x->line, (uint32_t)text.len};
-    if (r->input->is_in_place) e.checksum = (uint32_t)crc32(0, (const Bytef *)text.ptr, e.len);
+    if (r->input->is_in_place) e.checksum = checksum_of(text);
     /* A log that was cut off inside a character is still UTF-8. */
     if (ends_file && r->layout == LINES) text.len -= esp_utf8_unfinished(text);
     if (r->layout == TABLE || !x->survey.utf8_line) esp_survey_add(&x->survey, text, x->line);
@@ -268,7 +281,7 @@ static esp_status read_record(esp_arena *scratch, const esp_records *r, size_t i
     esp_str text;
     ESP_TRY(find_entry(scratch, r, index, &e, err));
     ESP_TRY(esp_spool_view(r->input->bytes, e.at, e.len, scratch, &text, err));
-    if (r->input->is_in_place && crc32(0, (const Bytef *)text.ptr, e.len) != e.checksum)
+    if (r->input->is_in_place && checksum_of(text) != e.checksum)
         return esp_fail(err, ESP_ERR_INPUT,
                         "the file was changed while in use; restore it, and run again");
     if (r->is_western) ESP_TRY(esp_from_western(scratch, &text, err));

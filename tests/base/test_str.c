@@ -46,6 +46,17 @@ TEST(bad_utf8_is_replaced_as_python_does) {
     }
 }
 
+TEST(a_stray_byte_is_found_at_every_place_among_ascii) {
+    char text[27];
+    for (size_t at = 0; at + 1 < sizeof text; at++) {
+        memset(text, 'a', sizeof text);
+        text[at] = '\xC3';
+        assert_int_equal(esp_utf8_valid_prefix((esp_str){text, sizeof text}), at);
+        text[at + 1] = '\xA9';
+        assert_int_equal(esp_utf8_valid_prefix((esp_str){text, sizeof text}), sizeof text);
+    }
+}
+
 TEST(formatting_fits_at_every_length) {
     assert_string_equal(esp_format(test_arena, "%s", ""), "");
     for (int width = 1; width < 300; width++) {
@@ -82,5 +93,7 @@ TEST(a_message_may_quote_itself) {
 }
 
 TEST_MAIN(CASE(searching_handles_nul_bytes_and_empty_strings), CASE(distance_counts_edits),
-          CASE(bad_utf8_is_replaced_as_python_does), CASE(formatting_fits_at_every_length),
+          CASE(bad_utf8_is_replaced_as_python_does),
+          CASE(a_stray_byte_is_found_at_every_place_among_ascii),
+          CASE(formatting_fits_at_every_length),
           CASE(a_buffer_is_reused_and_reports_failure_at_the_end), CASE(a_message_may_quote_itself))

@@ -126,23 +126,32 @@ TEST(emptying_the_file_does_not_disturb_a_reader) {
     assert_str(text_of(records, 0), "kept");
 }
 
+static void write_byte(const char *path, size_t at, char byte) {
+    FILE *file = fopen(path, "r+");
+    assert_true(file && !fseek(file, (long)at, SEEK_SET) && fputc(byte, file) >= 0);
+    assert_int_equal(fclose(file), 0);
+}
+
 TEST(a_large_file_that_is_changed_or_shortened_fails_its_reader) {
     const size_t half = ESP_MAX_RECORD / 2 + 16;
     const char *path = test_path("large.jsonl");
     char *content = test_alloc(2 * half, 1);
     json_object *record;
     memset(content, ' ', 2 * half);
-    memcpy(content, "{\"text\":\"a\"}\n", 14), content[13] = ' ';
+    memcpy(content, "{\"text\":\"a\"}", 13), content[12] = ' ', content[80] = '\n';
     content[half - 1] = '\n';
     content[2 * half - 4] = '\n', content[2 * half - 3] = '{', content[2 * half - 2] = '}';
     assert_ok(esp_file_write(path, (esp_str){content, 2 * half}, &test_err));
     esp_records *records = open_records(path);
     assert_true(esp_records_memory(records) < 100);
     assert_str(text_of(records, 0), "a");
-    FILE *file = fopen(path, "r+");
-    assert_true(file && fputs("{\"text\":\"b", file) >= 0 && !fclose(file));
-    assert_fails(esp_records_get(records, 0, test_arena, &record, &test_err), ESP_ERR_INPUT,
-                 "line 1: the file was changed while in use");
+    for (size_t at = 0; at < 80; at++) { /* two blocks of the checksum, and its tail */
+        write_byte(path, at, (char)(content[at] ^ 1));
+        assert_fails(esp_records_get(records, 0, test_arena, &record, &test_err), ESP_ERR_INPUT,
+                     "line 1: the file was changed while in use");
+        write_byte(path, at, content[at]);
+    }
+    assert_str(text_of(records, 0), "a");
     assert_int_equal(truncate(path, 100), 0);
     assert_fails(esp_records_get(records, 1, test_arena, &record, &test_err), ESP_ERR_INPUT,
                  "was shortened while in use");
