@@ -3,7 +3,7 @@
 #include "env/env.h"
 #include "role/score.h"
 
-enum { MOST_KEPT_FLOATS = 1 << 27 };
+#define MOST_KEPT_BYTES ((size_t)512 << 20)
 
 const char *esp_input_kind_name(esp_input_kind input_kind) {
     static const char *const names[] = {"features", "words", "model"};
@@ -23,7 +23,7 @@ esp_status esp_featurizer_new(esp_arena *arena, esp_input_kind input_kind, int64
     if (dim) ESP_TRY(esp_codec_require(&reader.lm->codec, false, err));
     if (dim && reader.policy.model->config.encoder)
         ESP_TRY(esp_encoder_of(reader.lm, NULL, &(*out)->encoder, err));
-    return esp_arena_child(arena, &(*out)->arena, err);
+    return esp_memo_new(arena, MOST_KEPT_BYTES, &(*out)->vectors, err);
 }
 
 static bool in_word(char c) { return esp_is_alnum(c) || (unsigned char)c >= 0x80; }
@@ -92,34 +92,21 @@ static esp_status embed_texts(reading *r, esp_error *err) {
 
 static esp_status recall(reading *r, const esp_str *descriptors, size_t count, esp_percept *out,
                          esp_error *err) {
-    const esp_featurizer *s = r->featurizer;
     for (size_t i = 0; i < count; i++) {
-        const int32_t known = esp_set_find(&s->texts, descriptors[i]);
-        if (known < 0)
+        esp_str known;
+        ESP_TRY(esp_memo_get(r->featurizer->vectors, descriptors[i], r->arena, &known, err));
+        out[i].vector = (const float *)known.ptr;
+        if (!known.ptr)
             ESP_TRY(esp_set_add(&r->texts, r->arena, descriptors[i], &(int32_t){0}, err));
-        else
-            ESP_NEED(out[i].vector = esp_arena_copy(r->arena, s->vectors.items[known],
-                                                    (size_t)s->shape.dim, sizeof(float)));
     }
     return ESP_OK;
 }
 
 static esp_status remember(const reading *r, esp_error *err) {
-    esp_featurizer *s = r->featurizer;
-    if (s->vectors.len * (size_t)s->shape.dim > MOST_KEPT_FLOATS) {
-        esp_arena_clear(s->arena);
-        s->texts = (esp_set){0};
-        memset(&s->vectors, 0, sizeof s->vectors);
-    }
-    for (size_t i = 0; i < r->texts.keys.len; i++) {
-        if (esp_set_find(&s->texts, r->texts.keys.items[i]) >= 0) continue;
-        const float *copy =
-            esp_arena_copy(s->arena, r->replies[i].state, (size_t)s->shape.dim, sizeof *copy);
-        ESP_NEED(copy);
-        ESP_RESERVE(s->arena, s->vectors, s->vectors.len + 1);
-        ESP_TRY(esp_set_add(&s->texts, s->arena, r->texts.keys.items[i], &(int32_t){0}, err));
-        s->vectors.items[s->vectors.len++] = copy;
-    }
+    const size_t bytes = (size_t)r->featurizer->shape.dim * sizeof(float);
+    for (size_t i = 0; i < r->texts.keys.len; i++)
+        ESP_TRY(esp_memo_put(r->featurizer->vectors, r->texts.keys.items[i],
+                             (esp_str){(const char *)r->replies[i].state, bytes}, err));
     return ESP_OK;
 }
 
@@ -155,4 +142,8 @@ esp_status esp_featurizer_perceive(esp_featurizer *s, esp_arena *arena, const es
             ESP_TRY(hash_words(arena, descriptors[i], &(*out)[i], err));
     }
     return ESP_OK;
+}
+
+esp_status esp_featurizer_sweep(esp_featurizer *s, esp_error *err) {
+    return esp_memo_sweep(s->vectors, err);
 }

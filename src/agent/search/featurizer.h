@@ -3,6 +3,7 @@
  * take. */
 #pragma once
 
+#include "base/memo.h"
 #include "base/set.h"
 #include "model/world_model.h"
 #include "role/encoder.h"
@@ -26,9 +27,7 @@ typedef struct {
     pthread_mutex_t encoding;
 
     pthread_mutex_t lock; /* guards the vectors, which are kept by their text */
-    esp_arena *arena;
-    esp_set texts;
-    ESP_VEC(const float *) vectors;
+    esp_memo *vectors;
 } esp_featurizer;
 
 esp_status esp_featurizer_new(esp_arena *arena, esp_input_kind input_kind, int64_t slots,
@@ -39,3 +38,6 @@ esp_status esp_featurizer_new(esp_arena *arena, esp_input_kind input_kind, int64
 esp_status esp_featurizer_perceive(esp_featurizer *featurizer, esp_arena *arena,
                                    const esp_str *descriptors, size_t count, bool of_actions,
                                    bool in_job, esp_percept **out, esp_error *err);
+
+/* Forgets the vectors that were not asked for since the last sweep. No job may be running. */
+esp_status esp_featurizer_sweep(esp_featurizer *featurizer, esp_error *err);

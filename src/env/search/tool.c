@@ -1,6 +1,6 @@
 #include "env/search/tool.h"
 
-#include "base/set.h"
+#include "base/memo.h"
 #include "env/search/excerpt.h"
 #include "retrieval/knowledge/kb.h"
 
@@ -15,9 +15,7 @@ struct esp_search_tool {
     esp_analyser *analyser;
 
     /* A group's episodes often ask the same. They then see the same, and a server is asked once. */
-    esp_arena *memory;
-    esp_set queries;
-    ESP_VEC(esp_shown) answers;
+    esp_memo *answers; /* the observation and then its ids, each behind its length */
 };
 
 static void release_lock(void *lock) { pthread_mutex_destroy(lock); }
@@ -29,7 +27,7 @@ esp_status esp_search_tool_open(esp_arena *arena, esp_backend *backend,
     esp_search_tool *d = *out;
     *d = (esp_search_tool){config, PTHREAD_MUTEX_INITIALIZER, backend};
     ESP_TRY(esp_arena_defer(arena, release_lock, &d->lock, err));
-    ESP_TRY(esp_arena_child(arena, &d->memory, err));
+    ESP_TRY(esp_memo_new(arena, MOST_REMEMBERED_BYTES, &d->answers, err));
     return esp_analyser_new(arena,
                             backend->index ? esp_kb_alphabet(backend->index) : ESP_TERMS_UNICODE,
                             &d->analyser, err);
@@ -69,46 +67,47 @@ static esp_status consult(esp_arena *scratch, esp_search_tool *d, esp_str query,
     return esp_buf_finish(&b, &out->observation, err);
 }
 
-static esp_status copy(esp_arena *arena, const esp_shown *from, esp_shown *out, esp_error *err) {
-    *out = (esp_shown){{esp_strdup(arena, from->observation), from->observation.len}};
-    ESP_NEED(out->observation.ptr);
-    for (size_t i = 0; i < from->ids.len; i++) {
-        const esp_str id = {esp_strdup(arena, from->ids.items[i]), from->ids.items[i].len};
-        ESP_NEED(id.ptr);
-        ESP_PUSH(arena, out->ids, id);
-    }
-    return ESP_OK;
+static void add_part(esp_buf *packed, esp_str part) {
+    esp_buf_add(packed, (esp_str){(const char *)&part.len, sizeof part.len});
+    esp_buf_add(packed, part);
+    esp_buf_char(packed, '\0');
 }
 
-static esp_status remember(esp_search_tool *d, esp_str query, const esp_shown *shown,
-                           esp_error *err) {
-    esp_shown kept;
-    if (esp_arena_bytes(d->memory) > MOST_REMEMBERED_BYTES) {
-        esp_arena_clear(d->memory);
-        d->queries = (esp_set){0};
-        memset(&d->answers, 0, sizeof d->answers);
-    }
-    ESP_TRY(copy(d->memory, shown, &kept, err));
-    ESP_RESERVE(d->memory, d->answers, d->answers.len + 1);
-    ESP_TRY(esp_set_add(&d->queries, d->memory, query, &(int32_t){0}, err));
-    d->answers.items[d->answers.len++] = kept;
-    return ESP_OK;
+static esp_str take_part(esp_str *packed) {
+    esp_str part = {packed->ptr + sizeof part.len};
+    memcpy(&part.len, packed->ptr, sizeof part.len);
+    *packed = esp_str_from(*packed, sizeof part.len + part.len + 1);
+    return part;
 }
 
-static esp_status ask(esp_arena *scratch, esp_search_tool *d, esp_arena *arena, esp_str query,
-                      esp_shown *out, esp_error *err) {
-    const int32_t known = esp_set_find(&d->queries, query);
-    if (known >= 0) return copy(arena, &d->answers.items[known], out, err);
+static esp_status remember(esp_arena *scratch, esp_search_tool *d, esp_str query, esp_error *err) {
     esp_shown shown = {0};
+    esp_buf b = {scratch};
+    esp_str packed;
     ESP_TRY(consult(scratch, d, query, &shown, err));
-    ESP_TRY(remember(d, query, &shown, err));
-    return copy(arena, &shown, out, err);
+    add_part(&b, shown.observation);
+    for (size_t i = 0; i < shown.ids.len; i++) add_part(&b, shown.ids.items[i]);
+    ESP_TRY(esp_buf_finish(&b, &packed, err));
+    return esp_memo_put(d->answers, query, packed, err);
+}
+
+static esp_status ask(esp_search_tool *d, esp_arena *arena, esp_str query, esp_shown *out,
+                      esp_error *err) {
+    esp_str packed;
+    ESP_TRY(esp_memo_get(d->answers, query, arena, &packed, err));
+    if (!packed.ptr) {
+        ESP_TRY(ESP_WITH_ARENA(remember, d, query, err));
+        ESP_TRY(esp_memo_get(d->answers, query, arena, &packed, err));
+    }
+    *out = (esp_shown){take_part(&packed)};
+    while (packed.len) ESP_PUSH(arena, out->ids, take_part(&packed));
+    return ESP_OK;
 }
 
 esp_status esp_search_tool_ask(esp_search_tool *d, esp_arena *arena, esp_str query, esp_shown *out,
                                esp_error *err) {
     pthread_mutex_lock(&d->lock);
-    const esp_status status = ESP_WITH_ARENA(ask, d, arena, query, out, err);
+    const esp_status status = ask(d, arena, query, out, err);
     pthread_mutex_unlock(&d->lock);
     return status;
 }

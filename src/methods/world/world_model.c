@@ -18,8 +18,9 @@ typedef struct {
     double exploration; /* its weight at the start */
     esp_games *games;
     esp_unroll_start *excerpts;
-    size_t *slots; /* that they were drawn from */
-    esp_rng rng;   /* of the step's updates */
+    size_t *slots;   /* that they were drawn from */
+    esp_rng rng;     /* of the step's updates */
+    int64_t unswept; /* moves */
     bool collapsed;
 } world_learner;
 
@@ -78,6 +79,14 @@ static esp_status start(esp_trainer *t, void **state, esp_error *err) {
                                  esp_options_get(t->options, &esp_optimizer_options), "--lr", err);
 }
 
+/* Once the store has turned over, texts that were not read meanwhile are in none of its games. */
+static esp_status sweep(world_learner *w, int64_t moves, esp_error *err) {
+    w->unswept += moves;
+    if (w->unswept < w->self_play.config->replay) return ESP_OK;
+    w->unswept = 0;
+    return esp_featurizer_sweep(w->self_play.lookahead.featurizer, err);
+}
+
 static esp_status gather(esp_trainer *t, void *state, esp_batch *log, esp_error *err) {
     world_learner *w = state;
     const esp_self_play_config *c = w->self_play.config;
@@ -102,7 +111,7 @@ static esp_status gather(esp_trainer *t, void *state, esp_batch *log, esp_error 
     *esp_batch_metric(log, "moves") = (double)tally.turns;
     *esp_batch_metric(log, "simulated_steps") = (double)tally.simulated;
     t->rounds = (int64_t)ceil((double)tally.turns / c->moves_per_update);
-    return ESP_OK;
+    return sweep(w, tally.turns, err);
 }
 
 static esp_status learn(esp_trainer *t, void *state, esp_batch *log, double *loss, esp_error *err) {
