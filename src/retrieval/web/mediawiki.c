@@ -50,9 +50,9 @@ static esp_status add_to_pool(esp_arena *arena, pool *p, const esp_wiki_matches 
 }
 
 /* Names and long words are the likeliest to be what a question is about. */
-static size_t promise(esp_word word) { return strlen(word.text) + (word.is_name ? 1000 : 0); }
+static size_t promise(esp_web_word word) { return strlen(word.text) + (word.is_name ? 1000 : 0); }
 
-static void keep_likeliest(esp_words *words) {
+static void keep_likeliest(esp_web_words *words) {
     for (; words->len > MAX_ALONE; words->len--) {
         size_t worst = 0;
         for (size_t i = 1; i < words->len; i++)
@@ -61,14 +61,14 @@ static void keep_likeliest(esp_words *words) {
     }
 }
 
-static esp_status match_all(esp_wiki *wiki, esp_arena *arena, const esp_word *words, size_t len,
+static esp_status match_all(esp_wiki *wiki, esp_arena *arena, const esp_web_word *words, size_t len,
                             size_t first, size_t count, esp_wiki_matches *out, esp_error *err) {
     const char *escaped;
     ESP_TRY(esp_words_escape(arena, words, len, &escaped, err));
     return esp_wiki_search(wiki, arena, escaped, first, count, out, err);
 }
 
-static esp_status match_some(esp_wiki *wiki, esp_arena *arena, esp_words words, size_t first,
+static esp_status match_some(esp_wiki *wiki, esp_arena *arena, esp_web_words words, size_t first,
                              size_t count, esp_wiki_matches *out, esp_error *err) {
     const size_t asked = words.len;
     keep_likeliest(&words);
@@ -101,7 +101,7 @@ static esp_status copy(esp_arena *arena, esp_str *text, esp_error *err) {
 
 static esp_status find(esp_arena *scratch, esp_wiki *wiki, esp_str query, size_t first,
                        size_t count, esp_arena *arena, esp_hits *out, esp_error *err) {
-    esp_words words;
+    esp_web_words words;
     esp_wiki_matches matches;
     ESP_TRY(esp_query_keywords(scratch, query, MAX_QUERY, &words, err));
     if (!words.len) return ESP_OK;

@@ -85,7 +85,7 @@ static esp_status list_more(esp_arena *scratch, searxng *s, esp_error *err) {
 }
 
 static esp_status start_listing(esp_arena *scratch, searxng *s, esp_str query, esp_error *err) {
-    esp_words words;
+    esp_web_words words;
     const char *escaped;
     ESP_TRY(esp_query_words(scratch, query, MAX_QUERY, &words, err));
     ESP_TRY(esp_words_escape(scratch, words.items, words.len, &escaped, err));

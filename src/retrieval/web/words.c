@@ -32,7 +32,7 @@ static bool is_in_word(int32_t code) {
 }
 
 /* Of punctuation, a word keeps only what "3.14", "o'clock" and "c++" need. */
-static esp_status take_word(esp_arena *arena, esp_str query, size_t *at, esp_word *out,
+static esp_status take_word(esp_arena *arena, esp_str query, size_t *at, esp_web_word *out,
                             esp_error *err) {
     esp_buf b = {arena};
     for (size_t len, unused;; *at += len) {
@@ -51,23 +51,23 @@ static esp_status take_word(esp_arena *arena, esp_str query, size_t *at, esp_wor
     return ESP_OK;
 }
 
-static void keep_what_fits(esp_words *words, size_t max_bytes) {
+static void keep_what_fits(esp_web_words *words, size_t max_bytes) {
     size_t count = 0;
     for (size_t bytes = 0; count < words->len; count++)
         if ((bytes += strlen(words->items[count].text) + (count > 0)) > max_bytes) break;
     words->len = count;
 }
 
-esp_status esp_query_words(esp_arena *arena, esp_str query, size_t max_bytes, esp_words *out,
+esp_status esp_query_words(esp_arena *arena, esp_str query, size_t max_bytes, esp_web_words *out,
                            esp_error *err) {
-    *out = (esp_words){0};
+    *out = (esp_web_words){0};
     query.len = ESP_MIN(query.len, MAX_QUERY);
     for (size_t at = 0, len; at < query.len;) {
         if (!is_in_word(character_at(query, at, &len))) {
             at += len;
             continue;
         }
-        esp_word word = {0};
+        esp_web_word word = {0};
         ESP_TRY(take_word(arena, query, &at, &word, err));
         ESP_PUSH(arena, *out, word);
     }
@@ -82,22 +82,22 @@ static bool is_common(const char *word) {
     return false;
 }
 
-static bool holds(const esp_words *words, const char *text) {
+static bool holds(const esp_web_words *words, const char *text) {
     for (size_t i = 0; i < words->len; i++)
         if (!strcmp(words->items[i].text, text)) return true;
     return false;
 }
 
-esp_status esp_query_keywords(esp_arena *arena, esp_str query, size_t max_bytes, esp_words *out,
+esp_status esp_query_keywords(esp_arena *arena, esp_str query, size_t max_bytes, esp_web_words *out,
                               esp_error *err) {
-    esp_words all, rare = {0}, usual = {0};
+    esp_web_words all, rare = {0}, usual = {0};
     ESP_TRY(esp_query_words(arena, query, SIZE_MAX, &all, err));
     for (size_t i = 0; i < all.len; i++) {
-        esp_word word = all.items[i];
+        esp_web_word word = all.items[i];
         const esp_str text = esp_cstr(word.text);
         if (esp_str_ends(text, ESP_STR("'s")))
             ESP_NEED(word.text = esp_strdup(arena, esp_str_slice(text, 0, text.len - 2)));
-        esp_words *kept = is_common(word.text) ? &usual : &rare;
+        esp_web_words *kept = is_common(word.text) ? &usual : &rare;
         if (!holds(kept, word.text)) ESP_PUSH(arena, *kept, word);
     }
     *out = rare.len ? rare : usual;
@@ -105,8 +105,8 @@ esp_status esp_query_keywords(esp_arena *arena, esp_str query, size_t max_bytes,
     return ESP_OK;
 }
 
-esp_status esp_words_escape(esp_arena *arena, const esp_word *words, size_t count, const char **out,
-                            esp_error *err) {
+esp_status esp_words_escape(esp_arena *arena, const esp_web_word *words, size_t count,
+                            const char **out, esp_error *err) {
     esp_buf b = {arena};
     for (size_t i = 0; i < count; i++) {
         if (i) esp_buf_text(&b, "%20");
