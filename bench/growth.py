@@ -41,23 +41,27 @@ STEADY: dict[str, Words] = {
 }
 
 
-def remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+def remove_outputs(words: Words) -> None:
+    """Of an earlier run, which would spare this one work."""
+    for flag, value in pairwise(words):
+        if flag in ("--out", "--index", "--cache"):
+            path = Path(str(value))
+            shutil.rmtree(path, ignore_errors=True)
+            for ending in "", "-wal", "-shm":  # a stopped run leaves SQLite's log
+                Path(f"{path}{ending}").unlink(missing_ok=True)
 
 
 def cost_anew(words: Words, core: int) -> Cost:
-    """Without what an earlier run of it wrote."""
-    for flag, value in pairwise(words):
-        if flag in ("--out", "--index"):
-            remove(Path(str(value)))
+    remove_outputs(words)
     return whole_cost([harness.PROGRAM, *words], core)
 
 
-def cost_of_steps(words: Words, run: Path, steps: int, core: int) -> Cost:
+def cost_of_steps(words: Words, steps: int, core: int) -> Cost:
     """Of a run that would go on, so that every length has the same schedule."""
-    remove(run)
+    remove_outputs(words)
+    run = Path(str(words[-1]))
     done = offset = 0
-    with watched([harness.PROGRAM, *words, "--out", run, "--threads", 1], core) as job:
+    with watched([harness.PROGRAM, *words], core) as job:
         while done < steps and job.goes_on():
             with suppress(FileNotFoundError), (run / "metrics.jsonl").open("rb") as metrics:
                 metrics.seek(offset)
@@ -139,23 +143,27 @@ def files(tiny: Path, folder: Path, args: argparse.Namespace) -> None:
 
 
 def training(method: str, tiny: Path, folder: Path, steps: int) -> Words:
-    folder.mkdir()
+    folder.mkdir(parents=True)
     words = [*methods.flags(method, tiny, folder), *STEADY.get(method, [])]
     if method in [*methods.REWARDED_TEAMS, "marlhf"]:  # a built-in task is far quicker
         words += [*teams.HUNT, "--model", teams.hunter(tiny)]
     if "--exec.workers" in words:  # none that fails or is waited for, since those are slow
         words += [*harness.worker(), "--exec.workers", 12]
-    return [*words, "--batch-size", 2, "--lr", 1e-9, "--steps", steps, "--epochs", 10**6]
+    words += ["--batch-size", 2, "--lr", 1e-9, "--steps", steps, "--epochs", 10**6]
+    return [*words, "--threads", 1, "--out", folder / "run"]
 
 
 def steps(tiny: Path, folder: Path, args: argparse.Namespace) -> None:
     head("Method", args.steps // 10)
     for method in args.methods or methods.METHODS:
-        words = training(method, tiny, folder / method, 2 * args.steps)
+        short, long = (
+            training(method, tiny, folder / method / name, 2 * args.steps)
+            for name in ("short", "long")
+        )
         compare(
             f"`{method}`",
-            partial(cost_of_steps, words, folder / method / "short", args.steps // 10),
-            partial(cost_of_steps, words, folder / method / "long", args.steps),
+            partial(cost_of_steps, short, args.steps // 10),
+            partial(cost_of_steps, long, args.steps),
         )
 
 
