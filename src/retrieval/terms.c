@@ -44,24 +44,35 @@ typedef struct {
     esp_str source;
 } word;
 
+/* The common words come early, so those past the limit are not worth remembering. */
+static esp_status new_term(esp_analyser *a, esp_arena *arena, esp_str letters, esp_word *out,
+                           esp_error *err) {
+    const bool has_room = a->terms.len < ESP_REMEMBERED_WORDS;
+    const sb_symbol *symbols =
+        sb_stemmer_stem(a->stemmer, (const sb_symbol *)letters.ptr, (int)letters.len);
+    ESP_NEED(symbols);
+    esp_str stem = {(const char *)symbols, (size_t)sb_stemmer_length(a->stemmer)};
+    ESP_NEED(stem.ptr = esp_strdup(has_room ? a->arena : arena, stem));
+    *out = (esp_word){esp_fingerprint(stem), stem, .count = 1};
+    if (!has_room) return ESP_OK;
+    ESP_RESERVE(a->arena, a->terms, a->terms.len + 1);
+    ESP_TRY(esp_set_add(&a->words, a->arena, letters, &(int32_t){0}, err));
+    a->terms.items[a->terms.len++] = *out;
+    return ESP_OK;
+}
+
 /* Appends the word's term, if it has one, and empties it. */
 static esp_status end_word(esp_analyser *a, esp_arena *arena, word *w, esp_words *out,
                            esp_error *err) {
     const esp_str letters = {w->letters, w->len};
     if (!letters.len) return ESP_OK;
     w->len = 0;
-    int32_t known = esp_set_find(&a->words, letters);
-    if (known < 0) {
-        const sb_symbol *symbols =
-            sb_stemmer_stem(a->stemmer, (const sb_symbol *)letters.ptr, (int)letters.len);
-        ESP_NEED(symbols);
-        esp_str stem = {(const char *)symbols, (size_t)sb_stemmer_length(a->stemmer)};
-        ESP_NEED(stem.ptr = esp_strdup(a->arena, stem));
-        ESP_RESERVE(a->arena, a->terms, a->terms.len + 1);
-        ESP_TRY(esp_set_add(&a->words, a->arena, letters, &known, err));
-        a->terms.items[a->terms.len++] = (esp_word){esp_fingerprint(stem), stem, .count = 1};
-    }
-    esp_word term = a->terms.items[known];
+    const int32_t known = esp_set_find(&a->words, letters);
+    esp_word term;
+    if (known < 0)
+        ESP_TRY(new_term(a, arena, letters, &term, err));
+    else
+        term = a->terms.items[known];
     term.written = w->source;
     if (term.stem.len) ESP_PUSH(arena, *out, term);
     return ESP_OK;

@@ -7,7 +7,8 @@
  * without their accents, and each ideograph is a word. */
 typedef enum { ESP_TERMS_ASCII, ESP_TERMS_UNICODE } esp_alphabet;
 
-/* Remembers the stems that it has made, which last as long as it does. One thread at a time. */
+/* Remembers the stems of the first words that it meets. One thread at a time. */
+enum { ESP_REMEMBERED_WORDS = 1 << 16 };
 typedef struct esp_analyser esp_analyser;
 esp_status esp_analyser_new(esp_arena *arena, esp_alphabet alphabet, esp_analyser **out,
                             esp_error *err);
@@ -20,7 +21,8 @@ typedef struct {
 } esp_word;
 typedef ESP_VEC(esp_word) esp_words;
 
-/* Appends the text's terms in their order, each with a count of 1. */
+/* Appends the text's terms in their order, each with a count of 1. A stem lasts while both the
+ * analyser and the arena do. */
 esp_status esp_words_of(esp_analyser *analyser, esp_arena *arena, esp_str text, esp_words *out,
                         esp_error *err);
 

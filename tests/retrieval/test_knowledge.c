@@ -19,6 +19,24 @@ TEST(terms_are_stems_without_stop_words) {
                "naiv cafe strass мир 東 京 x ");
 }
 
+TEST(an_analyser_stops_growing_and_still_stems) {
+    esp_arena *own, *scratch;
+    esp_analyser *a;
+    size_t bytes_when_full = 0;
+    assert_ok(esp_arena_child(test_arena, &own, &test_err));
+    assert_ok(esp_arena_child(test_arena, &scratch, &test_err));
+    assert_ok(esp_analyser_new(own, ESP_TERMS_ASCII, &a, &test_err));
+    for (int i = 0; i < 2 * ESP_REMEMBERED_WORDS; i++, esp_arena_clear(scratch)) {
+        esp_words words = {0};
+        const char *text = esp_format(scratch, "the a%dpears", i);
+        assert_ok(esp_words_of(a, scratch, esp_cstr(text), &words, &test_err));
+        assert_int_equal(words.len, 1);
+        assert_str(words.items[0].stem, esp_format(scratch, "a%dpear", i));
+        if (i == ESP_REMEMBERED_WORDS) bytes_when_full = esp_arena_bytes(own);
+    }
+    assert_int_equal(esp_arena_bytes(own), bytes_when_full);
+}
+
 static esp_kb *open_kb(const char *path) {
     esp_kb *kb;
     assert_ok(esp_kb_open(test_arena, path, ESP_TERMS_UNICODE, test_alloc(1, sizeof(esp_encoders)),
@@ -195,7 +213,7 @@ TEST(scifact_has_the_stated_terms) {
     assert_int_equal(distinct, 26402);
 }
 
-TEST_MAIN(CASE(terms_are_stems_without_stop_words),
+TEST_MAIN(CASE(terms_are_stems_without_stop_words), CASE(an_analyser_stops_growing_and_still_stems),
           CASE(records_are_added_once_found_and_removed_with_their_summaries),
           CASE(a_document_is_known_only_under_its_own_id), CASE(adding_a_record_scans_no_table),
           CASE(a_query_is_never_syntax), CASE(another_kind_of_file_is_refused_and_left_alone),

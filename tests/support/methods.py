@@ -123,8 +123,8 @@ def flags(method, model, folder):
         row = [*row, "--block-length", 8]
     if method in DRAFTERS:
         row = [*row, "--block-length", 8, "--no-draft.own-text"]
-    if method == "world-model":  # one update, with the model as the encoder
-        row = [*row, "--world.moves-per-update", 100]
+    if method == "world-model":  # one update; the model is the encoder, and its vectors get swept
+        row = [*row, "--world.moves-per-update", 100, "--world.replay", 24]
     if method in RESEARCH:
         row = [*row, "--data", orchard.save(folder / "orchard"), *orchard.flags(folder)]
     if method == "mlm":

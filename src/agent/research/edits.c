@@ -38,7 +38,7 @@ static esp_status by_rarity(esp_arena *scratch, const esp_findings *f, esp_str q
                             size_t count, esp_words *out, esp_error *err) {
     esp_words all = {0};
     tally t = {0};
-    ESP_TRY(esp_words_of(f->library->analyser, scratch, query, &all, err));
+    ESP_TRY(esp_words_of(f->library->analyser, f->arena, query, &all, err));
     for (size_t i = 0; i < all.len; i++) {
         double idf;
         float *score;
