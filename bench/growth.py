@@ -139,7 +139,8 @@ def files(tiny: Path, folder: Path, args: argparse.Namespace) -> None:
     head("Job", args.records)
     jobs = [file_jobs(tiny, folder / str(size), size) for size in sizes]
     for (name, few), (_, many) in zip(*jobs, strict=True):
-        compare(name, partial(cost_anew, few), partial(cost_anew, many))
+        if not args.commands or few[0] in args.commands:
+            compare(name, partial(cost_anew, few), partial(cost_anew, many))
 
 
 def training(method: str, tiny: Path, folder: Path, steps: int) -> Words:
@@ -173,6 +174,7 @@ def main() -> None:
     )
     parser.add_argument("tables", nargs="+", choices=["files", "steps"])
     parser.add_argument("--records", type=int, default=12_000, help="the usual size [12000]")
+    parser.add_argument("--commands", nargs="+", help="only these; some need collect's file [all]")
     parser.add_argument("--steps", type=int, default=5_000, help="[5000]")
     parser.add_argument("--methods", nargs="+", choices=list(methods.METHODS), help="[all]")
     args = parser.parse_args()
