@@ -160,6 +160,17 @@ def test_a_refused_command_ends_nothing_and_the_rest_is_unfinished(tmp_path):
     assert (counts["written"], counts["skipped"]) == (1, 1)
 
 
+def test_a_file_that_cannot_be_cut_leaves_the_old_output(tmp_path):
+    cut(levels.data(tmp_path, EPISODES), "--rules", "alfworld")
+    before = (tmp_path / "cut.jsonl").read_bytes()
+    for records, words in (
+        ([EPISODES[0] | {"end": "failed"}], "has no episode with a command"),
+        ([EPISODES[0], EPISODES[0] | {"turns": 7}], "line 2"),
+    ):
+        assert words in cut(levels.data(tmp_path, records), "--rules", "alfworld", status=2)
+        assert (tmp_path / "cut.jsonl").read_bytes() == before
+
+
 def test_a_model_s_pieces_must_join_to_the_original(tmp_path):
     def pieces(*groups):
         return json.dumps([{"subtask": f"do {g}", "commands": list(g)} for g in groups])

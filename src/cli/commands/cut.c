@@ -33,6 +33,14 @@ typedef struct {
     int64_t skipped, unreadable, not_joining;
 } cutting;
 
+static bool is_usable(const esp_episode *e) { return e->end != ESP_END_FAILED && e->turns.len; }
+
+static esp_status require_some(const cutting *c, int64_t usable, esp_error *err) {
+    if (usable) return ESP_OK;
+    return esp_fail(err, ESP_ERR_INPUT, "%s has no episode with a command; collect some",
+                    c->config->data);
+}
+
 /* Reads them all, so that a bad one is found before a model is paid. */
 static esp_status keep_usable(esp_arena *scratch, cutting *c, esp_error *err) {
     const size_t count = c->book.entries.len;
@@ -43,13 +51,10 @@ static esp_status keep_usable(esp_arena *scratch, cutting *c, esp_error *err) {
         ESP_TRY(esp_check_stop(c->call->monitor, err));
         ESP_TRY(esp_entry_read_whole(&entry, scratch, &e, NULL, err));
         ESP_TRY(esp_commands_view(&e, scratch, &e, err));
-        if (e.end != ESP_END_FAILED && e.turns.len)
-            c->book.entries.items[c->book.entries.len++] = entry;
+        if (is_usable(&e)) c->book.entries.items[c->book.entries.len++] = entry;
     }
     c->skipped = (int64_t)(count - c->book.entries.len);
-    if (c->book.entries.len) return ESP_OK;
-    return esp_fail(err, ESP_ERR_INPUT, "%s has no episode with a command; collect some",
-                    c->config->data);
+    return require_some(c, (int64_t)c->book.entries.len, err);
 }
 
 static esp_status rules_named(cutting *c, const char *name, const esp_rules **out, esp_error *err) {
@@ -71,6 +76,10 @@ static esp_status cut_by_rules(esp_arena *scratch, cutting *c, const esp_entry *
     ESP_TRY(esp_check_stop(c->call->monitor, err));
     ESP_TRY(esp_entry_read_whole(entry, scratch, &e, &env, err));
     ESP_TRY(esp_commands_view(&e, scratch, &e, err));
+    if (!is_usable(&e)) {
+        c->skipped++;
+        return ESP_OK;
+    }
     const char *usual = esp_rules_for(e.labels.member.len ? e.labels.member : env);
     ESP_TRY(rules_named(c, c->config->rules ? c->config->rules : usual, &rules, err));
     ESP_TRY(esp_entry_blame(entry, esp_rules_cut(rules, &e, err), err));
@@ -80,11 +89,13 @@ static esp_status cut_by_rules(esp_arena *scratch, cutting *c, const esp_entry *
 
 static esp_status use_rules(cutting *c, const char *out, esp_error *err) {
     cli_call *call = c->call;
+    ESP_TRY(esp_logbook_add(&c->book, c->config->data, NULL, err));
     c->player = (cli_player){call, .line = {call->arena}};
     ESP_TRY(cli_prepare_output(call, out, err));
     ESP_TRY(esp_writer_open(call->arena, out, &c->player.writer, err));
     for (size_t i = 0; i < c->book.entries.len; i++)
         ESP_TRY(ESP_WITH_ARENA(cut_by_rules, c, &c->book.entries.items[i], err));
+    ESP_TRY(require_some(c, c->player.written, err));
     return esp_writer_commit(c->player.writer, err);
 }
 
@@ -100,11 +111,15 @@ static esp_status keep_if_sound(void *context, const esp_episode *e, esp_error *
     return ESP_OK;
 }
 
-static esp_status use_model(cutting *c, esp_digest digest, esp_error *err) {
+static esp_status use_model(cutting *c, esp_error *err) {
+    esp_hash *hash;
     esp_env *env;
     esp_tally tally;
     if (c->config->rules) return esp_fail(err, ESP_ERR_INPUT, "give either --rules or --model");
-    ESP_TRY(esp_cutter_env(c->call->arena, &c->book, digest, &env, err));
+    ESP_TRY(esp_hash_new(c->call->arena, ESP_SHA256, &hash, err));
+    ESP_TRY(esp_logbook_add(&c->book, c->config->data, hash, err));
+    ESP_TRY(ESP_WITH_ARENA(keep_usable, c, err));
+    ESP_TRY(esp_cutter_env(c->call->arena, &c->book, esp_hash_finish(hash), &env, err));
     /* A planner's run must not pass on its strategy. */
     esp_options_find(&c->call->options, ESP_STR("strategy"))->given = true;
     ESP_TRY(cli_player_open_in(c->call, env, &c->player, err));
@@ -144,16 +159,11 @@ static esp_status report(const cutting *c, const cli_playing_config *playing, es
 static esp_status run(cli_call *call, esp_error *err) {
     const cli_playing_config *playing = CLI_CONFIG(call, cli_playing_options);
     cutting c = {call, CLI_CONFIG(call, group), {call->arena, call->monitor}};
-    esp_hash *hash;
     ESP_TRY(cli_require(c.config->data, "--data", err));
     ESP_TRY(cli_require(playing->out, "--out", err));
     if (playing->expert)
         return esp_fail(err, ESP_ERR_INPUT, "no expert can cut; give --rules or --model");
-    ESP_TRY(esp_hash_new(call->arena, ESP_SHA256, &hash, err));
-    ESP_TRY(esp_logbook_add(&c.book, c.config->data, hash, err));
-    ESP_TRY(ESP_WITH_ARENA(keep_usable, &c, err));
-    ESP_TRY(cli_given(call, "model") ? use_model(&c, esp_hash_finish(hash), err)
-                                     : use_rules(&c, playing->out, err));
+    ESP_TRY(cli_given(call, "model") ? use_model(&c, err) : use_rules(&c, playing->out, err));
     return report(&c, playing, err);
 }
 
