@@ -54,11 +54,13 @@ esp_status esp_memo_get(esp_memo *m, esp_str key, esp_arena *arena, esp_str *out
 }
 
 esp_status esp_memo_put(esp_memo *m, esp_str key, esp_str value, esp_error *err) {
-    if (m->kept.bytes > m->most_bytes) empty(&m->kept);
     const int32_t known = esp_set_find(&m->kept.keys, key);
-    if (known < 0) return add(&m->kept, key, (entry){value, true}, err);
-    m->kept.entries.items[known].is_used = true;
-    return ESP_OK;
+    if (known >= 0) {
+        m->kept.entries.items[known].is_used = true;
+        return ESP_OK;
+    }
+    if (m->kept.bytes > m->most_bytes) empty(&m->kept);
+    return add(&m->kept, key, (entry){value, true}, err);
 }
 
 esp_status esp_memo_sweep(esp_memo *m, esp_error *err) {
