@@ -41,8 +41,7 @@ static esp_status fail_long(esp_error *err) {
                     "over the limit of 64 MiB for a record; shorten or split it");
 }
 
-/* In lanes that do not wait for each other, so that a record of a large file costs no more than
- * one of a small file. */
+/* In lanes that do not wait for each other, since every read of a large file pays for it. */
 static uint32_t checksum_of(esp_str text) {
     enum { LANES = 4 };
     uint64_t lanes[LANES] = {0}, words[LANES];
